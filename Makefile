@@ -1,0 +1,58 @@
+# Every target builds .venv first, so a fresh clone needs only make and Python 3.11 or 3.12.
+VENV ?= .venv
+GRID ?= params/default.yaml
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+NOTEBOOKS := $(wildcard notebooks/*.ipynb notebooks/stages/*.ipynb)
+
+# Commands are tried by running them, because a pyenv shim exists even when its version is not selected.
+CANDIDATES = $(if $(PYTHON),$(PYTHON),python3.11 python3.12 python3 python \
+	$(wildcard $(HOME)/.pyenv/versions/3.11*/bin/python $(HOME)/.pyenv/versions/3.12*/bin/python))
+SUITABLE := import sys, ensurepip; sys.exit(sys.version_info[:2] not in ((3, 11), (3, 12)))
+
+# Stored outputs are the phantom's, so notebooks are tested with no data in sight and in a store of their own.
+ISOLATED = scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
+	HOME="$$scratch" MEDBENCH_OFFLINE=1 MEDBENCH_DATA= MEDBENCH_CACHE="$$scratch/cache" MEDBENCH_RUNS="$$scratch/runs"
+
+.PHONY: setup reproduce test test-code test-notebooks lint lab bench notebooks
+
+setup: $(READY)
+
+$(READY): requirements.txt pyproject.toml
+	@$(BIN)/python -c '$(SUITABLE)' 2>/dev/null && exit 0; \
+	for python in $(CANDIDATES); do \
+		if "$$python" -c '$(SUITABLE)' 2>/dev/null; then exec "$$python" -m venv --clear $(VENV); fi; \
+	done; \
+	echo "medbench needs Python 3.11 or 3.12 with its venv module, and none was found." >&2; \
+	echo "Get one from python.org, or with 'apt install python3.11-venv', 'pyenv install 3.11' or" >&2; \
+	echo "'conda create -n py311 python=3.11', then run: make PYTHON=/path/to/python" >&2; \
+	exit 2
+	$(BIN)/python -m pip install --quiet --no-compile -r requirements.txt -e .
+	touch $@
+
+reproduce: $(READY)
+	$(BIN)/medbench grid "$(GRID)" $(if $(PROFILE),--profile "$(PROFILE)")
+
+test: test-code test-notebooks
+
+test-code: $(READY)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-notebooks: $(READY)
+	$(ISOLATED) $(BIN)/pytest --nbval-lax --nbval-current-env $(NOTEBOOKS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lab: $(READY)
+	$(BIN)/jupyter lab notebooks/medmnist.ipynb
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(ONLY)
+
+# Refresh the outputs stored in the notebooks.
+notebooks: $(READY)
+	$(ISOLATED) $(BIN)/python notebooks/refresh.py $(NOTEBOOKS)

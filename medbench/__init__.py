@@ -1,0 +1,32 @@
+"""Reproducible medical-AI benchmarks on PyTorch and MindSpore. docs/api.md names the public interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from medbench.errors import MedbenchError, Unavailable
+
+if TYPE_CHECKING:
+    from medbench.metrics.scores import score
+    from medbench.reporting import plots
+    from medbench.runs import stages
+    from medbench.runs.report import report
+    from medbench.runs.run import Run
+
+__version__ = "0.1.0"
+__all__ = ["MedbenchError", "Run", "Unavailable", "plots", "report", "score", "stages"]
+
+# Imported on first use, so that `medbench --help` pays for none of them.
+_MODULES = {"plots": "medbench.reporting.plots", "stages": "medbench.runs.stages"}
+_MEMBERS = {"Run": "medbench.runs.run", "report": "medbench.runs.report", "score": "medbench.metrics.scores"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(_MODULES[name])
+    if name in _MEMBERS:
+        return getattr(import_module(_MEMBERS[name]), name)
+    raise AttributeError(f"module 'medbench' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,37 @@
+"""The only package that imports PyTorch or MindSpore, and only when a backend is opened."""
+
+from importlib import import_module, metadata
+
+from medbench.backends.base import Backend
+from medbench.errors import Unavailable, first_line, missing_package
+
+# Backend name: its title, then the distributions that can provide it.
+_FRAMEWORKS = {"pytorch": ("PyTorch", "torch"), "mindspore": ("MindSpore", "mindspore", "mindspore-dev")}
+NAMES = tuple(_FRAMEWORKS)
+
+
+def framework_version(name: str) -> str:
+    """Found without importing the framework, so that a cached run opens quickly."""
+    title, *distributions = _FRAMEWORKS[name]
+    for distribution in distributions:
+        try:
+            return metadata.version(distribution)
+        except metadata.PackageNotFoundError:
+            continue
+    raise missing_package(title, name)
+
+
+def backend_class(name: str) -> type[Backend]:
+    framework_version(name)
+    title = _FRAMEWORKS[name][0]
+    try:
+        return getattr(import_module(f"medbench.backends.{name}"), title)
+    except (ImportError, OSError) as error:
+        raise Unavailable(
+            f"{title} is installed but does not load ({first_line(error)}). Run `make setup`, or install it again."
+        ) from error
+
+
+def open_backend(name: str, device: str, threads: int) -> Backend:
+    """Raises `Unavailable` for an absent framework or device; nothing falls back."""
+    return backend_class(name)(device, threads)

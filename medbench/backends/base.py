@@ -1,0 +1,143 @@
+"""What a backend provides. Only NumPy arrays cross this seam; networks stay native objects."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from medbench.errors import MedbenchError, Unavailable, listing
+
+Network = Any
+Weights = dict[str, np.ndarray]
+DEVICES = ("cpu", "cuda", "ascend")
+
+BATCH_NORM_EPSILON = 1e-5
+BATCH_NORM_MOMENTUM = 0.1  # the share of each new batch in the running statistics
+ADAM_BETAS = (0.9, 0.999)
+ADAM_EPSILON = 1e-8
+
+
+class Layers(Protocol):
+    """Constructors of native layers that behave alike on every backend. Tensors are (batch, channels, *space)."""
+
+    Module: Any
+
+    def conv(self, inputs: int, outputs: int, kernel: tuple[int, ...], stride: int) -> Network:
+        """No bias. Each axis is zero-padded by (kernel - 1) // 2 on both sides."""
+
+    def batch_norm(self, channels: int, dims: int) -> Network: ...
+
+    def max_pool(self, dims: int, kernel: int, stride: int, padding: int) -> Network: ...
+
+    def global_pool(self, dims: int, kind: str) -> Network:
+        """The "mean" or "max" over space, shaped (batch, channels)."""
+
+    def linear(self, inputs: int, outputs: int) -> Network: ...
+
+    def relu(self) -> Network: ...
+
+    def log_softmax(self) -> Network: ...
+
+    def softplus(self) -> Network: ...
+
+    def sequence(self, layers: Sequence[Network]) -> Network: ...
+
+    def concatenation(self, branches: Sequence[Network]) -> Network:
+        """Every branch applied to one input, joined along the channels."""
+
+
+class Trainer(Protocol):
+    """AdamW (Loshchilov and Hutter, 2019) on a network that returns its loss. With no decay it is Adam."""
+
+    def step(self, batch: Sequence[np.ndarray], lr: float) -> float: ...
+
+    def state(self) -> Weights:
+        """All that is needed, beside the weights, to continue exactly."""
+
+    def restore(self, state: Weights, steps: int) -> None: ...
+
+
+@dataclass(frozen=True)
+class Gradients:
+    outputs: list[np.ndarray]
+    inputs: list[np.ndarray]
+    weights: Weights
+
+
+class Backend(ABC):
+    name: ClassVar[str]
+    layers: ClassVar[Layers]
+    network_type: ClassVar[str]
+
+    def __init__(self, device: str, threads: int) -> None:
+        self.require(device)
+        self.device, self.threads = device, threads
+        self.compile_cpu_seconds = 0.0
+
+    @classmethod
+    def require(cls, device: str) -> None:
+        if obstacle := cls.obstacle(device):
+            raise Unavailable(f'device="{device}" is not available to {cls.name}: {obstacle}, or use device="cpu".')
+
+    @staticmethod
+    @abstractmethod
+    def obstacle(device: str) -> str | None:
+        """Why the device cannot be used and what to do about it, or None if it can."""
+
+    @abstractmethod
+    def accelerator(self) -> str | None:
+        """The make of the device in use, unless that is the CPU."""
+
+    @abstractmethod
+    def seed(self, seed: int) -> None:
+        """Seed the framework's own generator, on which only users' networks draw."""
+
+    @abstractmethod
+    def is_network(self, candidate: object) -> bool: ...
+
+    @abstractmethod
+    def place(self, network: Network, *, built_in: bool) -> Network:
+        """Make a new network ready to run on the device."""
+
+    @abstractmethod
+    def sublayers(self, network: Network) -> dict[str, Network]:
+        """Every layer, under its dotted path."""
+
+    @abstractmethod
+    def weights(self, network: Network) -> Weights:
+        """Copies, under framework-neutral names: the layer's path, then weight, bias, running_mean or running_var."""
+
+    @abstractmethod
+    def _assign(self, network: Network, weights: Weights) -> None: ...
+
+    @abstractmethod
+    def predictor(self, network: Network) -> Callable[[np.ndarray], np.ndarray]:
+        """The network in evaluation mode."""
+
+    @abstractmethod
+    def trainer(self, objective: Network, weight_decay: float) -> Trainer: ...
+
+    @abstractmethod
+    def gradients(
+        self, networks: Mapping[str, Network], inputs: Sequence[np.ndarray], cotangents: Sequence[np.ndarray]
+    ) -> Gradients:
+        """Run each network in training mode on its own input, and differentiate the sum of output × cotangent."""
+
+    def load(self, network: Network, weights: Weights) -> None:
+        """Strict: every name and shape must match."""
+        expected = {name: array.shape for name, array in self.weights(network).items()}
+        faults = {
+            "missing": [name for name in expected if name not in weights],
+            "surplus": [name for name in weights if name not in expected],
+            "misshapen": [
+                f"{name} {weights[name].shape} for {shape}"
+                for name, shape in expected.items()
+                if name in weights and weights[name].shape != shape
+            ],
+        }
+        if any(faults.values()):
+            found = "; ".join(f"{kind}: {listing(names)}" for kind, names in faults.items() if names)
+            raise MedbenchError(f"The weights do not fit the network ({found}). Use the network that saved them.")
+        self._assign(network, weights)

@@ -1,0 +1,219 @@
+"""The PyTorch backend."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+
+import numpy as np
+import torch
+from torch import nn
+
+from medbench.backends import base
+from medbench.backends.base import Network, Weights
+
+_DEVICE_TYPES = {"cpu": "cpu", "cuda": "cuda", "ascend": "npu"}
+_MOMENTS = {"first": "exp_avg", "second": "exp_avg_sq"}
+
+
+class _GlobalPool(nn.Module):
+    def __init__(self, dims: int, kind: str) -> None:
+        super().__init__()
+        self.axes = tuple(range(2, 2 + dims))
+        self.reduce = {"mean": torch.mean, "max": torch.amax}[kind]
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.reduce(x, self.axes)
+
+
+class _Concatenation(nn.ModuleList):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.cat([branch(x) for branch in self], 1)
+
+
+class _Layers:
+    Module = nn.Module
+
+    def conv(self, inputs: int, outputs: int, kernel: tuple[int, ...], stride: int) -> Network:
+        padding = tuple((side - 1) // 2 for side in kernel)
+        return {2: nn.Conv2d, 3: nn.Conv3d}[len(kernel)](inputs, outputs, kernel, stride, padding, bias=False)
+
+    def batch_norm(self, channels: int, dims: int) -> Network:
+        return {2: nn.BatchNorm2d, 3: nn.BatchNorm3d}[dims](channels, base.BATCH_NORM_EPSILON, base.BATCH_NORM_MOMENTUM)
+
+    def max_pool(self, dims: int, kernel: int, stride: int, padding: int) -> Network:
+        return {2: nn.MaxPool2d, 3: nn.MaxPool3d}[dims](kernel, stride, padding)
+
+    def global_pool(self, dims: int, kind: str) -> Network:
+        return _GlobalPool(dims, kind)
+
+    def linear(self, inputs: int, outputs: int) -> Network:
+        return nn.Linear(inputs, outputs, bias=True)
+
+    def relu(self) -> Network:
+        return nn.ReLU()
+
+    def log_softmax(self) -> Network:
+        return nn.LogSoftmax(dim=1)
+
+    def softplus(self) -> Network:
+        return nn.Softplus()
+
+    def sequence(self, layers: Sequence[Network]) -> Network:
+        return nn.Sequential(*layers)
+
+    def concatenation(self, branches: Sequence[Network]) -> Network:
+        return _Concatenation(branches)
+
+
+def _array(tensor: torch.Tensor) -> np.ndarray:
+    return tensor.detach().cpu().numpy().copy(order="C")
+
+
+class _Trainer:
+    def __init__(self, objective: Network, weight_decay: float, target: torch.device) -> None:
+        self.objective, self.target = objective, target
+        self.parameters = [parameter for parameter in objective.parameters() if parameter.requires_grad]
+        self.optimizer = torch.optim.AdamW(
+            self.parameters,
+            betas=base.ADAM_BETAS,
+            eps=base.ADAM_EPSILON,
+            weight_decay=weight_decay,
+            fused=target.type != "npu",
+        )
+        self.generator = torch if target.type == "cpu" else getattr(torch, target.type)
+        self.switched = [objective, *objective.children()]
+        objective.train()
+
+    def step(self, batch: Sequence[np.ndarray], lr: float) -> float:
+        if not all(layer.training for layer in self.switched):
+            self.objective.train()
+        self.optimizer.param_groups[0]["lr"] = lr
+        self.optimizer.zero_grad()
+        loss = self.objective(*(torch.from_numpy(array).to(self.target) for array in batch))
+        loss.backward()
+        self.optimizer.step()
+        return loss.item()
+
+    def state(self) -> Weights:
+        moments = {
+            f"{ours}.{index}": _array(self.optimizer.state[parameter][theirs])
+            for index, parameter in enumerate(self.parameters)
+            if self.optimizer.state.get(parameter)
+            for ours, theirs in _MOMENTS.items()
+        }
+        return {**moments, "generator": _array(self.generator.get_rng_state())}
+
+    def restore(self, state: Weights, steps: int) -> None:
+        for index, parameter in enumerate(self.parameters):
+            if f"first.{index}" in state:
+                # The fused step needs each moment in its parameter's memory layout.
+                self.optimizer.state[parameter] = {
+                    theirs: torch.empty_like(parameter).copy_(torch.tensor(state[f"{ours}.{index}"]))
+                    for ours, theirs in _MOMENTS.items()
+                } | {"step": torch.tensor(float(steps), device=self.target)}
+        self.generator.set_rng_state(torch.tensor(state["generator"]))
+
+
+class PyTorch(base.Backend):
+    name = "pytorch"
+    layers = _Layers()
+    network_type = "torch.nn.Module"
+
+    def __init__(self, device: str, threads: int) -> None:
+        super().__init__(device, threads)
+        self.target = torch.device(_DEVICE_TYPES[device])
+        torch.set_num_threads(threads)
+        if device == "cuda":
+            # Repeatable kernels and full float32: TensorFloat-32 alone would break parity at 1e-4.
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            torch.use_deterministic_algorithms(True, warn_only=True)
+            torch.backends.cudnn.benchmark = False
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+
+    @staticmethod
+    def obstacle(device: str) -> str | None:
+        if device == "cuda" and not torch.cuda.is_available():
+            if torch.version.cuda is None:
+                return "this PyTorch was built without CUDA. Install a CUDA build"
+            return "no NVIDIA GPU with a working driver was found. Check `nvidia-smi`"
+        if device == "ascend":
+            try:
+                import torch_npu
+            except ImportError:
+                return "the torch_npu plug-in is missing. Install it and CANN on a machine with an Ascend"
+            if not torch_npu.npu.is_available():
+                return "no Ascend was found. Check `npu-smi info`"
+        return None
+
+    def accelerator(self) -> str | None:
+        return None if self.device == "cpu" else getattr(torch, self.target.type).get_device_name()
+
+    def seed(self, seed: int) -> None:
+        torch.manual_seed(seed)
+
+    def is_network(self, candidate: object) -> bool:
+        return isinstance(candidate, nn.Module)
+
+    def place(self, network: Network, *, built_in: bool) -> Network:
+        network.to(self.target)
+        # Channels-last is faster, but would break a user's calls of Tensor.view.
+        if built_in and self.device != "ascend":
+            volumes = any(parameter.ndim == 5 for parameter in network.parameters())
+            network.to(memory_format=torch.channels_last_3d if volumes else torch.channels_last)
+        return network
+
+    def sublayers(self, network: Network) -> dict[str, Network]:
+        return dict(network.named_modules())
+
+    def weights(self, network: Network) -> Weights:
+        tensors = network.state_dict()
+        return {name: _array(tensor) for name, tensor in tensors.items() if not name.endswith("num_batches_tracked")}
+
+    def _assign(self, network: Network, weights: Weights) -> None:
+        network.load_state_dict(network.state_dict() | {name: torch.tensor(array) for name, array in weights.items()})
+
+    def predictor(self, network: Network) -> Callable[[np.ndarray], np.ndarray]:
+        network.eval()
+
+        @torch.no_grad()
+        def predict(batch: np.ndarray) -> np.ndarray:
+            if network.training:
+                network.eval()
+            return _array(network(torch.from_numpy(batch).to(self.target)))
+
+        return predict
+
+    def trainer(self, objective: Network, weight_decay: float) -> base.Trainer:
+        return _Trainer(objective, weight_decay, self.target)
+
+    def gradients(
+        self, networks: Mapping[str, Network], inputs: Sequence[np.ndarray], cotangents: Sequence[np.ndarray]
+    ) -> base.Gradients:
+        leaves = [torch.tensor(array, device=self.target, requires_grad=True) for array in inputs]
+        outputs = [network.train()(leaf) for network, leaf in zip(networks.values(), leaves, strict=True)]
+        named = dict(pair for path, network in networks.items() for pair in network.named_parameters(path))
+        seeds = [torch.tensor(array, device=self.target) for array in cotangents]
+        found = [_array(gradient) for gradient in torch.autograd.grad(outputs, [*leaves, *named.values()], seeds)]
+        by_weight = dict(zip(named, found[len(leaves) :], strict=True))
+        return base.Gradients([_array(output) for output in outputs], found[: len(leaves)], by_weight)
+
+    def trace(self, network: Network, batch: np.ndarray) -> dict[str, tuple[np.ndarray, tuple[int, ...]]]:
+        """Each innermost layer's input and output shape in training mode, in the order of execution."""
+        paths = {layer: path for path, layer in network.named_modules() if not list(layer.children())}
+        seen: dict[str, tuple[np.ndarray, tuple[int, ...]]] = {}
+
+        def record(layer: Network, inputs: tuple[torch.Tensor], output: torch.Tensor) -> None:
+            seen.setdefault(paths[layer], (_array(inputs[0]), tuple(output.shape)))
+
+        before = self.weights(network)
+        hooks = [layer.register_forward_hook(record) for layer in paths]
+        with torch.no_grad():
+            network.train()(torch.from_numpy(batch).to(self.target))
+        for hook in hooks:
+            hook.remove()
+        self._assign(network, before)
+        return seen
+
+    def other_kernels(self) -> AbstractContextManager[None]:
+        """Switch oneDNN off, to see how far PyTorch drifts from itself through rounding alone."""
+        return torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None)

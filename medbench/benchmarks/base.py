@@ -1,0 +1,58 @@
+"""What a benchmark gives the four stages."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from medbench.benchmarks.parameters import Parameters
+from medbench.data.cases import Dataset
+from medbench.data.predictions import Predictions
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run with every "auto" and default resolved, before any framework is imported."""
+
+    model: str
+    framework: str
+    framework_version: str
+    recipe: str  # as shown to people: "paper" only if nothing was overridden
+    settings: dict[str, Any]  # with the data, seed and framework, all that decides the predictions
+    overrides: dict[str, Any] = field(default_factory=dict)
+    synthetic: bool = False
+    reduced: bool = False
+    comparable: bool = False  # may stand beside published figures
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`files` are those that inference wrote itself. `record` goes into the manifest."""
+
+    predictions: Predictions
+    files: list[Path]
+    record: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """The functions take the benchmark's own `parameters` class.
+
+    The cache keys follow the folder's layout: `datasets.py` belongs to the data stage, `scoring.py` to scoring,
+    `published.csv` to the summary, and every other module to inference.
+    """
+
+    name: str
+    parameters: type[Parameters]
+    data_parameters: tuple[str, ...]  # those on which `load` depends
+    catalogue: Callable[[], pd.DataFrame]
+    load: Callable[[Any], Dataset]
+    plan: Callable[[Any, Dataset], Plan]
+    infer: Callable[[Any, Dataset, Plan, Path], Outcome]
+    score: Callable[[Predictions], pd.DataFrame]
+    export: Callable[[Predictions, pd.DataFrame, Dataset, str], dict[str, str]]  # the benchmark's own files, by name
+    published: Callable[[str], pd.DataFrame]  # a dataset's figures: one row per method, one column per metric
+    citation: str

@@ -1,0 +1,19 @@
+"""MedMNIST v2: 18 classification sets of small 2D and 3D medical images."""
+
+from medbench.benchmarks.base import Benchmark
+from medbench.benchmarks.medmnist import datasets, inference, planning, scoring
+from medbench.benchmarks.medmnist.parameters import MedMNISTParameters
+
+BENCHMARK = Benchmark(
+    name="medmnist",
+    parameters=MedMNISTParameters,
+    data_parameters=("dataset", "task", "size", "limit", "checkpoint"),
+    catalogue=datasets.catalogue,
+    load=datasets.load,
+    plan=planning.plan,
+    infer=inference.infer,
+    score=scoring.score_splits,
+    export=scoring.standard_files,
+    published=scoring.published,
+    citation='Yang et al., "MedMNIST v2", Scientific Data 10:41 (2023)',
+)

@@ -1,0 +1,105 @@
+"""What `dataset` means: an official set, a phantom, a user's file, or "auto"."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from medbench import files
+from medbench.benchmarks.medmnist.official import BY_STEM, SETS, OfficialSet
+from medbench.benchmarks.medmnist.parameters import MedMNISTParameters
+from medbench.data.cases import Dataset
+from medbench.data.folder import TABLE_SUFFIXES, read_folder
+from medbench.data.npz import read_npz
+from medbench.data.phantom import phantom
+from medbench.errors import MedbenchError, Unavailable, unknown
+
+# Name: spatial dimensions, channels.
+PHANTOMS = {"phantom": (2, 1), "phantom-rgb": (2, 3), "phantom-3d": (3, 1), "phantom-3d-rgb": (3, 3)}
+SMALLEST = {"binary": "breastmnist", "multiclass": "dermamnist", "ordinal": "retinamnist", "multilabel": "chestmnist"}
+_LARGEST_PHANTOM = {2: 224, 3: 64}
+_KNOWN_FAULTS = {
+    "dermamnist": "DermaMNIST was split by image, so 641 lesions are in both train and test (Abhishek et al., 2024). "
+    "Its licence forbids commercial use.",
+    "pathmnist": "PathMNIST's test split comes from another centre than its train and val splits.",
+    "breastmnist": "In BreastMNIST class 0 is malignant, so f1 is that of the class 'normal, benign'.",
+}
+
+
+def load(params: MedMNISTParameters) -> Dataset:
+    return _resolve(params).limited(params.limit)
+
+
+def catalogue() -> pd.DataFrame:
+    rows = [
+        {
+            "dataset": entry.name,
+            "task": entry.task,
+            "classes": len(entry.classes),
+            **entry.counts,
+            "sizes": " ".join(map(str, entry.md5)),
+            "on disk": " ".join(str(size) for size in entry.md5 if entry.copies(size)),
+            "licence": entry.licence,
+        }
+        for entry in SETS.values()
+    ]
+    return pd.DataFrame(rows)
+
+
+def _resolve(params: MedMNISTParameters) -> Dataset:
+    name = params.dataset.lower()
+    if name == "auto":
+        try:
+            return _official(SETS[SMALLEST[params.task or "binary"]], params.size, params)
+        except Unavailable as error:
+            return _phantom("phantom", params).noting(f"The phantom stands in for real data. {error}")
+    if name in PHANTOMS:
+        return _phantom(name, params)
+    if name in BY_STEM:
+        entry, size = BY_STEM[name]
+        if size != 28 and params.size not in (28, size):
+            raise MedbenchError(f'dataset="{name}" and size={params.size} disagree. Use dataset="{entry.name}".')
+        return _official(entry, params.size if size == 28 else size, params)
+    return _own(Path(params.dataset).expanduser(), params)
+
+
+def _phantom(name: str, params: MedMNISTParameters) -> Dataset:
+    dims, channels = PHANTOMS[name]
+    if params.size > _LARGEST_PHANTOM[dims]:
+        raise MedbenchError(f"{name} has no size {params.size}. Choose one up to {_LARGEST_PHANTOM[dims]}.")
+    return phantom(name, params.task or "binary", size=params.size, dims=dims, channels=channels)
+
+
+def _official(entry: OfficialSet, size: int, params: MedMNISTParameters, path: Path | None = None) -> Dataset:
+    if params.task not in (None, entry.task):
+        raise MedbenchError(
+            f'{entry.name} is a {entry.task} task, so task="{params.task}" does not fit. Leave it unset.'
+        )
+    dataset = read_npz(path or entry.obtain(size), entry.md5[size], entry.task)
+    notes = (_KNOWN_FAULTS[entry.name],) if entry.name in _KNOWN_FAULTS else ()
+    return replace(
+        dataset, name=entry.stem(size), classes=entry.classes, origin="official", licence=entry.licence, notes=notes
+    )
+
+
+def _own(path: Path, params: MedMNISTParameters) -> Dataset:
+    suffix = path.suffix.lower()
+    if not path.exists():
+        if suffix or len(path.parts) > 1:
+            raise MedbenchError(f"The dataset {path.absolute()} does not exist. Check the path.")
+        raise unknown("dataset", params.dataset, ["auto", *SETS, *PHANTOMS])
+    if path.is_dir() or suffix in TABLE_SUFFIXES:
+        return read_folder(path, params.size, params.task, training=params.checkpoint is None)
+    if suffix != ".npz":
+        raise MedbenchError(f"The dataset {path} is not an .npz file, a CSV or a folder with a CSV. Convert it to one.")
+    if path.stem in BY_STEM:
+        entry, size = BY_STEM[path.stem]
+        if files.checksum(path, "md5") == entry.md5[size]:
+            return _official(entry, size, params, path)
+    dataset = read_npz(path, files.checksum(path), params.task)
+    if params.size not in (28, dataset.shape[0]):
+        raise MedbenchError(
+            f"An .npz file is used at its own size, so size={params.size} does not apply. Leave it out."
+        )
+    # Nothing may pass for an official set, in a report or in the name of a prediction file.
+    return replace(dataset, name=f"own-{dataset.name}") if dataset.name.lower() in BY_STEM else dataset

@@ -1,0 +1,73 @@
+"""The parameters that every benchmark takes, converted from whatever papermill, YAML or a shell makes of them."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, Literal, Self, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+
+from medbench import settings
+from medbench.errors import MedbenchError, unknown
+
+_UNSET = ("", "none", "null", "~")
+_ALIASES = {"torch": "pytorch", "multi-class": "multiclass", "multi-label": "multilabel"}
+
+
+class Parameters(BaseModel):
+    """None leaves a setting to the recipe or the dataset."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    backend: Literal["pytorch", "mindspore"] = "pytorch"
+    device: Literal["cpu", "cuda", "ascend"] = "cpu"
+    dataset: str = Field("auto", min_length=1)
+    model: str = Field("auto", min_length=1)
+    recipe: Literal["fast", "paper"] = "fast"
+    seed: int = Field(0, ge=0, lt=2**32)
+    epochs: int | None = Field(None, ge=1)
+    lr: float | None = Field(None, gt=0, le=1e6)
+    batch_size: int | None = Field(None, ge=1)
+    threads: int | None = Field(None, ge=1, le=1024)
+    limit: int | None = Field(None, ge=2)
+    checkpoint: str | None = None
+
+    @property
+    def thread_count(self) -> int:
+        return self.threads or settings.default_threads()
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Self:
+        for name in given:
+            if name not in cls.model_fields:
+                raise unknown("parameter", name, cls.model_fields)
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            name = str(fault["loc"][0])
+            if choices := cls._choices(name):
+                raise unknown(name, given[name], choices) from None
+            wanted = (
+                fault["msg"].removeprefix("Value error, ").replace("Input should", "It should").split(", unable")[0]
+            )
+            raise MedbenchError(f"The parameter {name} is {given[name]!r}. {wanted}.") from None
+
+    @classmethod
+    def _choices(cls, name: str) -> list[str]:
+        options = get_args(cls.model_fields[name].annotation)
+        return [choice for option in options for choice in get_args(option) or [option] if isinstance(choice, str)]
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _convert(cls, value: Any, info: ValidationInfo) -> Any:
+        field = cls.model_fields[str(info.field_name)]
+        if isinstance(value, bool) and field.annotation is not bool:
+            raise ValueError("It should not be true or false")
+        if isinstance(value, os.PathLike) or (field.annotation is str and isinstance(value, int)):
+            value = str(value)
+        if not isinstance(value, str):
+            return value
+        word = value.strip().lower()
+        if field.default is None and word in _UNSET:
+            return None
+        return _ALIASES.get(word, word) if cls._choices(str(info.field_name)) else value.strip()

@@ -1,0 +1,1 @@
+"""Cases and splits, the file formats they come from, and synthetic stand-ins."""

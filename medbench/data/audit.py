@@ -1,0 +1,102 @@
+"""Faults in a dataset that inflate or distort its scores."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pandas as pd
+
+from medbench.data.cases import Dataset, marked
+
+CHECKS = (
+    "class absent from a split",
+    "blank image",
+    "duplicates within a split",
+    "duplicates shared between splits",
+    "duplicates with conflicting labels",
+    "patient shared between splits",
+)
+_ABSENT, _BLANK, _WITHIN, _BETWEEN, _CONFLICT, _PATIENT = CHECKS
+
+
+class _Case(NamedTuple):
+    split: str
+    id: str
+    label: str | None
+
+
+@dataclass(frozen=True, repr=False)
+class Audit:
+    """`rows` holds (check, cases): one per class, image, group of identical images or patient at fault."""
+
+    dataset: Dataset
+    rows: list[tuple[str, str]]
+
+    @property
+    def findings(self) -> pd.DataFrame:
+        return marked(pd.DataFrame(self.rows, columns=["check", "cases"]), self.dataset.mark)
+
+    @property
+    def counts(self) -> pd.DataFrame:
+        found = Counter(check for check, _ in self.rows)
+        counts = pd.DataFrame({"found": [found[check] for check in CHECKS]}, CHECKS, dtype=object)
+        if all(split.patients is None for split in self.dataset.splits.values()):
+            counts.loc[_PATIENT, "found"] = "no patient ids"
+        return marked(counts, self.dataset.mark)
+
+    @property
+    def warnings(self) -> list[str]:
+        found = Counter(check for check, _ in self.rows)
+        return [f"Audit: {check} ({count})." for check, count in found.items()]
+
+    def __repr__(self) -> str:
+        return self.counts.to_string()
+
+
+def audit(dataset: Dataset) -> Audit:
+    """Duplicates are identical in every pixel; two photographs of one lesion show only through patient ids."""
+    balance = dataset.balance()
+    rows = [
+        (_ABSENT, f"{name} in {split}")
+        for split in balance
+        for name in balance.index[balance[split] == 0]
+        if dataset.splits[split].labels is not None
+    ]
+    rows += [*_image_findings(dataset), *_patient_findings(dataset)]
+    return Audit(dataset, sorted(rows, key=lambda row: CHECKS.index(row[0])))
+
+
+def _image_findings(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    copies = defaultdict(list)
+    for name, split in dataset.splits.items():
+        images = (image for block in split.images.blocks() for image in block)
+        for row, image in enumerate(images):
+            case = _Case(name, str(split.ids[row]), None if split.labels is None else str(split.labels[row]))
+            copies[hashlib.sha256(image.tobytes()).digest()].append(case)
+            pixels = image.reshape(-1, image.shape[-1])
+            if (pixels == pixels[0]).all():
+                yield _BLANK, _named([case])
+    for group in (group for group in copies.values() if len(group) > 1):
+        splits = {case.split for case in group}
+        if len(splits) < len(group):
+            yield _WITHIN, _named(group)
+        if len(splits) > 1:
+            yield _BETWEEN, _named(group)
+        if len({case.label for case in group} - {None}) > 1:
+            yield _CONFLICT, _named(group)
+
+
+def _patient_findings(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    seen_in = defaultdict(list)
+    for name, split in dataset.splits.items():
+        for patient in sorted(set(() if split.patients is None else split.patients.tolist())):
+            seen_in[patient].append(name)
+    for patient, splits in seen_in.items():
+        if len(splits) > 1:
+            yield _PATIENT, f"{patient} in {', '.join(splits)}"
+
+
+def _named(cases: Iterable[_Case]) -> str:
+    return ", ".join(f"{case.split}[{case.id}]" for case in cases)

@@ -1,0 +1,134 @@
+"""A folder of images described by a CSV: path, label, and optionally split and patient."""
+
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+
+from medbench import files
+from medbench.data.cases import SPLITS, Dataset, Images, Split, Task, stratified_order
+from medbench.data.labels import encode_labels
+from medbench.data.pictures import decode_all
+from medbench.data.text import Table, read_table
+from medbench.errors import MedbenchError, listing
+
+HEADERS = {
+    "path": ("path", "filepath", "imagepath", "filename", "file", "image"),
+    "label": ("label", "labels", "class", "target"),
+    "split": ("split", "set", "subset"),
+    "patient": ("patient", "patientid", "subject", "subjectid"),
+}
+TABLE_SUFFIXES = (".csv", ".tsv")
+_SPLIT_NAMES = {
+    **{split: split for split in SPLITS},
+    **{"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"},
+}
+_MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "-", "?")
+_TEST_SHARE, _VAL_SHARE = 0.2, 0.125
+
+
+def read_folder(path: Path, size: int, task: Task | None = None, *, training: bool = True) -> Dataset:
+    """`path` is the CSV or its folder. Without `training`, cases that have no split are all test cases."""
+    source = _table_in(path) if path.is_dir() else path
+    table = read_table(source, HEADERS, required="path")
+    pictures = _pictures(source, table)
+    # Sorted, so that the order of the rows changes nothing.
+    ids = np.array([name.replace("\\", "/").removeprefix("./") for name in table.columns["path"]])
+    order = np.argsort(ids, kind="stable")
+    notes = [f"Columns not used: {listing(table.unused, 10)}."] if table.unused else []
+
+    labels = _labels(source, table, task)
+    encoded = encode_labels({} if labels is None else {"all": labels[order]}, task, str(source))
+    patients = _filled(source, table, "patient")
+    splits = _splits(source, table)
+    content = files.fingerprint([files.checksum(pictures[row]) for row in order], size)
+    cases = Split(
+        Images.of(decode_all([pictures[row] for row in order], size, content)),
+        encoded.labels.get("all"),
+        ids[order],
+        None if patients is None else patients[order],
+    )
+    assigned = np.full(len(cases), "train" if training else "test", "U5") if splits is None else splits[order]
+    for split, share in (("test", _TEST_SHARE), ("val", _VAL_SHARE)):
+        if training and split not in assigned and (split == "val" or splits is None):
+            _hold_out(cases, len(encoded.classes), assigned, split, share)
+            unit = "image, as no patient column was found" if patients is None else "patient"
+            notes.append(f"The {split} split was drawn by medbench, by {unit}.")
+    columns = [None if column is None else column.tolist() for column in (cases.ids, cases.labels, cases.patients)]
+    return Dataset(
+        source.resolve().parent.name,
+        encoded.task,
+        encoded.classes,
+        {split: cases.subset(np.flatnonzero(assigned == split)) for split in SPLITS if split in assigned},
+        files.fingerprint(content, columns, encoded.classes, assigned.tolist()),
+        "user",
+        notes=(*notes, *encoded.notes),
+    )
+
+
+def _table_in(folder: Path) -> Path:
+    tables = sorted(
+        path for path in folder.iterdir() if path.suffix.lower() in TABLE_SUFFIXES and not path.name.startswith(".")
+    )
+    if len(tables) != 1:
+        found = f"several tables ({listing(table.name for table in tables)})" if tables else "no CSV file"
+        raise MedbenchError(f"{folder} holds {found}. Set dataset to the path of a CSV with columns path and label.")
+    return tables[0]
+
+
+def _pictures(source: Path, table: Table) -> list[Path]:
+    first_lines: dict[Path, int] = {}
+    missing = []
+    for line, name in zip(table.lines, table.columns["path"], strict=True):
+        # macOS may store accented names decomposed.
+        spellings = [source.parent / unicodedata.normalize(form, name.replace("\\", "/")) for form in ("NFC", "NFD")]
+        picture = next((path.resolve() for path in spellings if len(path.name) < 256 and path.is_file()), None)
+        if picture is None:
+            missing.append(f"{name!r} (line {line})")
+        elif first_lines.setdefault(picture, line) != line:
+            raise MedbenchError(
+                f"{source}: lines {first_lines[picture]} and {line} both name {name}. "
+                'Give each image one row; join several labels with "|".'
+            )
+    if missing:
+        raise MedbenchError(f"{source}: no image at {listing(missing)}. Paths are relative to {source.parent}.")
+    return list(first_lines)
+
+
+def _filled(source: Path, table: Table, name: str) -> np.ndarray | None:
+    """A column that has a value in every row, or None if it has none at all."""
+    column = table.columns.get(name, [])
+    empty = [line for line, cell in zip(table.lines, column, strict=False) if cell in _MISSING]
+    if len(empty) == len(column):
+        return None
+    if empty:
+        raise MedbenchError(f"{source}: no {name} on line {listing(empty)}. Fill it in, or remove the row or column.")
+    return np.array(column)
+
+
+def _labels(source: Path, table: Table, task: Task | None) -> np.ndarray | None:
+    column = table.columns.get("label", [])
+    if any(column) and (task == "multilabel" or any("|" in cell for cell in column)):
+        # Here an empty cell means no finding.
+        return np.array(column)
+    return _filled(source, table, "label")
+
+
+def _splits(source: Path, table: Table) -> np.ndarray | None:
+    column = _filled(source, table, "split")
+    if column is None:
+        return None
+    for line, cell in zip(table.lines, column.tolist(), strict=True):
+        if cell.casefold() not in _SPLIT_NAMES:
+            raise MedbenchError(f"{source}, line {line}: the split is {cell!r}. Use train, val or test.")
+    return np.array([_SPLIT_NAMES[cell.casefold()] for cell in column], "U5")
+
+
+def _hold_out(cases: Split, classes: int, assigned: np.ndarray, split: str, share: float) -> None:
+    """Move a fixed, stratified share of the training patients to `split`."""
+    rows = np.flatnonzero(assigned == "train")
+    owners, owner_of = np.unique((cases.ids if cases.patients is None else cases.patients)[rows], return_inverse=True)
+    flags = np.zeros((len(owners), classes), bool)
+    np.logical_or.at(flags, owner_of, cases.flags(classes)[rows])
+    count = min(max(round(share * len(owners)), min(classes, len(owners) // 3)), len(owners) - 1)
+    assigned[rows[np.isin(owner_of, stratified_order(flags)[: max(count, 0)])]] = split

@@ -1,0 +1,101 @@
+"""From labels as users write them to class indices or flags, and the task that they imply."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from medbench.data.cases import Task
+from medbench.errors import MedbenchError, listing
+
+MOST_CLASSES = 1000
+_TRUTH_VALUES = {"false": "0", "no": "0", "true": "1", "yes": "1"}
+
+
+@dataclass(frozen=True)
+class Encoded:
+    task: Task
+    classes: tuple[str, ...]
+    labels: dict[str, np.ndarray]
+    notes: tuple[str, ...] = ()
+
+
+def encode_labels(labels: dict[str, np.ndarray], task: Task | None, source: str) -> Encoded:
+    """Encode each split's labels: one name or number per case, or one row of 0/1 flags."""
+    if not labels:
+        return Encoded(task or "multiclass", (), {})
+    tables = {split: values.reshape(len(values), -1) for split, values in labels.items()}
+    if len({table.shape[1] for table in tables.values()}) > 1:
+        raise MedbenchError(f"{source}: the splits' labels have different numbers of columns. Save them all alike.")
+    if next(iter(tables.values())).shape[1] > 1:
+        return _from_flags(tables, task, source)
+    texts = {split: table[:, 0].astype(str).tolist() for split, table in tables.items()}
+    if task == "multilabel" or any("|" in text for column in texts.values() for text in column):
+        return _from_lists(texts, task, source)
+    for split, column in texts.items():
+        for row, text in enumerate(column):
+            if text.strip() in ("", "nan"):
+                raise MedbenchError(f"{source}: {split} case {row} has no label. Label it or leave it out.")
+    classes, index = _classes((text for column in texts.values() for text in column), source)
+    indices = {split: np.array([index[text] for text in column]) for split, column in texts.items()}
+    return Encoded(_single_label_task(task, classes, source), classes, indices)
+
+
+def _from_flags(tables: dict[str, np.ndarray], task: Task | None, source: str) -> Encoded:
+    stacked = np.concatenate(list(tables.values()))
+    if stacked.dtype.kind not in "buif" or not np.isin(stacked, (0, 1)).all():
+        raise MedbenchError(f"{source}: labels with several columns must be 0 or 1. Recode or remove other values.")
+    classes = tuple(str(index) for index in range(stacked.shape[1]))
+    if task != "multilabel" and (stacked.sum(axis=1) == 1).all():
+        note = 'Every case has exactly one flag, so the labels were read as one-hot. Set task="multilabel" if not.'
+        indices = {split: table.argmax(axis=1) for split, table in tables.items()}
+        return Encoded(_single_label_task(task, classes, source), classes, indices, (note,))
+    return _multilabel(task, classes, {split: table.astype(int) for split, table in tables.items()}, source)
+
+
+def _from_lists(texts: dict[str, list[str]], task: Task | None, source: str) -> Encoded:
+    names = {text: [name for name in text.split("|") if name.strip()] for column in texts.values() for text in column}
+    classes, index = _classes((name for parts in names.values() for name in parts), source)
+    flags = {text: np.isin(range(len(classes)), [index[name] for name in parts]) for text, parts in names.items()}
+    labels = {split: np.array([flags[text] for text in column], int) for split, column in texts.items()}
+    return _multilabel(task, classes, labels, source)
+
+
+def _multilabel(task: Task | None, classes: tuple[str, ...], labels: dict[str, np.ndarray], source: str) -> Encoded:
+    if task not in (None, "multilabel"):
+        raise MedbenchError(f'{source}: a case can have several labels, so task="{task}" does not fit. Leave it unset.')
+    return Encoded("multilabel", classes, labels)
+
+
+def _single_label_task(task: Task | None, classes: tuple[str, ...], source: str) -> Task:
+    if task == "binary" and len(classes) > 2:
+        raise MedbenchError(f'{source} has {len(classes)} classes ({listing(classes)}), so task="binary" does not fit.')
+    return task or ("binary" if len(classes) <= 2 else "multiclass")
+
+
+def _classes(texts: Iterable[str], source: str) -> tuple[tuple[str, ...], dict[str, int]]:
+    """Class names in order, and each text's index. Case, padding and a trailing ".0" make no new class."""
+    counts = Counter(texts)
+    keys = {text: canonical(text) for text in counts}
+    if set(keys.values()) <= {*_TRUTH_VALUES, "0", "1"}:
+        keys = {text: _TRUTH_VALUES.get(key, key) for text, key in keys.items()}
+    distinct = set(keys.values())
+    if len(distinct) > MOST_CLASSES:
+        raise MedbenchError(f"{source} has {len(distinct)} different labels; the limit is {MOST_CLASSES} classes.")
+    if all(re.fullmatch(r"-?\d+([.,]\d+)?", key) for key in distinct):
+        if odd := sorted(key for key in distinct if not key.isdigit()):
+            raise MedbenchError(f"{source} has the label {odd[0]}. Use class names, or whole numbers from 0.")
+        names = order = sorted(distinct, key=int)
+    else:
+        order = sorted(distinct)
+        spelling = {keys[text]: " ".join(text.split()) for text in sorted(counts, key=lambda t: (counts[t], t))}
+        names = [spelling[key] for key in order]
+    return tuple(names), {text: order.index(key) for text, key in keys.items()}
+
+
+def canonical(label: str) -> str:
+    text = " ".join(label.split()).casefold()
+    whole = re.fullmatch(r"\+?0*(\d+)(?:[.,]0*)?", text)
+    return whole[1] if whole else text

@@ -1,0 +1,43 @@
+"""Errors that a user can put right. Each message names the cause and the remedy."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class MedbenchError(Exception):
+    """A wrong parameter, file or setting. Shown as one message, with no traceback."""
+
+    def _render_traceback_(self) -> list[str]:
+        # IPython shows this in place of the traceback.
+        return [f"{type(self).__name__}: {self}"]
+
+
+class Unavailable(MedbenchError):
+    """A valid request for a device, framework or dataset that this machine lacks. Grids list it as "not run"."""
+
+
+def unknown(kind: str, name: object, choices: Iterable[str]) -> MedbenchError:
+    """The error for a name that is not among `choices`, with the nearest one suggested."""
+    options = list(choices)
+    nearest = get_close_matches(str(name).lower(), options, n=1)
+    hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    return MedbenchError(f"Unknown {kind} {name!r}. {hint}Choose from: {', '.join(options)}.")
+
+
+def missing_package(package: str, extra: str) -> Unavailable:
+    return Unavailable(
+        f'{package} is not installed. In the medbench checkout, run `make setup` or `pip install ".[{extra}]"`.'
+    )
+
+
+def listing(items: Iterable[object], most: int = 5) -> str:
+    """The first few items, and how many more there are."""
+    texts = [str(item) for item in items]
+    more = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's exception, cut down to what fits in one of our messages."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0].rstrip('. ')}" if lines else type(error).__name__

@@ -1,0 +1,107 @@
+"""Writing files whole or not at all, locking them and checksumming them."""
+
+import hashlib
+import json
+import os
+import sys
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from medbench.errors import MedbenchError
+
+
+@contextmanager
+def _explained(target: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise MedbenchError(
+            f"Cannot write {target}: {error.strerror or error}. Free some space or choose a writable folder "
+            "(MEDBENCH_RUNS for runs, MEDBENCH_CACHE for downloads)."
+        ) from error
+
+
+@contextmanager
+def atomic(target: Path) -> Iterator[Path]:
+    """Yield a temporary path that takes `target`'s name only if the block succeeds."""
+    partial = target.with_name(f".{uuid.uuid4().hex}.part")
+    with _explained(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def remove_partials(folder: Path) -> None:
+    """Delete what a killed writer left. The caller holds the folder's lock."""
+    for partial in folder.glob(".*.part"):
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(target: Path, content: bytes) -> None:
+    with atomic(target) as partial:
+        partial.write_bytes(content)
+
+
+def write_text(target: Path, text: str) -> None:
+    write_bytes(target, text.encode())
+
+
+def write_json(target: Path, content: object) -> None:
+    write_text(target, json.dumps(content, indent=2, allow_nan=False, ensure_ascii=False) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """One of our own records, or nothing if it is absent or damaged."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return content if isinstance(content, dict) else {}
+
+
+@contextmanager
+def locked(lock_file: Path, purpose: str) -> Iterator[None]:
+    """Exclude other processes. The system releases the lock if its holder is killed."""
+    lock = FileLock(lock_file)
+    with _explained(lock_file.parent):
+        lock_file.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            print(f"Waiting for another process that is {purpose}.", file=sys.stderr)
+            lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def checksum(path: Path, algorithm: str = "sha256") -> str:
+    """The file's digest, remembered for as long as the file is untouched."""
+    try:
+        status = path.stat()
+        return _checksum(path.resolve(), algorithm, (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    except OSError as error:
+        raise MedbenchError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
+
+
+@lru_cache(maxsize=1024)
+def _checksum(path: Path, algorithm: str, stamp: tuple[int, int, int]) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()
+
+
+def fingerprint(*parts: object) -> str:
+    """A digest of JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Networks, each written once against a backend's layer constructors, and their weights on disk."""

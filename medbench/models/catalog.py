@@ -1,0 +1,67 @@
+"""The built-in networks by name, and their seeded initial weights."""
+
+import math
+import zlib
+
+import numpy as np
+
+from medbench.backends.base import Backend, Network, Weights
+from medbench.errors import MedbenchError, unknown
+from medbench.models.convnet import convnet
+from medbench.models.resnet import BLOCKS, Form, resnet
+
+_FORMS: dict[str, Form] = {"": "2d", "-224": "2d", "-2.5d": "2.5d", "-3d": "3d", "-acs": "acs"}
+RESNETS = {f"resnet{depth}{suffix}": (depth, form) for depth in BLOCKS for suffix, form in _FORMS.items()}
+NETWORKS = ("convnet", *RESNETS)
+
+
+def spatial_dims(name: str) -> tuple[int, ...]:
+    """Whether the network takes images (2), volumes (3) or either."""
+    if name not in NETWORKS:
+        raise unknown("model", name, NETWORKS)
+    return (2, 3) if name == "convnet" else (2,) if RESNETS[name][1] == "2d" else (3,)
+
+
+def check_fits(name: str, dims: int) -> None:
+    if dims not in spatial_dims(name):
+        fitting = ", ".join(other for other in NETWORKS if dims in spatial_dims(other))
+        raise MedbenchError(f"The model {name} does not take {dims}D data. Choose from: {fitting}.")
+
+
+def build(backend: Backend, name: str, shape: tuple[int, ...], classes: int, seed: int) -> Network:
+    """`shape` is one input's (channels, *space). A seed gives the same weights on every backend."""
+    check_fits(name, len(shape) - 1)
+    if name == "convnet":
+        network = convnet(backend.layers, shape, classes)
+    else:
+        depth, form = RESNETS[name]
+        network = resnet(backend.layers, shape[0], classes, depth=depth, form=form, imagenet_stem=name.endswith("-224"))
+    network = backend.place(network, built_in=True)
+    backend.load(network, initial_weights(backend.weights(network), seed, inflate=name.endswith("-3d")))
+    return network
+
+
+def initial_weights(template: Weights, seed: int, *, inflate: bool = False) -> Weights:
+    """PyTorch's defaults, drawn by NumPy: uniform within 1/√fan-in, and the identity for normalisation.
+
+    With `inflate`, a k×k×k kernel is a 2D draw repeated k times in depth and divided by k.
+    """
+    weights = {}
+    for name, array in template.items():
+        layer, _, role = name.rpartition(".")
+        kernel = template[f"{layer}.weight" if layer else "weight"]
+        if kernel.ndim == 1:
+            weights[name] = np.full(array.shape, role in ("weight", "running_var"), np.float32)
+            continue
+        # Seeded by name, so that the order in which a framework lists its weights does not matter.
+        rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
+        depth = kernel.shape[2] if inflate and kernel.ndim == 5 else 1
+        drawn_shape = array.shape if depth == 1 else (*array.shape[:2], 1, *array.shape[3:])
+        bound = 1 / math.sqrt(kernel[0].size / depth)
+        drawn = (2 * rng.random(drawn_shape, np.float32) - 1) * np.float32(bound / depth)
+        weights[name] = np.broadcast_to(drawn, array.shape).copy()
+    return weights
+
+
+def parameter_count(weights: Weights) -> int:
+    return sum(array.size for name, array in weights.items() if not name.endswith(("running_mean", "running_var")))

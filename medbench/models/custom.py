@@ -1,0 +1,146 @@
+"""A user's own network, named as "package.module:factory" or "file.py:factory"."""
+
+import ast
+import importlib
+import importlib.util
+import inspect
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+
+from medbench import files
+from medbench.backends.base import Backend, Network
+from medbench.errors import MedbenchError, first_line, unknown
+
+
+def is_custom(model: str) -> bool:
+    return ":" in model
+
+
+def short_name(model: str) -> str:
+    """The name without the folders that lead to it."""
+    source, _, factory = model.rpartition(":")
+    return f"{Path(source).name}:{factory}"
+
+
+def source_checksums(model: str) -> list[str]:
+    """Of the factory's file and of the files beside it that it imports, so that editing any of them retrains."""
+    with _searching(model) as root:
+        found = [_source_file(model)]
+        if not _is_file(model):
+            root = found[0].parents[model.rpartition(":")[0].count(".") + (found[0].name == "__init__.py")]
+    for path in found:
+        found.extend(other for other in dict.fromkeys(_local_imports(path, root)) if other not in found)
+    return [files.checksum(path) for path in found]
+
+
+def build_custom(backend: Backend, model: str, shape: tuple[int, ...], classes: int, seed: int) -> Network:
+    """Call the factory with whichever of `channels`, `classes` and `shape` it names, and try the result."""
+    backend.seed(seed)
+    with _searching(model), blamed_on(model):
+        module, name = _import(model), model.rpartition(":")[2]
+        if not callable(factory := getattr(module, name, None)):
+            raise unknown("factory", name, [key for key, value in vars(module).items() if callable(value)])
+        offered = {"channels": shape[0], "in_channels": shape[0], "classes": classes, "num_classes": classes}
+        accepted = inspect.signature(factory).parameters
+        network = factory(**{key: value for key, value in (offered | {"shape": shape}).items() if key in accepted})
+        if not backend.is_network(network):
+            raise MedbenchError(
+                f'{model} returned a {type(network).__name__}, but backend="{backend.name}" needs a '
+                f"{backend.network_type}. Change the backend or the factory."
+            )
+        network = backend.place(network, built_in=False)
+        output = backend.predictor(network)(np.zeros((2, *shape), np.float32))
+    if output.shape != (2, classes):
+        raise MedbenchError(
+            f"{model} turns a batch shaped {(2, *shape)} into {output.shape}. It must return one logit per class, "
+            f"{(2, classes)}: give the factory a `classes` argument."
+        )
+    return network
+
+
+@contextmanager
+def blamed_on(model: str) -> Iterator[None]:
+    """Turn a failure in the user's code into one message that says where it happened."""
+    try:
+        yield
+    except MedbenchError:
+        raise
+    except Exception as error:
+        if not is_custom(model):
+            raise
+        stem = Path(model.rpartition(":")[0].removesuffix(".py").replace(".", "/")).name
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).stem == stem]
+        place = f" at line {frames[-1].lineno}" if frames else ""
+        raise MedbenchError(
+            f"The model {model} failed{place} ({first_line(error)}). Its factory may take `channels`, `classes` and "
+            "`shape`, and its network must take float32 (batch, channels, *space) and return (batch, classes)."
+        ) from error
+
+
+def _is_file(model: str) -> bool:
+    return model.rpartition(":")[0].endswith(".py")
+
+
+@contextmanager
+def _searching(model: str) -> Iterator[Path]:
+    """Let imports find the file's neighbours, or a package in the working directory."""
+    root = _source_file(model).parent if _is_file(model) else Path.cwd()
+    sys.path.insert(0, str(root))
+    importlib.invalidate_caches()
+    try:
+        yield root
+    finally:
+        sys.path.remove(str(root))
+
+
+def _source_file(model: str) -> Path:
+    source = model.rpartition(":")[0]
+    if _is_file(model):
+        path = Path(source).expanduser().resolve()
+        if not path.is_file():
+            raise MedbenchError(f"The model's file {path} does not exist. Check the path in model={model!r}.")
+        return path
+    with blamed_on(model):
+        spec = importlib.util.find_spec(source)
+    if spec is None or spec.origin is None:
+        raise MedbenchError(f'No module named {source!r}. Install it, or name a file: model="file.py:factory".')
+    return Path(spec.origin)
+
+
+def _import(model: str) -> ModuleType:
+    """Run the file as it is now: in a notebook, an earlier import may be out of date."""
+    path = _source_file(model)
+    source = model.rpartition(":")[0]
+    name = f"medbench_model_{files.checksum(path)[:12]}" if _is_file(model) else source
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+def _local_imports(path: Path, root: Path) -> Iterator[Path]:
+    try:
+        tree = ast.parse(path.read_bytes())
+    except (SyntaxError, ValueError):
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            start, names = root, [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            start = path.parents[node.level - 1] if node.level else root
+            names = [node.module or "", *(f"{node.module or ''}.{alias.name}" for alias in node.names)]
+        else:
+            continue
+        for name in names:
+            stem = start.joinpath(*name.split("."))
+            options = (stem.parent / f"{stem.name}.py", stem / "__init__.py")
+            # An installed library beside the user's package is not part of it.
+            foreign = root.name == "site-packages" and not path.is_relative_to(root / stem.relative_to(root).parts[0])
+            yield from (option for option in options if option.is_file() and not foreign)

@@ -1,0 +1,71 @@
+"""ResNet (He et al., 2016) in the 2D and 3D forms that MedMNIST v2 evaluates."""
+
+from typing import Any, Literal
+
+from medbench.backends.base import Layers, Network
+
+Form = Literal["2d", "2.5d", "3d", "acs"]
+WIDTHS = (64, 128, 256, 512)
+BLOCKS = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}
+
+
+def resnet(layers: Layers, channels: int, classes: int, *, depth: int, form: Form, imagenet_stem: bool) -> Network:
+    """The small-image stem is one 3×3 convolution; ImageNet's is 7×7 with stride 2, then a max-pool."""
+    dims = 2 if form == "2d" else 3
+
+    def normed(inputs: int, outputs: int, kernel: int, stride: int = 1) -> list[Network]:
+        return [_conv(layers, form, inputs, outputs, kernel, stride), layers.batch_norm(outputs, dims)]
+
+    class Block(layers.Module):  # type: ignore[name-defined]
+        def __init__(self, inputs: int, width: int, outputs: int, stride: int) -> None:
+            super().__init__()
+            if depth == 18:
+                body = [*normed(inputs, width, 3, stride), layers.relu(), *normed(width, outputs, 3)]
+            else:
+                body = [*normed(inputs, width, 1), layers.relu(), *normed(width, width, 3, stride), layers.relu()]
+                body += normed(width, outputs, 1)
+            self.body = layers.sequence(body)
+            self.reshapes = stride != 1 or inputs != outputs
+            if self.reshapes:
+                self.shortcut = layers.sequence(normed(inputs, outputs, 1, stride))
+            self.act = layers.relu()
+
+        def forward(self, x: Any) -> Any:
+            return self.act(self.body(x) + (self.shortcut(x) if self.reshapes else x))
+
+    class ResNet(layers.Module):  # type: ignore[name-defined]
+        def __init__(self) -> None:
+            super().__init__()
+            inputs = WIDTHS[0]
+            if imagenet_stem:
+                stem = [*normed(channels, inputs, 7, 2), layers.relu(), layers.max_pool(dims, 3, 2, 1)]
+            else:
+                stem = [*normed(channels, inputs, 3), layers.relu()]
+            self.stem = layers.sequence(stem)
+            blocks = []
+            for stage, (width, count) in enumerate(zip(WIDTHS, BLOCKS[depth], strict=True)):
+                outputs = width if depth == 18 else 4 * width
+                for index in range(count):
+                    blocks.append(Block(inputs, width, outputs, stride=2 if stage and not index else 1))
+                    inputs = outputs
+            self.blocks = layers.sequence(blocks)
+            self.pool = layers.global_pool(dims, "mean")
+            self.head = layers.linear(inputs, classes)
+
+        def forward(self, x: Any) -> Any:
+            return self.head(self.pool(self.blocks(self.stem(x))))
+
+    return ResNet()
+
+
+def _conv(layers: Layers, form: Form, inputs: int, outputs: int, kernel: int, stride: int) -> Network:
+    """What a k×k convolution becomes in each form."""
+    if form == "acs" and kernel > 1:
+        # Axial, coronal and sagittal kernels share out the channels (Yang et al., 2021).
+        planes = ((1, kernel, kernel), (kernel, 1, kernel), (kernel, kernel, 1))
+        shares = [outputs // 3 + (index < outputs % 3) for index in range(3)]
+        return layers.concatenation(
+            [layers.conv(inputs, share, plane, stride) for share, plane in zip(shares, planes, strict=True)]
+        )
+    leading = {"2d": (), "2.5d": (1,), "3d": (kernel,), "acs": (1,)}[form]
+    return layers.conv(inputs, outputs, (*leading, kernel, kernel), stride)

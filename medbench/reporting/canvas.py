@@ -1,0 +1,65 @@
+"""Figures that show themselves in Jupyter, need no pyplot, and always carry their run's mark."""
+
+import io
+import math
+import textwrap
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+OURS, THEIRS, WARNING = "#0b6fa4", "#7f7f7f", "#b3261e"
+
+
+class Canvas(Figure):
+    def __init__(self, title: str, mark: str, size: tuple[float, float]) -> None:
+        super().__init__(figsize=size, dpi=80, layout="constrained")
+        wrapped = textwrap.fill(title, int(size[0] * 11))
+        self.suptitle(f"{mark.upper()}\n{wrapped}" if mark else wrapped, color=WARNING if mark else "black", size=11)
+
+    def panels(self, rows: int = 1, columns: int = 1, **options: Any) -> list[Axes]:
+        panels = list(self.subplots(rows, columns, squeeze=False, **options).flat)
+        for panel in panels:
+            panel.spines[["top", "right"]].set_visible(False)
+        return panels
+
+    def say(self, message: str) -> "Canvas":
+        """In place of a plot that these results cannot give."""
+        self.set_figheight(1.4)
+        self.text(0.5, 0.25, message, ha="center", color=THEIRS)
+        return self
+
+    def draw(self, renderer: Any) -> None:
+        # A class name with dollar signs is not a formula.
+        for text in self.findobj(Text):
+            text.set_parse_math(False)
+        super().draw(renderer)
+
+    def png(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png", metadata={"Software": None})
+        return buffer.getvalue()
+
+    _repr_png_ = png
+
+
+def gallery(title: str, mark: str, images: list[np.ndarray], captions: list[str], columns: int = 8) -> Canvas:
+    """Stored images in rows. A volume is shown by its middle slice."""
+    rows = max(1, math.ceil(len(images) / columns))
+    lines = max((caption.count("\n") + 1 for caption in captions), default=1)
+    volumes = bool(images) and images[0].ndim == 4
+    canvas = Canvas(title + " (middle slices)" * volumes, mark, (10, 0.6 + rows * (1.15 + 0.15 * lines)))
+    panels = canvas.panels(rows, columns)
+    for panel in panels:
+        panel.set_axis_off()
+    for panel, image, caption in zip(panels, images, captions, strict=False):
+        flat = image[len(image) // 2] if volumes else image
+        panel.imshow(flat[..., 0] if flat.shape[-1] == 1 else flat, cmap="gray", vmin=0, vmax=255, interpolation="none")
+        panel.set_title(caption, size=8)
+    return canvas
+
+
+def short(name: str, most: int = 18) -> str:
+    return name if len(name) <= most else name[: most - 1] + "…"

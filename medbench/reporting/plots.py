@@ -1,0 +1,160 @@
+"""The figures of the four stages. Each function returns a matplotlib figure."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import MaxNLocator
+
+from medbench.data.cases import Dataset
+from medbench.metrics.classification import Classification, ratio, roc_curve
+from medbench.reporting.canvas import OURS, THEIRS, Canvas, gallery, short
+from medbench.reporting.results import Inference, Summary
+
+_NO_LABELS = "These cases have no labels."
+_MOST_CLASSES_SHOWN = 20
+
+
+def samples(dataset: Dataset) -> Canvas:
+    """The first few cases of each class."""
+    name, split = next(iter(dataset.splits.items()))
+    flags = split.flags(len(dataset.classes))
+    each = 8 if len(dataset.classes) <= 2 else 4 if len(dataset.classes) <= 6 else 2
+    chosen = [
+        (row, short(label))
+        for label, members in zip(dataset.classes[:_MOST_CLASSES_SHOWN], flags.T, strict=False)
+        for row in np.flatnonzero(members)[:each].tolist()
+    ] or [(row, short(str(case))) for row, case in enumerate(split.ids[:16])]
+    images = [split.images[row] for row, _ in chosen]
+    return gallery(f"{dataset.name}: {name} cases", dataset.mark, images, [caption for _, caption in chosen])
+
+
+def learning_curves(inference: Inference) -> Canvas:
+    canvas = Canvas(f"Learning curves: {inference.title}", inference.mark, (9, 3.4))
+    history = inference.history
+    if history.empty:
+        return canvas.say("Nothing was trained: the weights came from a checkpoint.")
+    by_epoch = "epoch" in history
+    x = history["epoch"] if by_epoch else np.log10(history["C"])
+    loss, auc = canvas.panels(1, 2)
+    for panel, column, colour in ((loss, "train_loss", THEIRS), (loss, "val_loss", OURS), (auc, "val_auc", OURS)):
+        if column in history:
+            panel.plot(x, history[column], ".-", color=colour, label=column.split("_")[0])
+    for panel, label in ((loss, "cross-entropy"), (auc, "validation AUC")):
+        if by_epoch:
+            panel.axvline(inference.record["selected_epoch"], color="black", linestyle=":", label="selected")
+        panel.set(xlabel="epoch" if by_epoch else "log₁₀ C (weaker penalty to the right)", ylabel=label)
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+    loss.legend(frameon=False)
+    return canvas
+
+
+def roc(inference: Inference, split: str | None = None) -> Canvas:
+    """One curve per class against the rest."""
+    name, cases = _judged(inference, split)
+    canvas = Canvas(f"ROC on {name}: {inference.title}", inference.mark, (7.5, 4.6))
+    if cases is None:
+        return canvas.say(_NO_LABELS)
+    (panel,) = canvas.panels()
+    areas = cases.class_auc(np.ones((1, len(cases.truth))))[0]
+    panel.plot([0, 1], [0, 1], ":", color=THEIRS, label="chance")
+    for index in _classes_shown(cases):
+        label = f"{short(inference.predictions.classes[index], 28)}: AUC {areas[index]:.3f}"
+        panel.plot(*roc_curve(cases.truth[:, index], cases.scores[:, index]), "-" if index < 10 else "--", label=label)
+    panel.set(xlabel="false-positive rate", ylabel="true-positive rate", aspect="equal")
+    panel.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
+    return canvas
+
+
+def confusion(inference: Inference, split: str | None = None) -> Canvas:
+    """Counts, shaded by their share of the row. A multi-label task gets one row of outcomes per label."""
+    name, cases = _judged(inference, split)
+    classes = [short(label) for label in inference.predictions.classes[:_MOST_CLASSES_SHOWN]]
+    side = 3.4 + 0.3 * len(classes)
+    canvas = Canvas(f"Confusion on {name}: {inference.title}", inference.mark, (side + 2, side))
+    if cases is None:
+        return canvas.say(_NO_LABELS)
+    truth, decided = cases.truth[:, : len(classes)], cases.decided[:, : len(classes)]
+    (panel,) = canvas.panels()
+    if cases.task == "multilabel":
+        columns = ["found", "missed", "false alarm", "rightly absent"]
+        counts = np.stack([truth & decided, truth & ~decided, ~truth & decided, ~truth & ~decided], axis=2).sum(axis=0)
+    else:
+        columns, counts = classes, truth.T.astype(int) @ decided
+        panel.set(xlabel="predicted", ylabel="true")
+    shares = np.nan_to_num(ratio(counts, counts.sum(axis=1, keepdims=True)))
+    panel.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    for (row, column), count in np.ndenumerate(counts):
+        panel.text(column, row, str(count), ha="center", va="center", color="w" if shares[row, column] > 0.6 else "k")
+    panel.set_xticks(range(len(columns)), columns, rotation=30, ha="right")
+    panel.set_yticks(range(len(classes)), classes)
+    return canvas
+
+
+def worst_errors(inference: Inference, dataset: Dataset, split: str | None = None) -> Canvas:
+    """The wrongly decided cases whose true label got the lowest score."""
+    name, cases = _judged(inference, split)
+    title = f"Worst errors on {name}: {inference.title}"
+    if cases is None or (cases.truth == cases.decided).all():
+        return Canvas(title, inference.mark, (10, 2)).say(_NO_LABELS if cases is None else "There are none.")
+    scores, classes = inference.split(split)[1].scores, inference.predictions.classes
+    multilabel = cases.task == "multilabel"
+    misses = np.abs(cases.truth - scores) * (multilabel | cases.truth)
+    wrong = np.flatnonzero((cases.truth != cases.decided).any(axis=1))
+    worst = wrong[np.argsort(-misses[wrong].max(axis=1), kind="stable")[:8]].tolist()
+    captions = []
+    for row in worst:
+        missed = misses[row].argmax()
+        said = missed if multilabel else cases.decided[row].argmax()
+        truly = ("" if cases.truth[row, missed] else "not ") + classes[missed]
+        case = str(dataset.splits[name].ids[row])[-16:]
+        captions.append(f"case {case}\nis {short(truly, 16)}\n{short(classes[said], 13)}: {scores[row, said]:.2f}")
+    return gallery(title, inference.mark, [dataset.splits[name].images[row] for row in worst], captions)
+
+
+def intervals(summary: Summary) -> Canvas:
+    """Our scores with their 95% intervals, above the published figures where those are comparable."""
+    ours = summary.scores[summary.scores["group"] == "all"]
+    splits, metrics, theirs = list(ours["split"].unique()), list(ours["metric"].unique()), summary.published
+    labels = [f"ours, {split}" for split in splits] + [f"{method}, test" for method in theirs.get("method", [])]
+    canvas = Canvas(f"Scores with 95% intervals: {summary.title}", summary.mark, (9, 1.5 + 0.3 * len(labels)))
+    if ours.empty:
+        return canvas.say(_NO_LABELS)
+    for panel, metric in zip(canvas.panels(1, len(metrics), sharey=True), metrics, strict=True):
+        rows = ours[ours["metric"] == metric]
+        panel.hlines(range(len(rows)), rows["low"], rows["high"], color=OURS)
+        panel.plot(rows["value"], range(len(rows)), "o", color=OURS)
+        if metric in theirs:
+            panel.plot(theirs[metric], range(len(splits), len(labels)), "D", color=THEIRS, markersize=5)
+            panel.axvspan(rows["low"].iloc[-1], rows["high"].iloc[-1], color=OURS, alpha=0.1)
+        panel.set_yticks(range(len(labels)), labels)
+        panel.set(xlabel=metric, ylim=(len(labels) - 0.5, -0.5))
+    return canvas
+
+
+def seeds(scores: pd.DataFrame, metric: str = "auc") -> Canvas:
+    """Each run's test score and interval, from a report's `scores`, with the seeds of one set-up side by side."""
+    rows = scores[(scores["metric"] == metric) & (scores["split"] == "test") & (scores["group"] == "all")]
+    groups = list(rows.groupby("setup", sort=False))
+    mark = ", ".join(dict.fromkeys(word for text in rows["mark"] for word in text.split(", ") if word))
+    title = f"Test {metric} of each seed, with 95% intervals"
+    canvas = Canvas(title, mark if all(rows["mark"] == mark) else "", (9, 1.4 + 0.55 * min(len(groups), 60)))
+    if not groups:
+        return canvas.say(f"No run has a test {metric}.")
+    (panel,) = canvas.panels()
+    for position, (_, runs) in enumerate(groups):
+        heights = position + np.linspace(-0.4, 0.4, len(runs) + 2)[1:-1]
+        panel.hlines(heights, runs["low"], runs["high"], color=OURS, linewidth=1)
+        panel.plot(runs["value"], heights, "o", color=OURS, markersize=4)
+    panel.set_yticks(range(len(groups)), [short(str(setup), 70) for setup, _ in groups], size=9)
+    panel.set(xlabel=metric, ylim=(len(groups) - 0.5, -0.5))
+    return canvas
+
+
+def _judged(inference: Inference, split: str | None) -> tuple[str, Classification | None]:
+    name, cases = inference.split(split)
+    if cases.labels is None:
+        return name, None
+    return name, Classification(inference.predictions.task, cases.labels, cases.scores)
+
+
+def _classes_shown(cases: Classification) -> range:
+    return range(1, 2) if cases.task == "binary" else range(min(cases.truth.shape[1], _MOST_CLASSES_SHOWN))

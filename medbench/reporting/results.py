@@ -1,0 +1,84 @@
+"""What the inference and summary stages hand back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from medbench.data.cases import marked
+from medbench.data.predictions import Predicted, Predictions
+from medbench.errors import unknown
+from medbench.reporting import tables
+
+
+@dataclass(frozen=True, repr=False)
+class Inference:
+    """`mark` is "synthetic", "reduced", both or empty. `record` is what the manifest says about training."""
+
+    title: str
+    mark: str
+    predictions: Predictions
+    record: dict[str, Any]
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """One row per epoch, or per penalty for the logistic baseline."""
+        return marked(pd.DataFrame(self.record.get("history", [])), self.mark)
+
+    def split(self, name: str | None = None) -> tuple[str, Predicted]:
+        """The named split, or else the last: the test split wherever there is one."""
+        splits = self.predictions.splits
+        name = name or list(splits)[-1]
+        if name not in splits:
+            raise unknown("split", name, splits)
+        return name, splits[name]
+
+    def table(self, split: str | None = None) -> pd.DataFrame:
+        """One row per case: its patient, its label and its score for each class."""
+        _, cases = self.split(split)
+        classes = np.array(self.predictions.classes)
+        table = pd.DataFrame(cases.scores, pd.Index(cases.ids, name="id"), [f"score: {name}" for name in classes])
+        if cases.labels is not None:
+            several = cases.labels.ndim == 2
+            table.insert(0, "label", ["|".join(classes[row == 1]) if several else classes[row] for row in cases.labels])
+        table.insert(0, "patient", cases.patients)
+        return marked(table, self.mark)
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{len(split.ids)} {name}" for name, split in self.predictions.splits.items())
+        epoch = f"; epoch {self.record['selected_epoch']} selected" if "selected_epoch" in self.record else ""
+        title = tables.titled(self.title, self.mark)
+        return f"{title}\n{self.record['parameters']:,} parameters{epoch}; predictions for {counts}"
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """`published` is empty unless the run may be compared with the benchmark's own figures."""
+
+    title: str
+    mark: str
+    scores: pd.DataFrame
+    published: pd.DataFrame
+    citation: str
+    notes: tuple[str, ...]
+
+    def markdown(self) -> str:
+        overall = self.scores[self.scores["group"] == "all"]
+        parts = [f"**{tables.escape(tables.titled(self.title, self.mark))}**"]
+        if overall.empty:
+            parts.append("The cases have no labels, so there are predictions but no scores.")
+        else:
+            parts += [tables.markdown(tables.by_split(overall)), "Brackets hold 95% bootstrap intervals."]
+        if len(self.published):
+            parts += [
+                f"Published test results on the 28-pixel data, from {self.citation}:",
+                tables.markdown(self.published),
+            ]
+        elif self.mark:
+            parts.append(f"This run is {self.mark.replace(', ', ' and ')}, so no published figure stands beside it.")
+        if self.notes:
+            parts.append("\n".join(f"- {tables.escape(note)}" for note in self.notes))
+        return "\n\n".join(parts) + "\n"
+
+    __repr__ = _repr_markdown_ = markdown

@@ -1,0 +1,102 @@
+"""Reading a grid's YAML, and expanding it into the parameters of each cell."""
+
+import itertools
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from medbench.benchmarks import get_benchmark
+from medbench.data.text import read_text
+from medbench.errors import MedbenchError, unknown
+
+MOST_CELLS = 100_000
+SECTIONS = ("axes", "include", "exclude")
+Axes = dict[str, list[str]]
+
+
+class _Loader(yaml.BaseLoader):
+    """Leaves every value as text for the parameters to convert, so that YAML's guesses (no, 010, 1e-3) play no part."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        mapping = super().construct_mapping(node, deep)
+        merged = mapping.pop("<<") if isinstance(mapping.get("<<"), dict) else {}
+        return merged | mapping
+
+
+def read_grid(path: Path) -> list[dict[str, Any]]:
+    """Every cell's checked parameters, `benchmark` among them, in the file's order and without repeats."""
+    text = read_text(path)
+    try:
+        return _expand(yaml.load(text, _Loader))
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise MedbenchError(f"{path}, line {line}: {error.problem}. Correct the YAML.") from error
+    except (yaml.YAMLError, RecursionError) as error:
+        raise MedbenchError(f"{path} is not YAML that describes a grid. See docs/grids.md for the form.") from error
+    except MedbenchError as error:
+        raise MedbenchError(f"{path}: {error}") from error
+
+
+def _expand(content: Any) -> list[dict[str, Any]]:
+    if not isinstance(content, dict) or not content:
+        raise MedbenchError("A grid needs `axes:`, which maps parameters to values or lists of values.")
+    for section in content:
+        if section not in SECTIONS:
+            raise unknown("section", section, SECTIONS)
+    axes = _axes(content.get("axes") or {}, "axes")
+    includes, excludes = (_entries(content, section) for section in ("include", "exclude"))
+    constants = {name: values for name, values in axes.items() if len(values) == 1}
+    blocks = [axes, *(constants | entry for entry in includes)]
+    if sum(math.prod(map(len, block.values())) for block in [*blocks, *excludes]) > MOST_CELLS:
+        raise MedbenchError(f"The grid has over {MOST_CELLS:,} cells. Split it into several files.")
+
+    cells = [_checked(cell) for cell in _product(axes)] if axes else []
+    excluded = set()
+    for number, rule in enumerate(excludes, start=1):
+        matched = {at for pattern in _product(rule) for at, cell in enumerate(cells) if _matches(cell, pattern)}
+        if not matched:
+            print(f"Exclude entry {number} matches no cell of the axes.", file=sys.stderr)
+        excluded |= matched
+    cells = [cell for at, cell in enumerate(cells) if at not in excluded]
+    cells += [_checked(cell) for block in blocks[1:] for cell in _product(block)]
+    if not cells:
+        raise MedbenchError("The grid has no cells. Add axes, or exclude less.")
+    return list({tuple(cell.items()): cell for cell in cells}.values())
+
+
+def _entries(content: dict[str, Any], section: str) -> list[Axes]:
+    entries = content.get(section) or []
+    return [_axes(entry, f"Each {section} entry") for entry in (entries if isinstance(entries, list) else [entries])]
+
+
+def _axes(mapping: Any, subject: str) -> Axes:
+    if not isinstance(mapping, dict):
+        raise MedbenchError(f"{subject} must map parameters to values, as in `seed: [0, 1]`.")
+    axes = {name: values if isinstance(values, list) else [values] for name, values in mapping.items()}
+    for name, values in axes.items():
+        if not values or not all(isinstance(value, str) for value in values):
+            raise MedbenchError(f"Give {name} one value, or a plain list of at least one.")
+    return axes
+
+
+def _product(axes: Axes) -> list[dict[str, str]]:
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def _checked(cell: dict[str, Any]) -> dict[str, Any]:
+    given = dict(cell)
+    benchmark = get_benchmark(given.pop("benchmark", "medmnist"))
+    return {"benchmark": benchmark.name, **benchmark.parameters.parse(given).model_dump()}
+
+
+def _matches(cell: dict[str, Any], pattern: dict[str, str]) -> bool:
+    wanted = _checked({"benchmark": cell["benchmark"], **pattern})
+    return all(cell.get(name) == wanted[name] for name in pattern)

@@ -1,0 +1,64 @@
+"""Cache keys. Each stage's key covers the stage before it, its own settings and the code that it runs."""
+
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from medbench import files
+from medbench.benchmarks.base import Plan
+from medbench.benchmarks.parameters import Parameters
+from medbench.data.cases import Dataset
+
+PACKAGE = Path(__file__).parent.parent
+
+# The first pattern that matches a file gives its stage. Files that match none cannot change a result.
+_STAGE_OF_CODE = (
+    ("data/audit.py", "audit"),
+    ("data/download.py", None),
+    ("training/parity.py", None),
+    ("data/*.py", "data"),
+    ("benchmarks/{benchmark}/datasets.*", "data"),
+    ("benchmarks/{benchmark}/scoring.py", "scoring"),
+    ("benchmarks/{benchmark}/published.csv", "summary"),
+    ("benchmarks/{benchmark}/*.py", "inference"),
+    ("backends/base.py", "inference"),
+    ("backends/{framework}.py", "inference"),
+    ("models/*.py", "inference"),
+    ("training/*.py", "inference"),
+    ("metrics/*.py", "scoring"),
+    ("reporting/*.py", "summary"),
+)
+
+
+def stage_keys(benchmark: str, params: Parameters, dataset: Dataset, plan: Plan) -> dict[str, str]:
+    code = _code(benchmark, plan.framework)
+    sizes = {name: len(split) for name, split in dataset.splits.items()}
+    data = files.fingerprint(dataset.name, dataset.checksum, dataset.task, sizes, code["data"])
+    runtime = (plan.framework, plan.framework_version, params.device, params.thread_count)
+    setup = files.fingerprint(data, plan.model, plan.recipe, plan.settings, runtime, code["inference"])
+    inference = files.fingerprint(setup, params.seed)
+    scoring = files.fingerprint(inference, code["scoring"])
+    audit = files.fingerprint(data, code["audit"])
+    summary = files.fingerprint(scoring, audit, dataset.notes, plan.notes, code["summary"])
+    return {
+        "data": data,
+        "audit": audit,
+        "setup": setup,
+        "inference": inference,
+        "scoring": scoring,
+        "summary": summary,
+    }
+
+
+@cache
+def _code(benchmark: str, framework: str) -> dict[str | None, str]:
+    """Read once per process, as the code itself is."""
+    stage_of: dict[Path, str | None] = {}
+    for pattern, stage in _STAGE_OF_CODE:
+        for path in sorted(PACKAGE.glob(pattern.format(benchmark=benchmark, framework=framework))):
+            stage_of.setdefault(path, stage)
+    return {stage: digest(path for path in stage_of if stage_of[path] == stage) for stage in set(stage_of.values())}
+
+
+def digest(paths: Iterable[Path]) -> str:
+    return files.fingerprint([files.checksum(path) for path in paths])

@@ -1,0 +1,152 @@
+"""Gathering stored runs into one table, with the mean and spread over seeds. Nothing is recomputed."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from medbench import files
+from medbench.benchmarks import get_benchmark
+from medbench.data.cases import mark
+from medbench.errors import MedbenchError
+from medbench.metrics.scores import COLUMNS
+from medbench.reporting import tables
+from medbench.runs import store
+from medbench.runs.run import Run
+
+PLAN = "plan.json"
+OUTPUTS = ("scores.csv", "summary.md")
+DONE, FAILED, NOT_RUN = "done", "failed", "not run"
+_IDENTITY = ["benchmark", "dataset", "model", "recipe", "backend", "device"]
+_RUN_COLUMNS = [*_IDENTITY, "seed", "data", "mark", "comparable", "setup", "run"]
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """`scores` has every run's rows; runs that share a `setup` differ in seed alone. `missing` has the other cells."""
+
+    scores: pd.DataFrame
+    missing: pd.DataFrame
+
+    @property
+    def failures(self) -> int:
+        return int((self.missing["status"] == FAILED).sum())
+
+    def table(self) -> pd.DataFrame:
+        """One row per set-up: each test metric's mean ± standard deviation over seeds."""
+        rows = []
+        for setup, runs in self.scores[self.scores["group"] == "all"].groupby("setup", sort=False):
+            test = runs[runs["split"] == "test"].drop_duplicates(["seed", "metric"])
+            figures = {metric: _spread(group["value"]) for metric, group in test.groupby("metric", sort=False)}
+            rows.append({"setup": setup, "data": runs["data"].iloc[0], "seeds": runs["seed"].nunique(), **figures})
+        return pd.DataFrame(rows).fillna("")
+
+    def markdown(self) -> str:
+        parts = []
+        if len(self.scores):
+            parts += ["**Test scores: mean ± standard deviation over seeds**", tables.markdown(self.table())]
+        if len(self.missing):
+            parts += ["**Cells with no result**", tables.markdown(self.missing)]
+        comparable = self.scores[self.scores["comparable"].astype(bool)]
+        for name, dataset in dict.fromkeys(zip(comparable["benchmark"], comparable["dataset"], strict=True)):
+            benchmark = get_benchmark(name)
+            heading = f"**Published for {dataset}** (28-pixel data; {benchmark.citation})"
+            parts += [heading, "Synthetic and reduced rows are not comparable with these."][
+                : 1 + self.scores["mark"].any()
+            ]
+            parts.append(tables.markdown(benchmark.published(dataset)))
+        return "\n\n".join(parts or ["No run has scores."]) + "\n"
+
+    __repr__ = _repr_markdown_ = markdown
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        for name, text in zip(OUTPUTS, (tables.csv(self.scores), self.markdown()), strict=True):
+            files.write_text(Path(folder) / name, text)
+
+
+def report(source: str | os.PathLike[str] | Iterable[Run]) -> Report:
+    """From a grid's report folder, from every run stored below any other folder, or from runs that were scored."""
+    missing: list[tuple[str, str, str]] = []
+    if not isinstance(source, str | os.PathLike):
+        folders = [run.folder for run in source]
+    elif plan := files.read_json(Path(source) / PLAN):
+        folders, missing = _grid_cells(Path(source), plan)
+    else:
+        folders = sorted(path.parent for path in Path(source).absolute().rglob(store.MANIFEST))
+        if not folders:
+            raise MedbenchError(f"{source} holds no runs and no {PLAN}. Give a grid's report folder, or the store.")
+    scored = {}
+    for folder in dict.fromkeys(folders):
+        if store.finished(folder, "scoring"):
+            scored[folder] = store.read_manifest(folder)
+        else:
+            missing.append((_short(folder), FAILED, "Its scores are missing or were altered. Run it again."))
+    scores = [
+        tables.read_scores(folder / "scores.csv").assign(**_describe(manifest), setup=setup, run=_short(folder))
+        for (folder, manifest), setup in zip(scored.items(), _setups(list(scored.values())), strict=True)
+    ]
+    scores = [table for table in scores if len(table)] or [pd.DataFrame(columns=[*_RUN_COLUMNS, *COLUMNS])]
+    return Report(
+        pd.concat(scores, ignore_index=True)[[*_RUN_COLUMNS, *COLUMNS]],
+        pd.DataFrame(missing, columns=["cell", "status", "cause"]),
+    )
+
+
+def _grid_cells(folder: Path, plan: dict[str, Any]) -> tuple[list[Path], list[tuple[str, str, str]]]:
+    folders, missing = [], []
+    for name, cell in plan["cells"].items():
+        record = cell if "status" in cell else files.read_json(folder / "cells" / f"{name}.json")
+        if record.get("status") == DONE:
+            folders.append(Path(plan["store"]) / cell["run"])
+        else:
+            missing.append(
+                (name, record.get("status", FAILED), record.get("cause", "It did not finish. Run it again."))
+            )
+    return folders, missing
+
+
+def _describe(manifest: dict[str, Any]) -> dict[str, Any]:
+    return {
+        **{name: manifest[name] for name in ("benchmark", "model", "recipe", "data", "comparable")},
+        **{name: manifest["params"][name] for name in ("device", "seed")},
+        "dataset": manifest["dataset"]["name"],
+        "backend": manifest["framework"],
+        "mark": mark(manifest["data"] == "synthetic", manifest["reduced"]),
+    }
+
+
+def _setups(manifests: list[dict[str, Any]]) -> list[str]:
+    """A name per run, equal only for runs that differ in nothing but the seed."""
+    names, variants = [], dict[str, list[dict[str, Any]]]()
+    for manifest in manifests:
+        run, inference = _describe(manifest), manifest["stages"]["inference"]
+        label = f"{run['dataset']}, {run['model']}, {run['recipe']}, {run['backend']} on {run['device']}"
+        details = {
+            "task": manifest["dataset"]["task"],
+            "size": manifest["dataset"]["shape"][0],
+            "threads": inference["threads"],
+            "variant": manifest["setup_key"][:6],
+        }
+        names.append((tables.titled(label, run["mark"]), details))
+        if details not in variants.setdefault(names[-1][0], []):
+            variants[names[-1][0]].append(details)
+
+    def telling(name: str, details: dict[str, Any]) -> str:
+        keys = [key for key in details if len({other[key] for other in variants[name]}) > 1]
+        plain = [key for key in keys if key != "variant"]
+        enough = len({tuple(other[key] for key in plain) for other in variants[name]}) == len(variants[name])
+        return "".join(f", {key}={details[key]}" for key in (plain if enough else keys))
+
+    return [name + telling(name, details) for name, details in names]
+
+
+def _spread(values: pd.Series) -> str:
+    mean = tables.figure(values.mean(skipna=False))
+    return mean if len(values) == 1 or values.isna().any() else f"{mean} ± {values.std():.3f}"
+
+
+def _short(folder: Path) -> str:
+    return "/".join(folder.parts[-4:])

@@ -1,0 +1,101 @@
+"""One benchmark with one set of parameters."""
+
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from medbench import backends, settings
+from medbench.benchmarks import get_benchmark
+from medbench.benchmarks.base import Plan
+from medbench.data.cases import Dataset, mark
+from medbench.errors import MedbenchError
+from medbench.reporting.tables import escape
+from medbench.runs.keys import stage_keys
+from medbench.runs.notebook import parameters_in
+
+
+class PlannedRun:
+    """A run whose device may be on another machine, as when a grid is planned for a cluster."""
+
+    def __init__(self, benchmark: str = "medmnist", **parameters: Any) -> None:
+        self.benchmark = get_benchmark(benchmark)
+        self.params = self.benchmark.parameters.parse(parameters)
+        self._store = settings.runs_folder()
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        return self.benchmark.load(self.params)
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self.benchmark.plan(self.params, self.dataset)
+
+    @cached_property
+    def keys(self) -> dict[str, str]:
+        return stage_keys(self.benchmark.name, self.params, self.dataset, self.plan)
+
+    @property
+    def folder(self) -> Path:
+        """Where the run's files are, or will be."""
+        leaf = f"{self.plan.framework}-{self.params.device}-s{self.params.seed}-{self.keys['inference'][:12]}"
+        return self._store / self.benchmark.name / slug(self.dataset.name) / slug(self.plan.model) / leaf
+
+    @property
+    def mark(self) -> str:
+        return mark(self.plan.synthetic, self.plan.reduced)
+
+    @property
+    def title(self) -> str:
+        where = f"{self.plan.framework} on {self.params.device}"
+        return f"{self.dataset.name}, {self.plan.model}, {self.plan.recipe}, {where}, seed {self.params.seed}"
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.dataset.notes + self.plan.notes
+
+    @property
+    def verdict(self) -> str:
+        kind = "SYNTHETIC DATA: the scores say nothing about real images." if self.plan.synthetic else "Real data."
+        return kind + " REDUCED RUN: fewer cases or epochs than the recipe's." * self.plan.reduced
+
+
+class Run(PlannedRun):
+    """Parameters are checked and converted here, before any work. docs/parameters.md lists them."""
+
+    def __init__(self, benchmark: str = "medmnist", **parameters: Any) -> None:
+        super().__init__(benchmark, **parameters)
+        if self.params.device != "cpu":
+            backends.backend_class(self.params.backend).require(self.params.device)
+
+    @classmethod
+    def from_notebook(cls, namespace: Mapping[str, Any], *, own: tuple[str, ...] = (), load: bool = True) -> "Run":
+        """Take the parameters from a notebook's `globals()`. `own` names those that are the notebook's alone.
+
+        With `load`, the data are opened now, so that a wrong dataset or model stops the notebook at this cell.
+        """
+        run = cls(**{name: value for name, value in parameters_in(namespace).items() if name not in own})
+        if load:
+            _ = run.plan
+        return run
+
+    def but(self, **changes: Any) -> "Run":
+        """The same run with some parameters changed."""
+        return Run(self.benchmark.name, **self.params.model_dump() | changes)
+
+    def over_seeds(self, count: int) -> list["Run"]:
+        """This run and those with the seeds that follow its own."""
+        if not isinstance(count, int) or count < 1:
+            raise MedbenchError(f"The number of seeds is {count!r}. Give a whole number, 1 or more.")
+        return [self.but(seed=self.params.seed + offset) for offset in range(count)]
+
+    def __repr__(self) -> str:
+        return "\n".join([self.verdict, self.title, *self.notes])
+
+    def _repr_markdown_(self) -> str:
+        return "\n\n".join([f"**{self.verdict}**", *map(escape, [self.title, *self.notes])])
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", name, flags=re.ASCII).strip(".-")[:60] or "unnamed"

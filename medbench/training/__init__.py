@@ -1,0 +1,1 @@
+"""One training loop for both backends, with its losses, schedules and augmentation."""

@@ -1,0 +1,101 @@
+"""A trained classifier on disk: its weights, and what is needed to rebuild it and its preprocessing."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from medbench.backends.base import Weights
+from medbench.data.cases import Dataset, Task
+from medbench.data.labels import MOST_CLASSES, canonical
+from medbench.errors import MedbenchError, listing
+from medbench.models.weights import read_weights, write_weights
+from medbench.training.preprocessing import Preprocessing
+
+FILE_NAME = "weights.safetensors"
+
+
+class Card(BaseModel):
+    """The description stored with the weights. Scores are averaged over every combination of `flips`."""
+
+    model_config = ConfigDict(frozen=True)
+
+    model: str
+    task: Task
+    classes: tuple[str, ...] = Field(min_length=1, max_length=MOST_CLASSES)
+    preprocessing: Preprocessing
+    flips: tuple[int, ...] = Field((), max_length=3)
+    recipe: str
+    trained_on: str
+    synthetic: bool
+    reduced: bool
+
+    @model_validator(mode="after")
+    def _flips_exist(self) -> "Card":
+        if not set(self.flips) <= set(range(len(self.preprocessing.space))):
+            raise ValueError("flips names an axis that the input does not have")
+        return self
+
+
+def save_checkpoint(path: Path, weights: Weights, card: Card) -> None:
+    write_weights(path, weights, card.model_dump(mode="json"))
+
+
+def find_checkpoint(given: str) -> Path:
+    path = Path(given).expanduser()
+    path = path / FILE_NAME if path.is_dir() else path
+    if not path.is_file():
+        raise MedbenchError(f"The checkpoint {path} does not exist. Give a run's folder or its {FILE_NAME}.")
+    return path
+
+
+def read_card(path: Path) -> Card:
+    try:
+        return Card.model_validate(read_weights(path, arrays=False)[1])
+    except ValidationError as error:
+        fields = listing(".".join(map(str, fault["loc"])) or fault["msg"] for fault in error.errors())
+        raise MedbenchError(
+            f"{path} does not describe a classifier (missing or wrong: {fields}). Give a finished run's {FILE_NAME}."
+        ) from error
+
+
+def in_terms_of(card: Card, dataset: Dataset) -> Dataset:
+    """The dataset with its labels renumbered to the checkpoint's classes."""
+    dims = len(card.preprocessing.space)
+    if len(dataset.shape) - 1 != dims:
+        raise MedbenchError(f"The checkpoint takes {dims}D data, and {dataset.name} is not. Choose a {dims}D dataset.")
+    if not dataset.classes:
+        return replace(dataset, task=card.task, classes=card.classes)
+    multilabel = card.task == "multilabel"
+    if dataset.task == "multilabel" and not multilabel:
+        raise MedbenchError(f"{dataset.name} is multi-label and the checkpoint is {card.task}. Choose ones that agree.")
+    columns, note = _match_classes(card, dataset)
+    splits = {}
+    for name, split in dataset.splits.items():
+        flags = np.zeros((len(split), len(card.classes)), int)
+        flags[:, columns] = split.flags(len(dataset.classes))
+        splits[name] = (
+            split if split.labels is None else replace(split, labels=flags if multilabel else flags.argmax(1))
+        )
+    classes = dataset.classes if note else card.classes
+    return replace(dataset, task=card.task, classes=classes, splits=splits).noting(*note)
+
+
+def _match_classes(card: Card, dataset: Dataset) -> tuple[list[int], list[str]]:
+    """The checkpoint's column for each of the dataset's classes, and a warning if that is a guess."""
+    trained, given = ([canonical(name) for name in names] for names in (card.classes, dataset.classes))
+    if set(given) <= set(trained):
+        return [trained.index(name) for name in given], []
+    if dataset.origin == "user" and all(name.isdigit() and int(name) < len(trained) for name in given):
+        return [int(name) for name in given], []
+    crossed = any(name in trained and trained.index(name) != position for position, name in enumerate(given))
+    if len(given) != len(trained) or crossed:
+        raise MedbenchError(
+            f"The checkpoint predicts [{listing(card.classes)}], and {dataset.name} has [{listing(dataset.classes)}]. "
+            "Give its labels the checkpoint's names or indices, or remove them to predict without scoring."
+        )
+    pairs = listing(f"{ours!r} as {theirs!r}" for ours, theirs in zip(card.classes, dataset.classes, strict=True))
+    return list(range(len(given))), [
+        f"The checkpoint's classes have other names and were matched by position: {pairs}."
+    ]

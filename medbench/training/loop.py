@@ -1,0 +1,116 @@
+"""The training loop. It is given training batches and a validation function, and so can never see a test case."""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from medbench.backends.base import Backend, Network, Trainer, Weights
+from medbench.errors import MedbenchError
+from medbench.models.weights import read_weights, write_weights
+from medbench.training.recipe import Recipe
+
+RESUME_FILE = "resume.safetensors"
+SAVE_EVERY_SECONDS = 3.0
+_MOST_TIME_SAVING = 0.02
+
+MakeBatch = Callable[[np.ndarray, np.random.Generator], Sequence[np.ndarray]]
+# The figure to maximise, and what to record for the learning curves.
+Validate = Callable[[], tuple[float, dict[str, float]]]
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    loss_sum: float = 0.0
+    best_merit: float = -math.inf
+    selected_epoch: int = 0
+    resumed_from_step: int = 0
+    history: list[dict[str, float]] = field(default_factory=list)
+
+
+def fit(
+    backend: Backend,
+    network: Network,
+    objective: Network,
+    *,
+    cases: int,
+    chances: np.ndarray | None,
+    make_batch: MakeBatch,
+    validate: Validate,
+    recipe: Recipe,
+    seed: int,
+    resume_file: Path,
+) -> Progress:
+    """Train, and leave `network` with the weights of its best epoch on validation (the earliest, on a tie).
+
+    An epoch is a shuffle of the cases, or as many draws by `chances`. Each step's randomness depends only on the seed
+    and the step's number, so a run that continues from `resume_file` ends exactly as an undisturbed one does.
+    """
+    trainer = backend.trainer(objective, recipe.weight_decay)
+    progress, best = _resume(resume_file, backend, network, trainer)
+    per_epoch = recipe.steps_per_epoch(cases)
+    total = per_epoch * recipe.epochs
+    next_save = time.monotonic() + SAVE_EVERY_SECONDS
+    order = None
+    with tqdm(desc="training", total=total, initial=progress.step, unit="step", mininterval=1) as bar:
+        while progress.step < total:
+            epoch, position = divmod(progress.step, per_epoch)
+            if order is None or position == 0:
+                rng = np.random.default_rng([seed, 1, epoch])
+                order = rng.permutation(cases) if chances is None else rng.choice(cases, cases, p=chances)
+                order = order[: per_epoch * recipe.batch_size]
+            rows = order[position * recipe.batch_size : (position + 1) * recipe.batch_size]
+            rate = recipe.rate(progress.step, per_epoch)
+            loss = trainer.step(make_batch(rows, np.random.default_rng([seed, 2, progress.step])), rate)
+            if not math.isfinite(loss):
+                resume_file.unlink(missing_ok=True)
+                raise diverged(recipe.lr)
+            progress.step += 1
+            progress.loss_sum += loss * len(rows)
+
+            if position == per_epoch - 1:
+                merit, figures = validate()
+                train_loss, progress.loss_sum = progress.loss_sum / len(order), 0.0
+                progress.history.append({"epoch": epoch + 1, "lr": rate, "train_loss": train_loss, **figures})
+                if epoch + 1 > recipe.select_after * recipe.epochs and merit > progress.best_merit:
+                    progress.best_merit, progress.selected_epoch, best = merit, epoch + 1, backend.weights(network)
+                bar.set_postfix({"epoch": epoch + 1, **figures}, refresh=False)
+            if (started := time.monotonic()) >= next_save:
+                parts = {"current": backend.weights(network), "best": best, "trainer": trainer.state()}
+                arrays = {f"{part}/{name}": array for part, named in parts.items() for name, array in named.items()}
+                write_weights(resume_file, arrays, asdict(progress))
+                next_save = started + max(SAVE_EVERY_SECONDS, (time.monotonic() - started) / _MOST_TIME_SAVING)
+            bar.update()
+    if not best:
+        raise diverged(recipe.lr)
+    backend.load(network, best)
+    return progress
+
+
+def diverged(lr: float) -> MedbenchError:
+    return MedbenchError(f"Training diverged: the network's output is no longer finite. Set lr below {lr:g}.")
+
+
+def _resume(path: Path, backend: Backend, network: Network, trainer: Trainer) -> tuple[Progress, Weights]:
+    if not path.exists():
+        return Progress(), {}
+    try:
+        arrays, description = read_weights(path)
+    except MedbenchError:
+        tqdm.write(f"{path} is damaged, so training starts again.", file=sys.stderr)
+        return Progress(), {}
+    parts: dict[str, Weights] = {"current": {}, "best": {}, "trainer": {}}
+    for key, array in arrays.items():
+        part, _, name = key.partition("/")
+        parts[part][name] = array
+    progress = Progress(**description | {"resumed_from_step": description["step"]})
+    backend.load(network, parts["current"])
+    trainer.restore(parts["trainer"], progress.step)
+    tqdm.write(f"Resuming from step {progress.step}.", file=sys.stderr)
+    return progress, parts["best"]

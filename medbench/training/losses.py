@@ -1,0 +1,39 @@
+"""Losses, written once. Each joins a network to form an objective: a module that returns the batch's mean loss."""
+
+from typing import Any
+
+import numpy as np
+
+from medbench.backends.base import Layers, Network
+
+
+def cross_entropy(layers: Layers, network: Network, *, multilabel: bool) -> Network:
+    """Takes inputs and target probabilities (batch, classes). Multi-label targets get a sigmoid each."""
+
+    class CrossEntropy(layers.Module):  # type: ignore[name-defined]
+        def __init__(self) -> None:
+            super().__init__()
+            self.network = network
+            self.multilabel = multilabel
+            self.link = layers.softplus() if multilabel else layers.log_softmax()
+
+        def forward(self, x: Any, targets: Any) -> Any:
+            logits = self.network(x)
+            if self.multilabel:
+                return (self.link(logits) - logits * targets).mean()
+            return -(self.link(logits) * targets).sum(1).mean()
+
+    return CrossEntropy()
+
+
+def probabilities(logits: np.ndarray, *, multilabel: bool) -> np.ndarray:
+    """In float64, where confident cases do not round to a tie at 1."""
+    logits = logits.astype(float)
+    normaliser = np.logaddexp(0, logits) if multilabel else np.logaddexp.reduce(logits, axis=1, keepdims=True)
+    return np.exp(logits - normaliser)
+
+
+def log_loss(flags: np.ndarray, scores: np.ndarray, *, multilabel: bool) -> float:
+    """The same loss, from probabilities."""
+    right = np.where(flags, scores, 1 - scores) if multilabel else scores[flags]
+    return float(-np.log(np.maximum(right, np.finfo(float).tiny)).mean())
