@@ -74,7 +74,7 @@ class Backend(ABC):
     def __init__(self, device: str, threads: int) -> None:
         self.require(device)
         self.device, self.threads = device, threads
-        self.compile_cpu_seconds = 0.0
+        self.compile_seconds = self.compile_cpu_seconds = 0.0
 
     @classmethod
     def require(cls, device: str) -> None:

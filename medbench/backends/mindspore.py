@@ -172,9 +172,10 @@ class _Graph:
         if shapes not in self.shapes:
             # The mode is fixed in the graph, so it need not be set again for later calls.
             self.cell.set_train(self.training)
-            started = time.process_time()
+            started, cpu_started = time.perf_counter(), time.process_time()
             self.cell.compile(*tensors)
-            self.backend.compile_cpu_seconds += time.process_time() - started
+            self.backend.compile_seconds += time.perf_counter() - started
+            self.backend.compile_cpu_seconds += time.process_time() - cpu_started
             self.shapes.add(shapes)
         return self.cell(*tensors)
 

@@ -26,6 +26,11 @@ class Archive:
         self.path = path
         self.cache = settings.cache_folder() / "arrays" / checksum
         with self._opened() as archive:
+            # The zip's index has no checksum, and damage there could silently rename or swallow a member.
+            for member in archive.infolist():
+                archive.open(member).close()
+                if b"PK\1\2" in member.comment + member.extra:
+                    raise ValueError("its index is damaged")
             self.names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
 
     def read(self, name: str) -> np.ndarray:

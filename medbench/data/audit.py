@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from medbench.data.cases import Dataset, marked
@@ -69,16 +70,27 @@ def audit(dataset: Dataset) -> Audit:
 
 
 def _image_findings(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    names = list(dataset.splits)
+    starts = np.cumsum([0, *map(len, dataset.splits.values())])
+
+    def case_at(position: int) -> _Case:
+        number = int(np.searchsorted(starts, position, side="right")) - 1
+        split, row = dataset.splits[names[number]], position - starts[number]
+        return _Case(names[number], str(split.ids[row]), None if split.labels is None else str(split.labels[row]))
+
+    # One array of digests, since an object per case would outgrow memory long before the images do.
+    digests = np.empty(starts[-1], "V16")
+    images = (image for split in dataset.splits.values() for block in split.images.blocks() for image in block)
+    for position, image in enumerate(images):
+        pixels = image.tobytes()
+        digests[position] = hashlib.sha256(pixels).digest()[:16]
+        if pixels == pixels[: image.shape[-1]] * (image.size // image.shape[-1]):
+            yield _BLANK, _named([case_at(position)])
+    _, kinds, counts = np.unique(digests, return_inverse=True, return_counts=True)
     copies = defaultdict(list)
-    for name, split in dataset.splits.items():
-        images = (image for block in split.images.blocks() for image in block)
-        for row, image in enumerate(images):
-            case = _Case(name, str(split.ids[row]), None if split.labels is None else str(split.labels[row]))
-            copies[hashlib.sha256(image.tobytes()).digest()].append(case)
-            pixels = image.reshape(-1, image.shape[-1])
-            if (pixels == pixels[0]).all():
-                yield _BLANK, _named([case])
-    for group in (group for group in copies.values() if len(group) > 1):
+    for position in np.flatnonzero(counts[kinds] > 1):
+        copies[kinds[position]].append(case_at(position))
+    for group in copies.values():
         splits = {case.split for case in group}
         if len(splits) < len(group):
             yield _WITHIN, _named(group)

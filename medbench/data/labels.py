@@ -31,7 +31,7 @@ def encode_labels(labels: dict[str, np.ndarray], task: Task | None, source: str)
         raise MedbenchError(f"{source}: the splits' labels have different numbers of columns. Save them all alike.")
     if next(iter(tables.values())).shape[1] > 1:
         return _from_flags(tables, task, source)
-    texts = {split: table[:, 0].astype(str).tolist() for split, table in tables.items()}
+    texts = {split: _as_texts(table[:, 0]) for split, table in tables.items()}
     if task == "multilabel" or any("|" in text for column in texts.values() for text in column):
         return _from_lists(texts, task, source)
     for split, column in texts.items():
@@ -41,6 +41,12 @@ def encode_labels(labels: dict[str, np.ndarray], task: Task | None, source: str)
     classes, index = _classes((text for column in texts.values() for text in column), source)
     indices = {split: np.array([index[text] for text in column]) for split, column in texts.items()}
     return Encoded(_single_label_task(task, classes, source), classes, indices)
+
+
+def _as_texts(column: np.ndarray) -> list[str]:
+    """Equal labels share one string, which matters with millions of cases."""
+    distinct, positions = np.unique(column, return_inverse=True)
+    return np.array(distinct.astype(str).tolist(), object)[positions].tolist()
 
 
 def _from_flags(tables: dict[str, np.ndarray], task: Task | None, source: str) -> Encoded:

@@ -26,7 +26,6 @@ def convnet(layers: Layers, shape: tuple[int, ...], classes: int) -> Network:
         add_conv(16, stride=2)
     if dims == 2:
         add_conv(32, stride=2)
-        add_conv(32)
         add_conv(64, stride=2)
         add_conv(64)
     else:

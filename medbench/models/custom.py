@@ -30,13 +30,7 @@ def short_name(model: str) -> str:
 
 def source_checksums(model: str) -> list[str]:
     """Of the factory's file and of the files beside it that it imports, so that editing any of them retrains."""
-    with _searching(model) as root:
-        found = [_source_file(model)]
-        if not _is_file(model):
-            root = found[0].parents[model.rpartition(":")[0].count(".") + (found[0].name == "__init__.py")]
-    for path in found:
-        found.extend(other for other in dict.fromkeys(_local_imports(path, root)) if other not in found)
-    return [files.checksum(path) for path in found]
+    return [files.checksum(path) for path in _sources(model)[1]]
 
 
 def build_custom(backend: Backend, model: str, shape: tuple[int, ...], classes: int, seed: int) -> Network:
@@ -93,9 +87,12 @@ def _searching(model: str) -> Iterator[Path]:
     root = _source_file(model).parent if _is_file(model) else Path.cwd()
     sys.path.insert(0, str(root))
     importlib.invalidate_caches()
+    # Cached bytecode is dated to the second, and would hide a quick edit.
+    cached, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         yield root
     finally:
+        sys.dont_write_bytecode = cached
         sys.path.remove(str(root))
 
 
@@ -113,15 +110,36 @@ def _source_file(model: str) -> Path:
     return Path(spec.origin)
 
 
+def _sources(model: str) -> tuple[Path, list[Path]]:
+    """The folder from which imports start, and the user's own files among those that the factory imports."""
+    with _searching(model) as root:
+        found = [_source_file(model)]
+    if not _is_file(model):
+        root = found[0].parents[model.rpartition(":")[0].count(".") + (found[0].name == "__init__.py")]
+    package = found[0].relative_to(root).parts[0]
+    for path in found:
+        for other in _local_imports(path, root):
+            top = other.relative_to(root).parts[0]
+            if other not in found and top != "medbench" and (top == package or not _holds_libraries(root)):
+                found.append(other)
+    return root, found
+
+
+def _holds_libraries(root: Path) -> bool:
+    return root.name in ("site-packages", "dist-packages")
+
+
 def _import(model: str) -> ModuleType:
-    """Run the file as it is now: in a notebook, an earlier import may be out of date."""
-    path = _source_file(model)
-    source = model.rpartition(":")[0]
-    name = f"medbench_model_{files.checksum(path)[:12]}" if _is_file(model) else source
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    """Run the user's files as they are now: in a notebook, an earlier import may be out of date."""
+    root, sources = _sources(model)
+    for path in () if _holds_libraries(root) else sources:
+        sys.modules.pop(".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__"), None)
+    if not _is_file(model):
+        return importlib.import_module(model.rpartition(":")[0])
+    spec = importlib.util.spec_from_file_location(f"medbench_model_{files.checksum(sources[0])[:12]}", sources[0])
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
     return module
 
 
@@ -141,6 +159,4 @@ def _local_imports(path: Path, root: Path) -> Iterator[Path]:
         for name in names:
             stem = start.joinpath(*name.split("."))
             options = (stem.parent / f"{stem.name}.py", stem / "__init__.py")
-            # An installed library beside the user's package is not part of it.
-            foreign = root.name == "site-packages" and not path.is_relative_to(root / stem.relative_to(root).parts[0])
-            yield from (option for option in options if option.is_file() and not foreign)
+            yield from (option for option in options if option.is_file() and option.is_relative_to(root))

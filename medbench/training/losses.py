@@ -26,6 +26,7 @@ def cross_entropy(layers: Layers, network: Network, *, multilabel: bool) -> Netw
     return CrossEntropy()
 
 
+@np.errstate(invalid="ignore")  # callers report output that is not finite
 def probabilities(logits: np.ndarray, *, multilabel: bool) -> np.ndarray:
     """In float64, where confident cases do not round to a tie at 1."""
     logits = logits.astype(float)

@@ -1,21 +1,28 @@
 """The published protocol, and ours. Each is keyed by the number of spatial dimensions and by nothing else."""
 
+from dataclasses import replace
+
 from medbench.data.cases import Split
 from medbench.training.augmentation import Augmentation
 from medbench.training.preprocessing import Preprocessing, mean_and_std
 from medbench.training.recipe import Recipe
 from medbench.training.symmetry import symmetries
 
-_FAST = {"schedule": "cosine", "weight_decay": 0.05, "label_smoothing": 0.1, "keep_partial_batch": False}
+_PAPER = Recipe(epochs=100, lr=1e-3, batch_size=128, schedule="steps")
+# docs/medmnist.md says how these were chosen.
+_FAST = Recipe(
+    epochs=44,
+    lr=5e-3,
+    batch_size=32,
+    schedule="cosine",
+    weight_decay=0.05,
+    label_smoothing=0.1,
+    keep_partial_batch=False,
+    select_after=0.9,
+)
 RECIPES = {
-    "paper": {
-        2: Recipe(epochs=100, lr=1e-3, batch_size=128, schedule="steps"),
-        3: Recipe(epochs=100, lr=1e-3, batch_size=32, schedule="steps"),
-    },
-    "fast": {
-        2: Recipe(epochs=32, lr=5e-3, batch_size=32, select_after=0.85, **_FAST),  # type: ignore[arg-type]
-        3: Recipe(epochs=20, lr=5e-3, batch_size=32, select_after=0.85, **_FAST),  # type: ignore[arg-type]
-    },
+    "paper": {2: _PAPER, 3: replace(_PAPER, batch_size=32)},
+    "fast": {2: _FAST, 3: replace(_FAST, epochs=24, balance=0.5)},
 }
 DEFAULT_MODELS = {"paper": {2: "resnet18", 3: "resnet18-acs"}, "fast": {2: "convnet", 3: "convnet"}}
 SHAPE_SETS = ("adrenalmnist3d", "vesselmnist3d")

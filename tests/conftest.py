@@ -1,0 +1,37 @@
+import os
+from pathlib import Path
+
+import pytest
+
+REAL_DATA = [Path(part).resolve() for part in os.environ.get("MEDBENCH_DATA", "").split(os.pathsep) if part]
+# Tests run side by side, and OpenMP's busy waiting would starve the other worker.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Every test starts offline in an empty folder, with no data in sight and a store and cache of its own."""
+    (tmp_path / "home").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("MEDBENCH_OFFLINE", "1")
+    monkeypatch.setenv("MEDBENCH_RUNS", str(tmp_path / "runs"))
+    monkeypatch.setenv("MEDBENCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("MEDBENCH_DATA", raising=False)
+
+
+@pytest.fixture
+def real_data(monkeypatch):
+    def find(name):
+        for folder in REAL_DATA:
+            if (folder / name).exists():
+                monkeypatch.setenv("MEDBENCH_DATA", os.pathsep.join(map(str, REAL_DATA)))
+                return folder / name
+        pytest.skip(f"needs real data: {name} is not under MEDBENCH_DATA")
+
+    return find
+
+
+@pytest.fixture(params=["pytorch", "mindspore"])
+def backend(request):
+    return request.param
