@@ -20,7 +20,7 @@ from medbench.training.checkpoint import Card
 from medbench.training.classifier import train_classifier
 
 TARGET = "Training speed in cases per second, median of alternating repeats. Target: ours / bare is 0.9 or more."
-EPOCHS = {"phantom": 24, "phantom-3d": 3}
+EPOCHS = {"phantom": 40, "phantom-3d": 3}
 REPEATS = 5
 Native = tuple[Callable[[np.ndarray, np.ndarray], object], Callable[[np.ndarray], object]]
 

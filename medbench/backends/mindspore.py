@@ -140,7 +140,8 @@ class _Step(nn.Cell):
         self.update = ops.AdamWeightDecay()
         self.beta1, self.beta2 = (ms.Tensor(beta, ms.float32) for beta in base.ADAM_BETAS)
 
-    def construct(self, lr: ms.Tensor, epsilon: ms.Tensor, decay: ms.Tensor, *batch: ms.Tensor) -> ms.Tensor:
+    def construct(self, scalars: ms.Tensor, *batch: ms.Tensor) -> ms.Tensor:
+        lr, epsilon, decay = ops.unstack(scalars)
         loss, gradients = self.differentiate(*batch)
         for i in range(len(self.trained)):
             moments = self.first[i], self.second[i]
@@ -167,7 +168,7 @@ class _Graph:
         self.shapes: set[tuple[tuple[int, ...], ...]] = set()
 
     def __call__(self, *arrays: np.ndarray) -> ms.Tensor:
-        tensors = [ms.Tensor.from_numpy(array) if array.ndim else ms.Tensor(array) for array in arrays]
+        tensors = [ms.Tensor.from_numpy(array) for array in arrays]
         shapes = tuple(array.shape for array in arrays)
         if shapes not in self.shapes:
             # The mode is fixed in the graph, so it need not be set again for later calls.
@@ -197,7 +198,7 @@ class _Trainer:
         first, second = (1 - beta**self.steps for beta in base.ADAM_BETAS)
         gain = math.sqrt(second) / first
         scalars = (lr * gain, base.ADAM_EPSILON * math.sqrt(second), self.weight_decay / gain)
-        return float(self.graph(*(np.array(value, np.float32) for value in scalars), *batch).asnumpy())
+        return float(self.graph(np.array(scalars, np.float32), *batch).asnumpy())
 
     def state(self) -> Weights:
         return {name: _array(moment) for name, moment in self.moments.items()}

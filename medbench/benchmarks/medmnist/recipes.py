@@ -11,7 +11,7 @@ from medbench.training.symmetry import symmetries
 _PAPER = Recipe(epochs=100, lr=1e-3, batch_size=128, schedule="steps")
 # docs/medmnist.md says how these were chosen.
 _FAST = Recipe(
-    epochs=44,
+    epochs=40,
     lr=5e-3,
     batch_size=32,
     schedule="cosine",
