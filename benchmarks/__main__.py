@@ -1,4 +1,4 @@
-"""Run every measurement, or those named, with each backend in a process of its own."""
+"""Run every measurement, or those named, with each part in a process of its own."""
 
 import multiprocessing
 import os
@@ -8,11 +8,10 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pandas as pd
 
-from benchmarks import compute, loop, memory
-from medbench import backends
+from benchmarks import compute, coverage, loop, memory, scoring
 from medbench.runs.provenance import hardware
 
-MEASUREMENTS = {"compute": compute, "loop": loop, "memory": memory}
+MEASUREMENTS = {"compute": compute, "loop": loop, "memory": memory, "scoring": scoring, "coverage": coverage}
 
 
 def main(names: list[str]) -> int:
@@ -24,12 +23,12 @@ def main(names: list[str]) -> int:
         rows = []
         with tempfile.TemporaryDirectory(prefix="medbench-bench-") as scratch:
             os.environ["MEDBENCH_RUNS"] = scratch
-            for backend in backends.NAMES:
+            for part in MEASUREMENTS[name].PARTS:
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                    rows += process.submit(MEASUREMENTS[name].measure, backend).result()
+                    rows += process.submit(MEASUREMENTS[name].measure, part).result()
         table = pd.DataFrame(rows)
         print(f"\n{MEASUREMENTS[name].TARGET}\n{table.round(2).to_string(index=False)}", flush=True)
-        met = met and table["met"].all()
+        met = met and table["met"].dropna().all()
     return int(not met)
 
 

@@ -6,12 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from medbench import Run, Unavailable, settings, stages
-from medbench.backends import open_backend
+from medbench.backends import NAMES, open_backend
 from medbench.backends.base import Backend
 from medbench.benchmarks.medmnist.recipes import DEFAULT_MODELS, RECIPES
 from medbench.models.catalog import build
 from medbench.training.losses import cross_entropy
 
+PARTS = NAMES
 TARGET = "Training, in CPU seconds. Target: paper / fast is 100 or more."
 SETS = {"breastmnist": "phantom", "pneumoniamnist": "phantom", "vesselmnist3d": "phantom-3d"}
 TIMED_STEPS = {2: 3, 3: 1}

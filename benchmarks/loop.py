@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 
 from medbench import Run, settings
-from medbench.backends import open_backend
+from medbench.backends import NAMES, open_backend
 from medbench.benchmarks.medmnist import recipes
 from medbench.models.catalog import build
 from medbench.training.checkpoint import Card
 from medbench.training.classifier import train_classifier
 
+PARTS = NAMES
 TARGET = "Training speed in cases per second, median of alternating repeats. Target: ours / bare is 0.9 or more."
 EPOCHS = {"phantom": 40, "phantom-3d": 3}
 REPEATS = 5

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from medbench import Run, settings, stages
-from medbench.backends import open_backend
+from medbench.backends import NAMES, open_backend
 
+PARTS = NAMES
 TARGET = "Peak anonymous memory in GB, on synthetic images. Target: at most 1 GB above the framework's own."
 IMAGE = (224, 224, 3)
 CASES = {"train": 26_624, "val": 256, "test": 256}

@@ -6,18 +6,23 @@ from typing import TYPE_CHECKING, Any
 from medbench.errors import MedbenchError, Unavailable
 
 if TYPE_CHECKING:
-    from medbench.metrics.scores import score
     from medbench.reporting import plots
     from medbench.runs import stages
     from medbench.runs.report import report
     from medbench.runs.run import Run
+    from medbench.scoring.api import compare, score
 
 __version__ = "0.1.0"
-__all__ = ["MedbenchError", "Run", "Unavailable", "plots", "report", "score", "stages"]
+__all__ = ["MedbenchError", "Run", "Unavailable", "compare", "plots", "report", "score", "stages"]
 
 # Imported on first use, so that `medbench --help` pays for none of them.
 _MODULES = {"plots": "medbench.reporting.plots", "stages": "medbench.runs.stages"}
-_MEMBERS = {"Run": "medbench.runs.run", "report": "medbench.runs.report", "score": "medbench.metrics.scores"}
+_MEMBERS = {
+    "Run": "medbench.runs.run",
+    "report": "medbench.runs.report",
+    "score": "medbench.scoring.api",
+    "compare": "medbench.scoring.api",
+}
 
 
 def __getattr__(name: str) -> Any:

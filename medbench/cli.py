@@ -1,7 +1,6 @@
 """The `medbench` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
 import argparse
-import json
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -12,12 +11,41 @@ import medbench
 from medbench.errors import MedbenchError
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from medbench.runs.run import Run
 
 USER_ERROR, INTERRUPTED = 2, 130
 Result = tuple[str, int]  # what to print, and the exit status
+
+
+def _commas(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",")]
+
+
+_FORMATS = ("table", "json", "csv", "markdown", "latex")
+_LIST = {"type": _commas, "action": "extend", "metavar": "A,B"}
+_SCORING_OPTIONS: dict[str, dict[str, Any]] = {
+    "truth": {"metavar": "PATH", "help": "unless the predictions hold or name it"},
+    "task": {
+        "help": "binary, multiclass, ordinal, multilabel, segmentation, localization, detection, ellipse, retrieval "
+        "or report; default: what the files imply"
+    },
+    "metrics": {**_LIST, "help": "default: all that suit the task"},
+    "by": {**_LIST, "help": "columns whose subgroups get rows of their own"},
+    "cases": {"metavar": "PATH", "help": "a table of id, with patient and subgroup columns"},
+    "classes": {**_LIST, "help": "class names, in the order of the score columns or indices"},
+    "positive": {"metavar": "CLASS", "help": "a binary task's positive class"},
+    "threshold": {"help": "default: 0.5"},
+    "ignore": {"metavar": "VALUE", "help": "the true masks' value for pixels that are not scored"},
+    "spacing": {**_LIST, "help": "mm per pixel along each axis; default: the NIfTI header's"},
+    "tolerance_mm": {"metavar": "MM", "help": "for surface_dice; default: 1"},
+    "id_column": {"metavar": "NAME"},
+    "label_column": {"metavar": "NAME"},
+    "score_columns": _LIST,
+    "patient_column": {"metavar": "NAME"},
+    "split": {"help": "a run's split to score, or else the rows' name; default: test"},
+    "resamples": {"metavar": "N", "help": "default: 1000; 0 gives no intervals"},
+    "seed": {"metavar": "N", "help": "of the resamples; default: 0"},
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -56,10 +84,17 @@ def _parser() -> argparse.ArgumentParser:
 
     run = add(commands, "run", _run, "run a benchmark's four stages without Jupyter", parameters=True)
     run.add_argument("benchmark")
-    score = add(commands, "score", _score, "score a prediction file in MedMNIST's standard form")
-    score.add_argument("predictions", type=Path)
-    for sub in (run, score):
-        sub.add_argument("--json", action="store_true", help="print one JSON object")
+    run.add_argument("--json", action="store_true", help="print one JSON object")
+    score = add(commands, "score", _score, "score predictions, with intervals")
+    score.add_argument("predictions", help="a table, an array, a folder of masks, COCO or VOC boxes, or a run's folder")
+    compare = add(commands, "compare", _compare, "test each model's paired difference from the first")
+    compare.add_argument("models", nargs="+", help="predictions or runs; give seeds as 'pattern*' or a,b,c")
+    compare.add_argument("--all-pairs", action="store_true", help="compare every two models")
+    for sub in (score, compare):
+        for name, details in _SCORING_OPTIONS.items():
+            sub.add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, **details)
+        sub.add_argument("--format", choices=_FORMATS, default="table")
+        sub.add_argument("--json", dest="format", action="store_const", const="json", help="the same as --format json")
 
     grid = add(commands, "grid", _grid, "run every cell of a YAML grid, then summarise")
     grid.add_argument("file", type=Path)
@@ -83,12 +118,14 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(options: argparse.Namespace) -> Result:
+    from medbench.reporting.formats import as_json
+
     run = _configured(options, benchmark=options.benchmark)
     print(repr(run))
     summary = medbench.stages.summarize(run)
     if not options.json:
         return f"{summary.markdown()}\nFiles: {run.folder}", 0
-    return _json(
+    text = as_json(
         summary.scores,
         params={"benchmark": run.benchmark.name, **run.params.model_dump()},
         data="synthetic" if run.plan.synthetic else "real",
@@ -97,13 +134,27 @@ def _run(options: argparse.Namespace) -> Result:
         notes=summary.notes,
         run_dir=str(run.folder),
     )
+    return text, 0
 
 
 def _score(options: argparse.Namespace) -> Result:
-    from medbench.benchmarks.medmnist.scoring import read_standard_file, score_splits
+    return _scored(medbench.score, options.predictions, options)
 
-    scores = score_splits(read_standard_file(options.predictions))
-    return _json(scores) if options.json else (scores.to_string(index=False, float_format="{:.3f}".format), 0)
+
+def _compare(options: argparse.Namespace) -> Result:
+    from medbench.scoring.sides import models_from
+
+    return _scored(medbench.compare, models_from(options.models), options, all_pairs=options.all_pairs)
+
+
+def _scored(function: Any, predictions: Any, options: argparse.Namespace, **more: Any) -> Result:
+    from medbench.reporting.formats import render
+
+    given = {name: value for name, value in vars(options).items() if name in _SCORING_OPTIONS}
+    table = function(given.pop("truth", None), predictions, **given, **more)
+    if options.format == "csv":
+        print(*table.attrs["notes"], sep="\n")
+    return render(table, options.format), 0
 
 
 def _grid(options: argparse.Namespace) -> Result:
@@ -165,8 +216,3 @@ def _configured(options: argparse.Namespace, **given: str) -> "Run":
         if given.setdefault(name, value) != value:
             raise MedbenchError(f"{name} is given as both {given[name]!r} and {value!r}. Give it once.")
     return medbench.Run(**given)
-
-
-def _json(scores: "pd.DataFrame", **details: Any) -> Result:
-    rows = scores.astype(object).where(scores.notna(), None).to_dict("records")
-    return json.dumps({"scores": rows, **details}, allow_nan=False), 0

@@ -57,3 +57,19 @@ def wait_for(condition, process, seconds=300):
         assert process.poll() is None, "the process ended first"
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def overall(table):
+    return table[table["group"] == "all"].set_index("metric")["value"].to_dict()
+
+
+def resampled(scorer, seed):
+    """The cases of one resample, and the scorer's values for it, from among a block of two."""
+    drawn = np.sort(np.random.default_rng(seed).integers(scorer.cases, size=scorer.cases))
+    weights = np.stack([np.ones(scorer.cases), np.bincount(drawn, minlength=scorer.cases)]).astype(np.int32)
+    return drawn, {key: values[1] for key, values in scorer.evaluate(weights).items()}
+
+
+def printed(capsys, *arguments):
+    assert main([*map(str, arguments), "--json"]) == 0
+    return json.loads(capsys.readouterr().out)

@@ -14,6 +14,7 @@ from medbench.benchmarks.medmnist.official import SETS
 from medbench.cli import main
 from medbench.data.cases import Dataset
 from medbench.data.predictions import Predicted, Predictions
+from medbench.scoring import medmnist_csv
 
 
 def test_our_metadata_is_the_packages():
@@ -106,7 +107,7 @@ LINES = [f"{index},{1 - index / 200},{index / 200}" for index in range(156)]
 )
 def test_a_standard_file_is_joined_by_index_however_it_was_saved(text, tmp_path):
     (tmp_path / "a.csv").write_text(text, encoding="utf-16")
-    assert scoring._read_scores(tmp_path / "a.csv", 156, {1, 2})[:, 1].tolist() == [i / 200 for i in range(156)]
+    assert medmnist_csv._read_scores(tmp_path / "a.csv", 156, {1, 2})[:, 1].tolist() == [i / 200 for i in range(156)]
 
 
 @pytest.mark.parametrize(

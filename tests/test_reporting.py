@@ -39,7 +39,7 @@ def test_class_names_stay_text():
     summary = stages.summarize(run)
     assert set(summary.scores["group"]) == {*names.tolist(), "class all"}
     assert ",=1+1," not in (run.folder / "scores.csv").read_text()
-    assert "leaves out: &lt;b&gt;x" in summary.markdown() and "<b>" not in summary.markdown()
+    assert "no positive case (1): &lt;b&gt;x" in summary.markdown() and "<b>" not in summary.markdown()
     assert tables.escape("a|b *c* [d](e) macro_f1 _g_") == r"a\|b \*c\* \[d\](e) macro_f1 \_g\_"
 
 

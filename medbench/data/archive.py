@@ -16,7 +16,7 @@ from medbench import files, settings
 from medbench.errors import MedbenchError, first_line
 
 LARGEST_IN_MEMORY_BYTES = 64_000_000
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, SyntaxError, TokenError, OSError)
+DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, SyntaxError, TokenError, OSError)
 
 
 class Archive:
@@ -66,7 +66,7 @@ class Archive:
         try:
             with zipfile.ZipFile(self.path) as archive:
                 yield archive
-        except _DAMAGE as error:
+        except DAMAGE as error:
             raise MedbenchError(
                 f"{self.path} is corrupt, truncated or not an .npz file ({first_line(error)}). "
                 "Copy or download it again, or save it again with numpy.savez."
@@ -94,5 +94,5 @@ def cached_array(target: Path, size: int) -> Iterator[Path | None]:
 def map_array(path: Path) -> np.ndarray:
     try:
         return np.load(path, mmap_mode="r", allow_pickle=False)
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise MedbenchError(f"The cached array {path} is damaged. Delete it, and it will be made again.") from error

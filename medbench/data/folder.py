@@ -9,38 +9,40 @@ from medbench import files
 from medbench.data.cases import SPLITS, Dataset, Images, Split, Task, stratified_order
 from medbench.data.labels import encode_labels
 from medbench.data.pictures import decode_all
-from medbench.data.text import Table, read_table
+from medbench.data.sheet import PATIENT_HEADERS, Sheet
+from medbench.data.sheet_files import read_sheet
 from medbench.errors import MedbenchError, listing
 
 HEADERS = {
     "path": ("path", "filepath", "imagepath", "filename", "file", "image"),
     "label": ("label", "labels", "class", "target"),
     "split": ("split", "set", "subset"),
-    "patient": ("patient", "patientid", "subject", "subjectid"),
+    "patient": PATIENT_HEADERS,
 }
 TABLE_SUFFIXES = (".csv", ".tsv")
 _SPLIT_NAMES = {
     **{split: split for split in SPLITS},
     **{"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"},
 }
-_MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "-", "?")
 _TEST_SHARE, _VAL_SHARE = 0.2, 0.125
 
 
 def read_folder(path: Path, size: int, task: Task | None = None, *, training: bool = True) -> Dataset:
     """`path` is the CSV or its folder. Without `training`, cases that have no split are all test cases."""
     source = _table_in(path) if path.is_dir() else path
-    table = read_table(source, HEADERS, required="path")
-    pictures = _pictures(source, table)
+    table = read_sheet(source, HEADERS["path"])
+    found = {role: table.find(spellings) for role, spellings in HEADERS.items()}
+    names = table.texts(table.require(HEADERS["path"], "path"))
+    pictures = _pictures(source, table, names)
     # Sorted, so that the order of the rows changes nothing.
-    ids = np.array([name.replace("\\", "/").removeprefix("./") for name in table.columns["path"]])
+    ids = np.array([name.replace("\\", "/").removeprefix("./") for name in names])
     order = np.argsort(ids, kind="stable")
-    notes = [f"Columns not used: {listing(table.unused, 10)}."] if table.unused else []
+    notes = table.unused(found.values())
 
-    labels = _labels(source, table, task)
+    labels = _labels(table, found["label"], task)
     encoded = encode_labels({} if labels is None else {"all": labels[order]}, task, str(source))
-    patients = _filled(source, table, "patient")
-    splits = _splits(source, table)
+    patients = _filled(table, found["patient"])
+    splits = _splits(table, found["split"])
     content = files.fingerprint([files.checksum(pictures[row]) for row in order], size)
     cases = Split(
         Images.of(decode_all([pictures[row] for row in order], size, content)),
@@ -76,10 +78,10 @@ def _table_in(folder: Path) -> Path:
     return tables[0]
 
 
-def _pictures(source: Path, table: Table) -> list[Path]:
+def _pictures(source: Path, table: Sheet, names: np.ndarray) -> list[Path]:
     first_lines: dict[Path, int] = {}
     missing = []
-    for line, name in zip(table.lines, table.columns["path"], strict=True):
+    for line, name in zip(table.lines, names.tolist(), strict=True):
         # macOS may store accented names decomposed.
         spellings = [source.parent / unicodedata.normalize(form, name.replace("\\", "/")) for form in ("NFC", "NFD")]
         picture = next((path.resolve() for path in spellings if len(path.name) < 256 and path.is_file()), None)
@@ -95,33 +97,26 @@ def _pictures(source: Path, table: Table) -> list[Path]:
     return list(first_lines)
 
 
-def _filled(source: Path, table: Table, name: str) -> np.ndarray | None:
+def _filled(table: Sheet, column: str | None) -> np.ndarray | None:
     """A column that has a value in every row, or None if it has none at all."""
-    column = table.columns.get(name, [])
-    empty = [line for line, cell in zip(table.lines, column, strict=False) if cell in _MISSING]
-    if len(empty) == len(column):
-        return None
-    if empty:
-        raise MedbenchError(f"{source}: no {name} on line {listing(empty)}. Fill it in, or remove the row or column.")
-    return np.array(column)
+    return None if column is None or table.blanks(column).all() else table.filled(column).astype(str)
 
 
-def _labels(source: Path, table: Table, task: Task | None) -> np.ndarray | None:
-    column = table.columns.get("label", [])
-    if any(column) and (task == "multilabel" or any("|" in cell for cell in column)):
+def _labels(table: Sheet, column: str | None, task: Task | None) -> np.ndarray | None:
+    if column and any(cells := table.texts(column)) and (task == "multilabel" or any("|" in cell for cell in cells)):
         # Here an empty cell means no finding.
-        return np.array(column)
-    return _filled(source, table, "label")
+        return cells.astype(str)
+    return _filled(table, column)
 
 
-def _splits(source: Path, table: Table) -> np.ndarray | None:
-    column = _filled(source, table, "split")
-    if column is None:
+def _splits(table: Sheet, column: str | None) -> np.ndarray | None:
+    cells = _filled(table, column)
+    if cells is None:
         return None
-    for line, cell in zip(table.lines, column.tolist(), strict=True):
+    for row, cell in enumerate(cells.tolist()):
         if cell.casefold() not in _SPLIT_NAMES:
-            raise MedbenchError(f"{source}, line {line}: the split is {cell!r}. Use train, val or test.")
-    return np.array([_SPLIT_NAMES[cell.casefold()] for cell in column], "U5")
+            raise MedbenchError(f"{table.where(row)}: the split is {cell!r}. Use train, val or test.")
+    return np.array([_SPLIT_NAMES[cell.casefold()] for cell in cells], "U5")
 
 
 def _hold_out(cases: Split, classes: int, assigned: np.ndarray, split: str, share: float) -> None:

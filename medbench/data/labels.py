@@ -11,7 +11,7 @@ from medbench.data.cases import Task
 from medbench.errors import MedbenchError, listing
 
 MOST_CLASSES = 1000
-_TRUTH_VALUES = {"false": "0", "no": "0", "true": "1", "yes": "1"}
+TRUTH_VALUES = {"false": "0", "no": "0", "true": "1", "yes": "1"}
 
 
 @dataclass(frozen=True)
@@ -85,8 +85,8 @@ def _classes(texts: Iterable[str], source: str) -> tuple[tuple[str, ...], dict[s
     """Class names in order, and each text's index. Case, padding and a trailing ".0" make no new class."""
     counts = Counter(texts)
     keys = {text: canonical(text) for text in counts}
-    if set(keys.values()) <= {*_TRUTH_VALUES, "0", "1"}:
-        keys = {text: _TRUTH_VALUES.get(key, key) for text, key in keys.items()}
+    if set(keys.values()) <= {*TRUTH_VALUES, "0", "1"}:
+        keys = {text: TRUTH_VALUES.get(key, key) for text, key in keys.items()}
     distinct = set(keys.values())
     if len(distinct) > MOST_CLASSES:
         raise MedbenchError(f"{source} has {len(distinct)} different labels; the limit is {MOST_CLASSES} classes.")

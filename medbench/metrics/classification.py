@@ -1,99 +1,181 @@
-"""Classification metrics, each computed for many weightings of the cases at once.
+"""Binary, multi-class, ordinal and multi-label metrics. docs/metrics.md has the formulas."""
 
-A bootstrap resample is a row of `weights` (resamples, cases) that counts how often each case was drawn, so scores
-are sorted once however many resamples there are. An undefined value is NaN.
-"""
-
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
+from medbench.metrics.ranking import Ranking
+from medbench.metrics.scorer import (
+    ALL,
+    Basis,
+    Key,
+    Scorer,
+    Values,
+    by_class,
+    group_names,
+    left_out,
+    mean_of_defined,
+    ratio,
+    weighted_mean,
+)
+
+TASKS = ("binary", "multiclass", "ordinal", "multilabel")
+RANKING_METRICS = ("auc", "auc_absent_zero", "average_precision")
+DECISION_METRICS = (
+    "acc",
+    "subset_acc",
+    "balanced_acc",
+    "f1",
+    "macro_f1",
+    "sensitivity",
+    "specificity",
+    "quadratic_kappa",
+)
+PROBABILITY_METRICS = ("brier", "ece")
+METRICS = (*RANKING_METRICS, *DECISION_METRICS, *PROBABILITY_METRICS)
 THRESHOLD = 0.5
+CALIBRATION_BINS = 15
 
 
-def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
-    """The quotient, and NaN where the denominator is zero."""
-    undefined = np.full(np.broadcast_shapes(numerator.shape, denominator.shape), np.nan)
-    return np.divide(numerator, denominator, out=undefined, where=denominator > 0)
+class Classification(Scorer):
+    """`labels` holds class indices (cases,), or flags (cases, classes) for a multi-label task.
 
-
-def mean_of_defined(values: np.ndarray) -> np.ndarray:
-    """The mean over the last axis, leaving out NaN."""
-    return ratio(np.nansum(values, axis=-1), (~np.isnan(values)).sum(axis=-1))
-
-
-class Ranking:
-    """One class against the rest, sorted by score."""
-
-    def __init__(self, positive: np.ndarray, scores: np.ndarray) -> None:
-        negatives = np.flatnonzero(~positive)
-        self.negatives = negatives[np.argsort(scores[negatives], kind="stable")]
-        self.positives = np.flatnonzero(positive)
-        ordered = scores[self.negatives]
-        self.below = np.searchsorted(ordered, scores[self.positives], side="left")
-        self.below_or_tied = np.searchsorted(ordered, scores[self.positives], side="right")
-
-    def auc(self, weights: np.ndarray) -> np.ndarray:
-        """The share of positive-negative pairs in the right order, ties counting half (Hanley and McNeil, 1982)."""
-        negatives = np.zeros((len(weights), len(self.negatives) + 1))
-        np.cumsum(weights.take(self.negatives, axis=1), axis=1, out=negatives[:, 1:])
-        positives = weights.take(self.positives, axis=1)
-        beaten = (negatives.take(self.below, axis=1) + negatives.take(self.below_or_tied, axis=1)) / 2
-        return ratio((positives * beaten).sum(axis=1), positives.sum(axis=1) * negatives[:, -1])
-
-
-class Classification:
-    """Labels and scores for one split.
-
-    `scores` is (cases, classes). `labels` holds class indices (cases,), or flags (cases, classes) for a multi-label
-    task. A binary task is judged on its last column alone.
+    `scores` is (cases, classes). A binary task is judged on its last column alone.
     """
 
-    def __init__(self, task: str, labels: np.ndarray, scores: np.ndarray) -> None:
-        self.task = task
-        classes = np.arange(scores.shape[1])
-        self.truth = labels.astype(bool) if task == "multilabel" else labels[:, None] == classes
-        self.scores = scores
+    def __init__(
+        self,
+        task: str,
+        labels: np.ndarray,
+        scores: np.ndarray,
+        metrics: Sequence[str] = ("auc",),
+        classes: Sequence[str] | None = None,
+        threshold: float = THRESHOLD,
+    ) -> None:
+        super().__init__(len(labels), metrics)
+        indices = np.arange(scores.shape[1])
+        self.task, self.scores, self.threshold = task, scores, threshold
+        self.names = group_names(indices.tolist() if classes is None else classes)
+        self.truth = labels.astype(bool) if task == "multilabel" else labels[:, None] == indices
         if task == "multilabel":
-            self.decided = scores > THRESHOLD
+            self.decided = scores > threshold
         elif task == "binary":
-            self.scores = np.stack([-scores[:, -1], scores[:, -1]], axis=1)
-            self.decided = (scores[:, -1:] > THRESHOLD) == classes
+            self.decided = (scores[:, -1:] > threshold) == indices
         else:
-            self.decided = scores.argmax(axis=1)[:, None] == classes
+            self.decided = scores.argmax(axis=1)[:, None] == indices
+        self.judged = slice(1, 2) if task == "binary" else slice(None)
+        present = self.truth.sum(axis=0)
+        self.notes += left_out([self.names[at] for at in indices[present == 0]], "for having no positive case")
+        if task == "multilabel":
+            self.notes += left_out(
+                [self.names[at] for at in indices[present == self.cases]], "for having no negative case"
+            )
+
+    def evaluate(self, weights: np.ndarray) -> Values:
+        values: Values = {}
+        auc = self.class_auc(weights) if {"auc", "auc_absent_zero"} & set(self.metrics) else np.empty(0)
+        outcomes = self._outcomes(weights, self.decided) if set(DECISION_METRICS) & set(self.metrics) else ()
+        for metric in self.metrics:
+            if metric == "auc_absent_zero":
+                values[metric, ALL] = np.nan_to_num(auc).mean(axis=1)
+            elif metric == "auc":
+                values |= by_class(metric, auc, self.names[self.judged])
+            elif metric == "average_precision":
+                per_class = np.stack([ranking.average_precision(weights) for ranking in self._rankings], axis=1)
+                values |= by_class(metric, per_class, self.names[self.judged])
+            elif metric in ("acc", "subset_acc", "brier"):
+                values[metric, ALL] = weighted_mean(weights, getattr(self, f"_case_{metric}"))
+            elif metric == "ece":
+                values[metric, ALL] = self._calibration_error(weights)
+            elif metric == "quadratic_kappa":
+                values[metric, ALL] = self._kappa(weights, *outcomes[1:3])
+            else:
+                values |= self._from_outcomes(metric, weights, *outcomes)
+        return values
+
+    def basis(self, key: Key) -> Basis:
+        metric, group = key
+        if group == ALL and self.task != "binary":
+            return Basis(self.everyone, self.everyone if metric in ("acc", "subset_acc") else None)
+        positive = self.truth[:, 1 if group == ALL else self.names.index(group)]
+        rarer = positive if 2 * positive.sum() <= self.cases else ~positive
+        trials = {"sensitivity": positive, "specificity": ~positive, "acc": self.everyone, "subset_acc": self.everyone}
+        trials |= dict.fromkeys((*RANKING_METRICS, "f1", "macro_f1", "balanced_acc"), rarer)
+        return Basis(self.everyone if group == ALL else positive, trials.get(metric))
+
+    def class_auc(self, weights: np.ndarray) -> np.ndarray:
+        """One-against-rest AUC of each judged class, shaped (resamples, classes)."""
+        return np.stack([ranking.auc(weights) for ranking in self._rankings], axis=1)
 
     @cached_property
     def _rankings(self) -> list[Ranking]:
-        return [Ranking(positive, scores) for positive, scores in zip(self.truth.T, self.scores.T, strict=True)]
+        return [Ranking(*pair) for pair in zip(self.truth.T[self.judged], self.scores.T[self.judged], strict=True)]
 
-    def class_auc(self, weights: np.ndarray) -> np.ndarray:
-        """One-against-rest AUC, shaped (resamples, classes). Undefined without both positives and negatives."""
-        return np.stack([ranking.auc(weights) for ranking in self._rankings], axis=1)
+    def _outcomes(self, weights: np.ndarray, decided: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Per resample and class: true positives, positives, predicted positives, and all cases."""
+        sums = [weights @ flags.astype(float) for flags in (self.truth & decided, self.truth, decided)]
+        return *sums, weights.sum(axis=1, keepdims=True)
 
-    def class_f1(self, weights: np.ndarray) -> np.ndarray:
-        """2TP / (2TP + FP + FN), shaped (resamples, classes). Undefined for a class neither present nor predicted."""
-        return ratio(2 * (weights @ (self.truth & self.decided)), weights @ self.truth + weights @ self.decided)
+    def _from_outcomes(self, metric: str, weights: np.ndarray, *outcomes: np.ndarray) -> Values:
+        if metric == "macro_f1" and self.task == "binary":
+            # BenchX defines this one with a score at the threshold counting as positive.
+            outcomes = self._outcomes(weights, (self.scores[:, -1:] >= self.threshold) == np.arange(2))
+        hits, positives, predicted, total = outcomes
+        per_class = {
+            "f1": ratio(2 * hits, positives + predicted),
+            "sensitivity": ratio(hits, positives),
+            "specificity": ratio(total - positives - predicted + hits, total - positives),
+        }
+        if metric == "macro_f1":
+            return {(metric, ALL): mean_of_defined(per_class["f1"])}
+        if metric == "balanced_acc":
+            both = (per_class["sensitivity"] + per_class["specificity"]) / 2
+            return {(metric, ALL): mean_of_defined(both if self.task == "multilabel" else per_class["sensitivity"])}
+        if metric == "specificity" and self.task != "binary":
+            per_class[metric][positives == 0] = np.nan
+        values = by_class(metric, per_class[metric][:, self.judged], self.names[self.judged])
+        if metric == "f1" and len(values) > 1:
+            del values[metric, ALL]  # that mean is macro_f1
+        return values
 
-    def subset_acc(self, weights: np.ndarray) -> np.ndarray:
-        """The share of cases with every label right."""
-        return ratio(weights @ (self.truth == self.decided).all(axis=1), weights.sum(axis=1))
+    @cached_property
+    def _case_subset_acc(self) -> np.ndarray:
+        return (self.truth == self.decided).all(axis=1).astype(float)
 
-    def acc(self, weights: np.ndarray) -> np.ndarray:
-        """The share of right labels: per label for a multi-label task, as MedMNIST has it."""
-        if self.task != "multilabel":
-            return self.subset_acc(weights)
-        return ratio(weights @ (self.truth == self.decided).mean(axis=1), weights.sum(axis=1))
+    @cached_property
+    def _case_acc(self) -> np.ndarray:
+        return (self.truth == self.decided).mean(axis=1) if self.task == "multilabel" else self._case_subset_acc
+
+    @cached_property
+    def _case_brier(self) -> np.ndarray:
+        errors = ((self.scores - self.truth) ** 2)[:, self.judged]
+        return errors.mean(axis=1) if self.task == "multilabel" else errors.sum(axis=1)
+
+    def _kappa(self, weights: np.ndarray, positives: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        ranks = np.arange(len(self.names))
+        observed = weights @ ((self.truth @ ranks - self.decided @ ranks) ** 2).astype(float)
+        by_chance = ((positives @ (ranks[:, None] - ranks) ** 2) * predicted).sum(axis=1)
+        return 1 - ratio(observed * weights.sum(axis=1), by_chance)
+
+    @cached_property
+    def _calibration_gaps(self) -> sparse.csc_array:
+        """Each case's outcome less its confidence, in its confidence's bin: one set of bins per judged label."""
+        if self.task in ("binary", "multilabel"):
+            confidence, right = self.scores[:, self.judged], self.truth[:, self.judged]
+        else:
+            confidence, right = self.scores.max(axis=1, keepdims=True), self._case_subset_acc[:, None]
+        edges = np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1]
+        bins = np.searchsorted(edges, confidence) + CALIBRATION_BINS * np.arange(confidence.shape[1])
+        cases = np.arange(self.cases).repeat(confidence.shape[1])
+        shape = (CALIBRATION_BINS * confidence.shape[1], self.cases)
+        return sparse.csc_array(((right - confidence).ravel() / confidence.shape[1], (bins.ravel(), cases)), shape)
+
+    def _calibration_error(self, weights: np.ndarray) -> np.ndarray:
+        return ratio(np.abs(self._calibration_gaps @ weights.T).sum(axis=0), weights.sum(axis=1))
 
 
 def macro_auc(task: str, labels: np.ndarray, scores: np.ndarray) -> float:
     """The mean AUC over the classes that have one."""
-    return float(mean_of_defined(Classification(task, labels, scores).class_auc(np.ones((1, len(labels)))))[0])
-
-
-def roc_curve(positive: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """False- and true-positive rates as the threshold falls through each distinct score."""
-    order = np.argsort(-scores, kind="stable")
-    last_of_tie = np.append(np.diff(scores[order]) != 0, True)
-    hits = np.append(0, np.cumsum(positive[order])[last_of_tie])
-    alarms = np.append(0, np.cumsum(~positive[order])[last_of_tie])
-    return ratio(alarms, alarms[-1:]), ratio(hits, hits[-1:])
+    return float(Classification(task, labels, scores).evaluate(np.ones((1, len(labels))))["auc", ALL][0])

@@ -1,95 +1,70 @@
-"""Metrics as rows of a table, each with its bootstrap interval."""
+"""A scorer's metrics as rows of a table, each with its interval."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
 
-from medbench.errors import MedbenchError, unknown
-from medbench.metrics.classification import Classification, mean_of_defined
-from medbench.metrics.inputs import labels_and_scores, to_numpy
-from medbench.metrics.resampling import bootstrap_weights, percentile_interval
+from medbench.errors import listing
+from medbench.metrics.resampling import Sample, bca_interval, share_interval
+from medbench.metrics.scorer import ALL, Scorer
 
 COLUMNS = ["metric", "split", "group", "value", "low", "high", "n"]
-METRICS = ("auc", "acc", "subset_acc", "f1", "macro_f1")
-DEFAULT_METRICS = {
-    "binary": ("auc", "acc", "f1"),
-    "multiclass": ("auc", "acc", "f1", "macro_f1"),
-    "ordinal": ("auc", "acc", "f1", "macro_f1"),
-    "multilabel": ("auc", "acc", "subset_acc", "f1", "macro_f1"),
-}
-_ALL = -1
+RESAMPLES = 1000
+FEWEST_PATIENTS = 50
+_SHARES = ("acc", "subset_acc", "sensitivity", "specificity")
 
 
-def score(
-    truth: Any,
-    pred: Any,
-    task: str,
-    metrics: Sequence[str] | None = None,
-    patients: Any = None,
-    resamples: int = 1000,
+def samples(patients: np.ndarray, seed: int, groups: Mapping[str, np.ndarray]) -> Iterator[tuple[str, Sample]]:
+    """All the cases, then each subgroup, which is resampled by itself."""
+    yield ALL, Sample.of(patients, seed)
+    for column, values in groups.items():
+        for value in np.unique(values):
+            yield f"{column}={value}", Sample.of(patients, seed, values == value)
+
+
+def score_table(
+    scorer: Scorer,
+    patients: np.ndarray,
     *,
-    classes: Sequence[str] | None = None,
     split: str = "test",
+    resamples: int = RESAMPLES,
     seed: int = 0,
+    groups: Mapping[str, np.ndarray] | None = None,
 ) -> pd.DataFrame:
-    """Score predictions, with 95% bootstrap intervals that resample `patients` when given and cases otherwise.
-
-    `truth` holds class indices, or 0/1 flags for `task="multilabel"`. `pred` holds one score per class; a binary task
-    may give the positive class's score alone. `classes` names the per-class rows. docs/metrics.md has the definitions.
-    """
-    if task not in DEFAULT_METRICS:
-        raise unknown("task", task, DEFAULT_METRICS)
-    wanted = [metrics] if isinstance(metrics, str) else list(metrics or DEFAULT_METRICS[task])
-    for metric in wanted:
-        if metric not in METRICS:
-            raise unknown("metric", metric, METRICS)
-    if not isinstance(resamples, int | np.integer) or resamples < 0:
-        raise MedbenchError(f"resamples is {resamples!r}. Give a whole number, or 0 for no intervals.")
-    labels, scores = labels_and_scores(task, truth, pred, thresholded=wanted != ["auc"])
-    names = [str(name) for name in (range(scores.shape[1]) if classes is None else classes)]
-    if len(names) != scores.shape[1]:
-        raise MedbenchError(f"classes has {len(names)} names for {scores.shape[1]} classes. Give one name per class.")
-    # "all" is the group of the overall rows.
-    names = ["class all" if name == "all" else name for name in names]
-
-    cases = Classification(task, labels, scores)
-    observed = _evaluate(cases, wanted, np.ones((1, len(labels))))
-    draws = bootstrap_weights(_patient_ids(patients, len(labels)), resamples, seed)
-    blocks = [_evaluate(cases, wanted, weights) for weights in draws]
-    rows = []
-    for (metric, index), value in observed.items():
-        low, high = percentile_interval(np.concatenate([[], *(block[metric, index] for block in blocks)]))
-        group, n = ("all", len(labels)) if index == _ALL else (names[index], int(cases.truth[:, index].sum()))
-        rows.append((metric, split, group, float(value[0]), low, high, n))
-    return pd.DataFrame(sorted(rows, key=lambda row: row[2] != "all"), columns=COLUMNS)
-
-
-def _patient_ids(patients: Any, cases: int) -> np.ndarray:
-    if patients is None:
-        return np.arange(cases)
-    ids = to_numpy(patients, "patients").ravel()
-    if len(ids) != cases or pd.isna(ids).any():
-        raise MedbenchError(f"patients has {pd.notna(ids).sum()} ids for {cases} cases. Give one id per case.")
-    # Numbered by first appearance, so that the draws do not depend on how the ids are spelt.
-    return pd.factorize(ids)[0]
-
-
-def _evaluate(cases: Classification, metrics: list[str], weights: np.ndarray) -> dict[tuple[str, int], np.ndarray]:
-    """One value per row of `weights`, for each metric and class index."""
-    values = {}
-    for metric in metrics:
-        if metric in ("acc", "subset_acc"):
-            values[metric, _ALL] = getattr(cases, metric)(weights)
-            continue
-        per_class = cases.class_auc(weights) if metric == "auc" else cases.class_f1(weights)
-        if metric == "macro_f1":
-            values[metric, _ALL] = mean_of_defined(per_class)
-        elif cases.task == "binary":
-            values[metric, _ALL] = per_class[:, 1]
-        else:
-            if metric == "auc":
-                values[metric, _ALL] = mean_of_defined(per_class)
-            values.update({(metric, index): column for index, column in enumerate(per_class.T)})
-    return values
+    """Overall rows, then per-class rows, then subgroup rows. `attrs["notes"]` says what was left out or is doubtful."""
+    rows, notes = [], list(scorer.notes)
+    small: dict[str, int] = {}
+    for name, sample in samples(patients, seed, groups or {}):
+        observed = sample.observed(scorer)
+        replicates = sample.bootstrap(scorer, resamples)
+        jackknife = sample.jackknife(scorer) if resamples else {}
+        lost = np.zeros(resamples, bool)
+        for key, value in sorted(observed.items(), key=lambda item: item[0][1] != ALL):
+            (metric, group), basis = key, scorer.basis(key)
+            if resamples and not np.isnan(value):
+                lost |= np.isnan(replicates[key])
+            if name != ALL and group != ALL:
+                continue
+            label = group if name == ALL else name
+            count = sample.patients_among(basis.counted if basis.trials is None else basis.trials)
+            low = high = np.nan
+            if resamples and count > 1 and not np.isnan(value) and not np.isnan(replicates[key]).all():
+                low, high = bca_interval(value, replicates[key], jackknife[key], count)
+                # A perfect score is perfect in every resample too, yet the next patient may be the first miss.
+                if basis.trials is not None and (metric in _SHARES or value in (0, 1)):
+                    low, high = share_interval(value, replicates[key], count)
+            if resamples and 0 < count < FEWEST_PATIENTS:
+                small[label] = min(count, small.get(label, count))
+            rows.append((metric, split, label, value, low, high, int((basis.counted & sample.members).sum())))
+        if lost.any():
+            where = "" if name == ALL else f" of {name}"
+            notes.append(f"{lost.sum()} of {resamples} resamples{where} lost a class, which their means leave out.")
+    if small:
+        counts = listing((f"{label} ({count})" for label, count in small.items()), 10)
+        notes.append(
+            f"Small sample: intervals that rest on under {FEWEST_PATIENTS} patients may be too narrow: {counts}."
+        )
+    table = pd.DataFrame(rows, columns=COLUMNS)
+    table.attrs["notes"] = notes
+    return table

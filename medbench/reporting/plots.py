@@ -5,7 +5,9 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from medbench.data.cases import Dataset
-from medbench.metrics.classification import Classification, ratio, roc_curve
+from medbench.metrics.classification import Classification
+from medbench.metrics.ranking import roc_curve
+from medbench.metrics.scorer import ratio
 from medbench.reporting.canvas import OURS, THEIRS, Canvas, gallery, short
 from medbench.reporting.results import Inference, Summary
 
@@ -56,8 +58,8 @@ def roc(inference: Inference, split: str | None = None) -> Canvas:
     (panel,) = canvas.panels()
     areas = cases.class_auc(np.ones((1, len(cases.truth))))[0]
     panel.plot([0, 1], [0, 1], ":", color=THEIRS, label="chance")
-    for index in _classes_shown(cases):
-        label = f"{short(inference.predictions.classes[index], 28)}: AUC {areas[index]:.3f}"
+    for index, area in zip(range(cases.truth.shape[1])[cases.judged], areas[:_MOST_CLASSES_SHOWN], strict=False):
+        label = f"{short(inference.predictions.classes[index], 28)}: AUC {area:.3f}"
         panel.plot(*roc_curve(cases.truth[:, index], cases.scores[:, index]), "-" if index < 10 else "--", label=label)
     panel.set(xlabel="false-positive rate", ylabel="true-positive rate", aspect="equal")
     panel.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
@@ -154,7 +156,3 @@ def _judged(inference: Inference, split: str | None) -> tuple[str, Classificatio
     if cases.labels is None:
         return name, None
     return name, Classification(inference.predictions.task, cases.labels, cases.scores)
-
-
-def _classes_shown(cases: Classification) -> range:
-    return range(1, 2) if cases.task == "binary" else range(min(cases.truth.shape[1], _MOST_CLASSES_SHOWN))

@@ -86,7 +86,7 @@ def report(source: str | os.PathLike[str] | Iterable[Run]) -> Report:
             missing.append((_short(folder), FAILED, "Its scores are missing or were altered. Run it again."))
     scores = [
         tables.read_scores(folder / "scores.csv").assign(**_describe(manifest), setup=setup, run=_short(folder))
-        for (folder, manifest), setup in zip(scored.items(), _setups(list(scored.values())), strict=True)
+        for (folder, manifest), setup in zip(scored.items(), setup_names(list(scored.values())), strict=True)
     ]
     scores = [table for table in scores if len(table)] or [pd.DataFrame(columns=[*_RUN_COLUMNS, *COLUMNS])]
     return Report(
@@ -118,7 +118,7 @@ def _describe(manifest: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _setups(manifests: list[dict[str, Any]]) -> list[str]:
+def setup_names(manifests: list[dict[str, Any]]) -> list[str]:
     """A name per run, equal only for runs that differ in nothing but the seed."""
     names, variants = [], dict[str, list[dict[str, Any]]]()
     for manifest in manifests:

@@ -1,6 +1,7 @@
 """The four stages. Each runs those before it if need be, and none repeats work that the store already holds."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,8 @@ def infer(run: Run) -> Inference:
         return [*outcome.files, run.folder / PREDICTIONS], outcome.record | where
 
     record = _cached(run, "inference", work)
-    (run.folder / RESUME_FILE).unlink(missing_ok=True)
+    with suppress(OSError):  # a finished run may lie in a read-only store
+        (run.folder / RESUME_FILE).unlink()
     return Inference(run.title, run.mark, Predictions.load(run.folder / PREDICTIONS), record)
 
 
@@ -63,17 +65,19 @@ def score(run: Run) -> pd.DataFrame:
     def work() -> Written:
         scores = run.benchmark.score(predictions)
         texts = {SCORES: tables.csv(scores), **run.benchmark.export(predictions, scores, run.dataset, run.folder.name)}
-        return _write(run, {name: text.encode() for name, text in texts.items()})
+        return _write(run, {name: text.encode() for name, text in texts.items()}), {"notes": scores.attrs["notes"]}
 
-    _cached(run, "scoring", work)
-    return marked(tables.read_scores(run.folder / SCORES), run.mark)
+    record = _cached(run, "scoring", work)
+    scores = marked(tables.read_scores(run.folder / SCORES), run.mark)
+    scores.attrs["notes"] = record["notes"]
+    return scores
 
 
 def summarize(run: Run) -> Summary:
     """The scores beside the published ones, with what a reader should know. Also saves the figures."""
     scores = score(run)
     published = run.benchmark.published(run.dataset.name) if run.plan.comparable else pd.DataFrame()
-    notes = (*run.notes, *audit(run).warnings, *_undefined(scores))
+    notes = (*run.notes, *audit(run).warnings, *scores.attrs["notes"])
     summary = Summary(run.title, run.mark, scores, published, run.benchmark.citation, notes)
     inference = infer(run)
 
@@ -88,24 +92,16 @@ def summarize(run: Run) -> Summary:
             "worst_errors": plots.worst_errors(inference, run.dataset),
         }
         pictures = {f"{name}.png": figure.png() for name, figure in figures.items()}
-        return _write(run, {SUMMARY: summary.markdown().encode(), **pictures})
+        return _write(run, {SUMMARY: summary.markdown().encode(), **pictures}), {}
 
     _cached(run, "summary", work)
     return summary
 
 
-def _undefined(scores: pd.DataFrame) -> list[str]:
-    rows = scores[scores["value"].isna() & (scores["group"] != "all")]
-    return [
-        f"On {split}, {metric} is undefined for, and its mean leaves out: {', '.join(group['group'])}."
-        for (split, metric), group in rows.groupby(["split", "metric"], sort=False)
-    ]
-
-
-def _write(run: Run, contents: dict[str, bytes]) -> Written:
+def _write(run: Run, contents: dict[str, bytes]) -> list[Path]:
     for name, content in contents.items():
         files.write_bytes(run.folder / name, content)
-    return [run.folder / name for name in contents], {}
+    return [run.folder / name for name in contents]
 
 
 def _cached(run: Run, stage: str, work: Callable[[], Written]) -> dict[str, Any]:

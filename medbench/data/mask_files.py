@@ -1,0 +1,94 @@
+"""Masks and score maps from PNG, TIFF, BMP, NIfTI and npy files."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from medbench.data.archive import DAMAGE
+from medbench.data.sheet_files import read_npy
+from medbench.errors import MedbenchError, first_line
+
+SUFFIXES = (".png", ".nii", ".nii.gz", ".tif", ".tiff", ".bmp", ".npy")
+MOST_VOXELS = 2_000_000_000
+_MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
+
+
+@dataclass(frozen=True)
+class Mask:
+    """`full_scale` is the stored value that stands for a score of 1."""
+
+    name: str
+    pixels: np.ndarray
+    full_scale: float = 1.0
+    spacing_mm: tuple[float, ...] | None = None
+    affine: np.ndarray | None = None
+    orientation: str | None = None
+
+    @classmethod
+    def checked(cls, name: str, pixels: np.ndarray, **details: Any) -> "Mask":
+        if pixels.ndim > 2 and "affine" not in details and 1 in (pixels.shape[0], pixels.shape[-1]):
+            # A channel axis would make a picture into a volume that is all surface.
+            pixels = pixels[0] if pixels.shape[0] == 1 else pixels[..., 0]
+        if pixels.ndim not in (2, 3) or not pixels.size or pixels.dtype.kind not in "biuf":
+            raise MedbenchError(
+                f"{name} is {pixels.dtype} shaped {pixels.shape}. Give one 2D or 3D array of numbers per case, "
+                "with class indices and not a channel per class."
+            )
+        if not np.isfinite(pixels).all():
+            raise MedbenchError(
+                f"{name} holds NaN or infinity, first at {np.argwhere(~np.isfinite(pixels))[0]}. Replace them."
+            )
+        return cls(name, np.where(pixels, 1, 0).astype(np.uint8) if pixels.dtype == bool else pixels, **details)
+
+
+def read_mask(path: Path) -> Mask:
+    if path.suffix.lower() == ".npy":
+        return Mask.checked(str(path), np.asarray(read_npy(path)))
+    try:
+        return _read_nifti(path) if ".nii" in path.name.lower()[-7:] else _read_picture(path)
+    except (*DAMAGE, Image.DecompressionBombError) as error:
+        raise MedbenchError(f"{path} is not a readable mask ({first_line(error)}). Save it again.") from error
+
+
+def _read_picture(path: Path) -> Mask:
+    with Image.open(path, formats=("PNG", "TIFF", "BMP")) as picture:
+        if getattr(picture, "n_frames", 1) > 1:
+            raise MedbenchError(f"{path} has several pages. Save volumes as NIfTI or .npy.")
+        pixels, mode = np.asarray(picture), picture.mode
+    if pixels.ndim == 3:
+        shades = pixels[..., : 1 if mode == "LA" else 3]
+        transparent = mode.endswith("A") and np.ptp(pixels[..., -1]) and not np.ptp(shades)
+        if transparent or (shades != shades[..., :1]).any():
+            raise MedbenchError(
+                f"{path} marks its classes by colour or transparency. Save class indices in one channel."
+            )
+        pixels = shades[..., 0]
+    full_scale = 1 if mode in ("1", "F") else 65_535 if mode.startswith("I") else 255
+    return Mask.checked(str(path), pixels, full_scale=full_scale)
+
+
+def _read_nifti(path: Path) -> Mask:
+    import nibabel
+    from nibabel.filebasedimages import ImageFileError
+    from nibabel.spatialimages import HeaderDataError
+
+    try:
+        image = nibabel.load(path)
+    except (ImageFileError, HeaderDataError) as error:
+        raise ValueError(str(error)) from error
+    if math.prod(image.shape) > MOST_VOXELS:
+        raise MedbenchError(f"{path} is shaped {image.shape}; the limit is {MOST_VOXELS:,} voxels.")
+    pixels = np.asarray(image.dataobj)
+    unit = _MILLIMETRES.get(image.header.get_xyzt_units()[0], 1.0)
+    axes = [axis for axis, side in enumerate(pixels.shape) if side > 1 or pixels.ndim == 2]
+    return Mask.checked(
+        str(path),
+        pixels.reshape([pixels.shape[axis] for axis in axes]),
+        spacing_mm=tuple(unit * float(image.header.get_zooms()[axis]) for axis in axes),
+        affine=image.affine,
+        orientation="".join(code or "?" for code in nibabel.aff2axcodes(image.affine)),
+    )

@@ -1,0 +1,116 @@
+"""A table of named columns that remembers where each row came from, so that a fault can be named."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from medbench.data.labels import TRUTH_VALUES
+from medbench.errors import MedbenchError, listing
+
+PATIENT_HEADERS = ("patient", "patientid", "patients", "subject", "subjectid")
+INDEX = "(index)"  # what a column with no header is called
+_MISSING = frozenset(("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "-", "?"))
+
+
+def plain(header: str) -> str:
+    """A header without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", header).casefold()
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Each column holds numbers, or strings as objects. `named` is false for an array, whose headers are 0, 1, …"""
+
+    source: str
+    columns: dict[str, np.ndarray]
+    lines: np.ndarray
+    unit: str = "line"
+    named: bool = True
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def where(self, row: int) -> str:
+        return f"{self.source}, {self.unit} {self.lines[row]}"
+
+    def take(self, rows: np.ndarray) -> "Sheet":
+        return replace(
+            self, columns={name: cells[rows] for name, cells in self.columns.items()}, lines=self.lines[rows]
+        )
+
+    def find(self, spellings: Sequence[str], chosen: str | None = None) -> str | None:
+        """The header that the user chose if this table has it, or else the first of `spellings` that it has."""
+        if chosen in self.columns:
+            return chosen
+        for spelling in [plain(chosen), *spellings] if chosen else spellings:
+            matches = [header for header in self.columns if plain(header) == spelling and header != INDEX]
+            if len(matches) > 1:
+                raise MedbenchError(f"{self.source} has columns {listing(map(repr, matches))}. Rename all but one.")
+            if matches:
+                return matches[0]
+        return None
+
+    def require(self, spellings: Sequence[str], role: str, chosen: str | None = None) -> str:
+        if (header := self.find(() if chosen else spellings, chosen)) is None:
+            raise MedbenchError(
+                f"{self.source} has no {chosen or role} column, only: {listing(self.columns, 20)}. Add or rename one."
+            )
+        return header
+
+    def unused(self, used: Iterable[str | None]) -> list[str]:
+        others = [header for header in self.columns if header not in {*used, INDEX}]
+        return [f"Columns not used: {listing(others, 10)}."] if others else []
+
+    def texts(self, header: str) -> np.ndarray:
+        cells = self.columns[header]
+        if cells.dtype == object:
+            return cells
+        distinct, positions = np.unique(cells, return_inverse=True)
+        return np.array([str(value).removesuffix(".0") for value in distinct.tolist()], object)[positions]
+
+    def blanks(self, header: str) -> np.ndarray:
+        return pd.Series(self.texts(header)).isin(_MISSING).to_numpy()
+
+    def filled(self, header: str) -> np.ndarray:
+        if (blank := self.blanks(header)).any():
+            raise MedbenchError(
+                f"{self.source}: no {header} on {self.unit} {listing(np.sort(self.lines[blank]))}. "
+                "Fill it in, or remove the row."
+            )
+        return self.texts(header)
+
+    def numbers_or_nan(self, header: str) -> np.ndarray:
+        cells = self.columns[header]
+        try:
+            return cells.astype(float)
+        except ValueError:
+            return np.array([_number(cell) for cell in cells])
+
+    def numbers(self, header: str) -> np.ndarray:
+        values, cells = self.numbers_or_nan(header), self.columns[header]
+        self.refuse(~np.isfinite(values), header, "Give a finite number, or remove the case from every file.")
+        if cells.dtype == object and "." in (joined := "".join(cells)) and "," in joined:
+            commas = np.array([bool(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell)) for cell in cells])
+            self.refuse(commas, header, "Other rows have decimal points, so this is ambiguous. Remove the comma.")
+        return values
+
+    def refuse(self, wrong: np.ndarray, header: str, remedy: str) -> None:
+        if wrong.any():
+            row = int(np.flatnonzero(wrong)[self.lines[wrong].argmin()])
+            more = f" ({wrong.sum()} rows are wrong)" if wrong.sum() > 1 else ""
+            column = header if self.named else f"column {header}"
+            raise MedbenchError(
+                f"{self.where(row)}: {column} is {str(self.columns[header][row])[:60]!r}{more}. {remedy}"
+            )
+
+
+def _number(cell: str) -> float:
+    """With a decimal comma, a typographic minus or a per cent sign, or a word for 0 or 1."""
+    text = TRUTH_VALUES.get(cell.casefold(), cell).replace(",", ".").replace("−", "-").removeprefix("'")
+    try:
+        return float(text[:-1].strip() + "e-2") if text.endswith("%") else float(text)
+    except ValueError:
+        return np.nan

@@ -1,0 +1,202 @@
+"""Sheets from CSV, TSV, xlsx, JSON, JSONL, npy and npz files, and from DataFrames, arrays and tensors."""
+
+import itertools
+import re
+import warnings
+import zipfile
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from medbench import files
+from medbench.data.archive import DAMAGE, Archive
+from medbench.data.sheet import INDEX, Sheet, plain
+from medbench.data.text import DELIMITERS, LARGEST_TEXT_BYTES, parse_json, read_text, rows_of, tidy
+from medbench.errors import MedbenchError, first_line, listing
+
+MOST_TITLE_ROWS = 50
+Row = tuple[int, list[str]]
+
+
+def read_sheet(path: Path, known: Collection[str]) -> Sheet:
+    """The header is the row, near the top, with the most cells among the `known` plain headers."""
+    suffix = path.suffix.lower()
+    if suffix == ".npy":
+        return from_array(read_npy(path), str(path))
+    if suffix == ".npz":
+        archive = Archive(path, files.checksum(path))
+        return from_columns({name: archive.read(name) for name in archive.names}, str(path))
+    if suffix in (".xlsx", ".xlsm"):
+        return _from_workbook(path, known)
+    text = read_text(path)
+    if suffix in (".json", ".jsonl", ".ndjson"):
+        return _from_json(path, text)
+    top = "\n".join(text.split("\n", MOST_TITLE_ROWS)[:MOST_TITLE_ROWS])
+    delimiter = max(DELIMITERS, key=lambda mark: _best_header(rows_of(path, top, mark, whole=False), known)[0])
+    return _from_rows(str(path), rows_of(path, text, delimiter), known, "line")
+
+
+def read_npy(path: Path) -> np.ndarray:
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except DAMAGE as error:
+        raise MedbenchError(
+            f"{path} is not a plain .npy array ({first_line(error)}). Save it again with numpy.save, without objects."
+        ) from error
+
+
+def to_numpy(values: Any, source: str) -> np.ndarray:
+    """An array from a sequence, a pandas object or either framework's tensor."""
+    if hasattr(values, "asnumpy"):
+        return values.asnumpy()
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        return (values.double() if values.is_floating_point() else values).numpy()
+    if isinstance(values, list | tuple) and values and any(hasattr(values[0], name) for name in ("asnumpy", "detach")):
+        values = [to_numpy(value, source) for value in values]
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise MedbenchError(f"The rows of {source} differ in length. Give one row of equal length per case.") from error
+
+
+def from_array(values: Any, source: str) -> Sheet:
+    array = to_numpy(values, source)
+    if array.ndim not in (1, 2) or not array.size:
+        raise MedbenchError(f"{source} is shaped {array.shape}. Give one value or one row per case.")
+    columns = {str(at): _cells(column) for at, column in enumerate(array.reshape(len(array), -1).T)}
+    return Sheet(source, columns, np.arange(len(array)), "row", named=False)
+
+
+def from_pandas(table: pd.DataFrame | pd.Series, source: str) -> Sheet:
+    """An index that has a name, or is not just 0, 1, 2, …, counts as the ids."""
+    named = isinstance(table, pd.DataFrame) and not isinstance(table.columns, pd.RangeIndex)
+    pairs = [(str(name), _cells(cells.to_numpy())) for name, cells in table.items()] if named else []
+    if not named:
+        pairs = list(from_array(table.to_numpy(), source).columns.items())
+    if table.index.name is not None or not isinstance(table.index, pd.RangeIndex):
+        pairs.insert(0, (INDEX, _cells(table.index.to_numpy())))
+    return _assemble(source, pairs, np.arange(len(table)), "row", named)
+
+
+def from_columns(columns: Mapping[str, Any], source: str, lines: np.ndarray | None = None, unit: str = "row") -> Sheet:
+    """A column of vectors named x becomes the columns x_0, x_1, …"""
+    pairs = []
+    for name, values in columns.items():
+        array = to_numpy(values, f"{name} in {source}")
+        if array.ndim not in (1, 2) or not array.size:
+            raise MedbenchError(f"{source}: {name} is shaped {array.shape}. Give one value or one row per case.")
+        table = array.reshape(len(array), -1)
+        pairs += [(f"{name}_{at}" if table.shape[1] > 1 else name, _cells(cells)) for at, cells in enumerate(table.T)]
+    if len({len(cells) for _, cells in pairs}) > 1:
+        lengths = listing(f"{name} {len(values)}" for name, values in columns.items())
+        raise MedbenchError(f"{source}: the arrays differ in length ({lengths}). Give each one row per case.")
+    return _assemble(source, pairs, np.arange(len(pairs[0][1]) if pairs else 0) if lines is None else lines, unit)
+
+
+def from_records(records: list[Any], source: str, lines: Iterable[int], unit: str) -> Sheet:
+    numbers = np.fromiter(lines, int)
+    for line, record in zip(numbers, records, strict=True):
+        if not isinstance(record, dict):
+            raise MedbenchError(f'{source}, {unit} {line}: not an object. Give one {{"id": …, …}} per case.')
+    columns: dict[str, np.ndarray] = {}
+    for name in dict.fromkeys(key for record in records for key in record):
+        values = [record.get(name) for record in records]
+        if all(isinstance(value, dict) for value in values):
+            inner = from_records(values, source, numbers, unit).columns
+            columns |= {f"{name}_{key}": cells for key, cells in inner.items()}
+        elif isinstance(values[0], list) and values[0] and all(isinstance(item, int | float) for item in values[0]):
+            for line, value in zip(numbers, values, strict=True):
+                if not isinstance(value, list) or len(value) != len(values[0]):
+                    raise MedbenchError(f"{source}, {unit} {line}: {name} needs {len(values[0])} numbers, as before.")
+            columns[name] = np.array([[_text(item) for item in value] for value in values], object)
+        else:
+            columns[name] = np.array([_text(value) for value in values], object)
+    return from_columns(columns, source, numbers, unit)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return "|".join(map(_text, value))
+    if isinstance(value, bytes):
+        return tidy(value.decode(errors="replace"))
+    return "" if value is None or value is pd.NA or (isinstance(value, float) and np.isnan(value)) else tidy(str(value))
+
+
+def _cells(array: np.ndarray) -> np.ndarray:
+    return array if array.dtype.kind in "biuf" else np.array([_text(value) for value in array.tolist()], object)
+
+
+def _assemble(
+    source: str, pairs: list[tuple[str, np.ndarray]], lines: np.ndarray, unit: str, named: bool = True
+) -> Sheet:
+    if not len(lines):
+        raise MedbenchError(f"{source} has no rows. Add one row per case.")
+    columns: dict[str, np.ndarray] = {}
+    for header, cells in pairs:
+        if not header or re.fullmatch(r"Unnamed: [\d.]+", header):
+            if cells.dtype != object or any(cells):
+                columns.setdefault(INDEX, cells)
+        elif columns.setdefault(header, cells) is not cells:
+            raise MedbenchError(f"{source} has two columns named {header!r}. Rename one.")
+    return Sheet(source, columns, lines, unit, named)
+
+
+def _best_header(rows: Iterable[Row], known: Collection[str]) -> tuple[tuple[int, int], int]:
+    """How much a row looks like the header, and its position."""
+    likeness = [(sum(plain(cell) in known for cell in cells), sum(map(bool, cells))) for _, cells in rows]
+    best = max(likeness, default=(0, 0))
+    return best, likeness.index(best) if likeness else 0
+
+
+def _from_rows(source: str, rows: Iterator[Row], known: Collection[str], unit: str) -> Sheet:
+    top = list(itertools.islice(rows, MOST_TITLE_ROWS))
+    (recognised, _), position = _best_header(top, known)
+    if not recognised:
+        raise MedbenchError(f"{source} has no header row with a column such as {listing(known, 6)}. Add one.")
+    header, body, lines = top[position][1], [], []
+    width = max(at for at, cell in enumerate(header, start=1) if cell)
+    for line, cells in itertools.chain(top[position + 1 :], rows):
+        if any(cells[width:]):
+            raise MedbenchError(
+                f"{source}, {unit} {line}: {len(cells)} cells under {width} headers. "
+                "Put quotes round any value that contains the delimiter, or name the other columns."
+            )
+        if cells != header:
+            body.append(cells[:width] + [""] * (width - len(cells)))
+            lines.append(line)
+    return _assemble(source, list(zip(header, np.array(body, object).T, strict=False)), np.array(lines), unit)
+
+
+def _from_json(path: Path, text: str) -> Sheet:
+    if text.lstrip().startswith("["):
+        records = parse_json(text, path)
+        return from_records(records, str(path), range(1, len(records) + 1), "entry")
+    lines = {number: line for number, line in enumerate(text.split("\n"), start=1) if line.strip()}
+    return from_records([parse_json(line, path, number) for number, line in lines.items()], str(path), lines, "line")
+
+
+def _from_workbook(path: Path, known: Collection[str]) -> Sheet:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > LARGEST_TEXT_BYTES:
+                raise MedbenchError(f"{path} unpacks to over {LARGEST_TEXT_BYTES / 1e9:g} GB. Save it as CSV.")
+        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+            tabs = {}
+            for tab in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+                tab.reset_dimensions()
+                rows = [(line, [_text(cell) for cell in row]) for line, row in enumerate(tab.values, start=1)]
+                tabs[tab.title] = [row for row in rows if any(row[1])]
+    except (*DAMAGE, KeyError, TypeError) as error:
+        raise MedbenchError(f"{path} is not a readable workbook ({first_line(error)}). Save it again.") from error
+    tables = [name for name, rows in tabs.items() if _best_header(rows[:MOST_TITLE_ROWS], known)[0][0]]
+    if len(tables) > 1:
+        raise MedbenchError(
+            f"{path} has tables on several sheets ({listing(tables)}). Save the one to score by itself."
+        )
+    return _from_rows(str(path), iter(tabs[tables[0]] if tables else []), known, "row")

@@ -1,0 +1,104 @@
+"""Paired comparison of models that were scored on the same cases."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from medbench.metrics.classification import Classification
+from medbench.metrics.ranking import delong
+from medbench.metrics.resampling import TAIL, Sample
+from medbench.metrics.scorer import ALL, Key, Scorer
+from medbench.metrics.scores import FEWEST_PATIENTS, RESAMPLES, samples
+
+COLUMNS = ["model", "against", "metric", "split", "group", "value", "low", "high", "n", "p", "p_holm", "p_delong"]
+
+
+class _Side:
+    """One model's seeds on one sample: each metric observed (seeds,) and resampled (seeds, resamples)."""
+
+    def __init__(self, seeds: Sequence[Scorer], sample: Sample, resamples: int) -> None:
+        observed = [sample.observed(scorer) for scorer in seeds]
+        replicates = [sample.bootstrap(scorer, resamples) for scorer in seeds]
+        keys = [key for key in observed[0] if key[1] == ALL and all(key in other for other in observed)]
+        self.observed = {key: np.array([values[key] for values in observed]) for key in keys}
+        self.replicates = {key: np.array([values[key] for values in replicates]) for key in keys}
+
+    def seed_variance(self, key: Key) -> tuple[float, int]:
+        """The variance that the choice of seeds adds to their mean, and its degrees of freedom."""
+        observed = self.observed[key]
+        shifts = self.replicates[key] - observed[:, None]
+        shifts = shifts[:, ~np.isnan(shifts).any(axis=0)]
+        if len(observed) < 2 or not shifts.size:
+            return 0.0, 1
+        # Part of the seeds' spread is the luck of these cases, which the bootstrap already counts.
+        from_cases = shifts.var(axis=0, ddof=1).mean()
+        return max(0.0, observed.var(ddof=1) - from_cases) / len(observed), len(observed) - 1
+
+
+def comparison_table(
+    models: Mapping[str, Sequence[Scorer]],
+    patients: np.ndarray,
+    *,
+    split: str = "test",
+    resamples: int = RESAMPLES,
+    seed: int = 0,
+    groups: Mapping[str, np.ndarray] | None = None,
+    all_pairs: bool = False,
+) -> pd.DataFrame:
+    """`value` is a model's mean over its seeds, less the first model's or, with `all_pairs`, each earlier one's."""
+    names = list(models)
+    pairs = list(combinations(names, 2)) if all_pairs else [(names[0], name) for name in names[1:]]
+    rows, fewest = [], len(patients)
+    for group, sample in samples(patients, seed, groups or {}):
+        sides = {name: _Side(seeds, sample, resamples) for name, seeds in models.items()}
+        for first, second in pairs:
+            for key in (key for key in sides[first].observed if key in sides[second].observed):
+                basis = models[first][0].basis(key)
+                count = sample.patients_among(basis.counted if basis.trials is None else basis.trials)
+                fewest = min(fewest, count)
+                value, low, high, p = _difference(sides[first], sides[second], key, count)
+                exact = _delong([*models[first], *models[second]], sample) if key[0] == "auc" else np.nan
+                n = int((basis.counted & sample.members).sum())
+                rows.append((second, first, key[0], split, group, value, low, high, n, p, np.nan, exact))
+    table = pd.DataFrame(rows, columns=COLUMNS)
+    table["p_holm"] = table.groupby(["metric", "group"])["p"].transform(holm)
+    small = f"Small sample: some rows rest on {fewest} patients, and tests on under {FEWEST_PATIENTS} are rough."
+    table.attrs["notes"] = [small] * (fewest < FEWEST_PATIENTS)
+    return table
+
+
+def _difference(first: _Side, second: _Side, key: Key, patients: int) -> tuple[float, float, float, float]:
+    """A t test on the bootstrap's standard error, with Welch's degrees of freedom where seeds add to it."""
+    value = float(second.observed[key].mean() - first.observed[key].mean())
+    paired = second.replicates[key].mean(axis=0) - first.replicates[key].mean(axis=0)
+    paired = paired[~np.isnan(paired)]
+    if np.isnan(value) or patients < 2 or len(paired) < 2:
+        return value, np.nan, np.nan, np.nan
+    parts = [(paired.var(ddof=1), patients - 1), first.seed_variance(key), second.seed_variance(key)]
+    variance = sum(part for part, _ in parts)
+    if variance < 1e-24:
+        # Every patient moved alike, which a sign test can judge.
+        return value, value, value, 1.0 if abs(value) < 1e-12 else 0.5 ** (patients - 1)
+    freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
+    reach = float(special.stdtrit(freedom, 1 - TAIL) * np.sqrt(variance))
+    return value, value - reach, value + reach, float(2 * special.stdtr(freedom, -abs(value) / np.sqrt(variance)))
+
+
+def _delong(scorers: Sequence[Scorer], sample: Sample) -> float:
+    binary = [scorer for scorer in scorers if isinstance(scorer, Classification) and scorer.task == "binary"]
+    if len(binary) != 2:
+        return np.nan
+    first, second = (scorer.scores[sample.members, 1] for scorer in binary)
+    return delong(binary[0].truth[sample.members, 1], first, second, sample.patient_of[sample.members])
+
+
+def holm(p_values: Sequence[float]) -> np.ndarray:
+    """Holm's (1979) step-down correction, over the p-values that are defined."""
+    p = np.asarray(p_values, float)
+    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
+    adjusted = np.full(len(p), np.nan)
+    adjusted[order] = np.minimum(1, np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)))
+    return adjusted

@@ -1,0 +1,112 @@
+"""Rotated ellipses: exact overlap, and errors of angle and axes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from medbench.metrics.precision import COCO_RECALLS, Matches, match_greedily
+from medbench.metrics.scorer import ALL, Basis, Key, Scorer, Values, by_class, group_names, left_out, ratio
+
+METRICS = ("dice", "iou", "angle_error", "major_axis_error", "minor_axis_error", "ap50")
+ELLIPSE = ["cx", "cy", "a", "b", "angle"]  # semi-axes, and the angle of `a` in radians
+_MISSED = (0, 0, 90, np.nan, np.nan)
+
+
+class Ellipses(Scorer):
+    """Both tables have `image` and `label` indices and ELLIPSE, and `pred` has `score`."""
+
+    def __init__(
+        self, truth: pd.DataFrame, pred: pd.DataFrame, images: int, classes: Sequence[str], metrics: Sequence[str]
+    ) -> None:
+        from scipy.optimize import linear_sum_assignment
+
+        super().__init__(images, metrics)
+        self.names = group_names(classes)
+        pred = pred.sort_values(["image", "score"], ascending=[True, False], kind="stable")
+        true_shapes, shapes = (_major_first(table[ELLIPSE].to_numpy(float)) for table in (truth, pred))
+        errors, hit = np.tile(_MISSED, (len(truth), 1)), np.zeros(len(pred), bool)
+        candidates = pred.groupby(["image", "label"]).indices
+        for place, objects in truth.groupby(["image", "label"]).indices.items():
+            if (rows := candidates.get(place)) is None:
+                continue
+            overlaps = np.array([[iou(shapes[row], true_shapes[at]) for at in objects] for row in rows])
+            hit[rows] = match_greedily(overlaps, 0.5, np.zeros(len(objects), bool), second_choice=True) == 1
+            # Only as many of the top-scoring ellipses as there are true ones, or guessing often would pay.
+            for row, at in zip(*linear_sum_assignment(overlaps[: len(objects)], maximize=True), strict=True):
+                errors[objects[at]] = _errors(true_shapes[objects[at]], shapes[rows[row]], overlaps[row, at])
+
+        self.sums, self.counts = np.zeros((2, len(_MISSED), images, len(classes)))
+        for sums, counts, column in zip(self.sums, self.counts, errors.T, strict=True):
+            np.add.at(sums, (truth["image"], truth["label"]), np.nan_to_num(column))
+            np.add.at(counts, (truth["image"], truth["label"]), ~np.isnan(column))
+        owners, scores, labels = (pred[column].to_numpy() for column in ("image", "score", "label"))
+        self.matches = [
+            Matches(owners[labels == label], scores[labels == label], hit[labels == label], objects)
+            for label, objects in enumerate(self.counts[0].T)
+        ]
+        self.notes += left_out(
+            [self.names[at] for at in np.flatnonzero(~self.counts[0].any(0))], "for having no true ellipse"
+        )
+        if missed := np.isnan(errors[:, -1]).sum():
+            self.notes.append(
+                f"Ellipses with no prediction score 0, err by 90 degrees and have no axis errors: {missed}."
+            )
+
+    def evaluate(self, weights: np.ndarray) -> Values:
+        values: Values = {}
+        for metric in self.metrics:
+            if metric == "ap50":
+                per_class = np.stack([each.average_precision(weights, COCO_RECALLS) for each in self.matches], axis=1)
+            else:
+                per_class = ratio(
+                    weights @ self.sums[METRICS.index(metric)], weights @ self.counts[METRICS.index(metric)]
+                )
+            values |= by_class(metric, per_class, self.names)
+        return values
+
+    def basis(self, key: Key) -> Basis:
+        metric, group = key
+        present = self.counts[0 if metric == "ap50" else METRICS.index(metric)] > 0
+        return Basis(present.any(axis=1) if group == ALL else present[:, self.names.index(group)])
+
+
+def _major_first(ellipses: np.ndarray) -> np.ndarray:
+    swapped = ellipses[:, [0, 1, 3, 2, 4]] + np.array([0, 0, 0, 0, np.pi / 2])
+    return np.where(ellipses[:, 2:3] < ellipses[:, 3:4], swapped, ellipses)
+
+
+def _errors(true: np.ndarray, predicted: np.ndarray, overlap: float) -> tuple[float, ...]:
+    turn = np.degrees(true[4] - predicted[4]) % 180
+    return 2 * overlap / (1 + overlap), overlap, min(turn, 180 - turn), *np.abs(true[2:4] - predicted[2:4])
+
+
+def iou(first: np.ndarray, second: np.ndarray) -> float:
+    """Exact: the intersection's area is the integral along each outline's arcs inside the other (Green's theorem)."""
+    if np.hypot(*(first[:2] - second[:2])) >= first[2:4].max() + second[2:4].max():
+        return 0.0
+    origin = first[:2]
+    # Where the outlines coincide, the arc counts for the first ellipse alone.
+    shared = _arcs_inside(first, second, origin, 1 + 1e-11) + _arcs_inside(second, first, origin, 1 - 1e-11)
+    return float(np.clip(shared / (np.pi * (first[2] * first[3] + second[2] * second[3]) - shared), 0, 1))
+
+
+def _arcs_inside(outline: np.ndarray, region: np.ndarray, origin: np.ndarray, limit: float) -> float:
+    def axes(ellipse: np.ndarray) -> np.ndarray:
+        cos, sin = np.cos(ellipse[4]), np.sin(ellipse[4])
+        return np.array([[cos, -sin], [sin, cos]]) * ellipse[2:4]
+
+    # Where the region is the unit disc, the outline is c + u cos t + v sin t, and crossings solve a quartic in e^it.
+    c, u, v = np.linalg.solve(axes(region), np.column_stack([outline[:2] - region[:2], axes(outline)])).T
+    w = (u - 1j * v) / 2
+    outer, inner = w @ w, 2 * c @ w
+    quartic = np.array([outer, inner, c @ c + (u @ u + v @ v) / 2 - 1, np.conj(inner), np.conj(outer)])
+    quartic[np.abs(quartic) < 1e-13] = 0
+    # A root off the unit circle only splits an arc in two.
+    cuts = np.sort(np.append(np.angle(np.roots(quartic)), [-np.pi, np.pi]))
+    middles = (cuts[1:] + cuts[:-1]) / 2
+    inside = ((c + np.outer(np.cos(middles), u) + np.outer(np.sin(middles), v)) ** 2).sum(axis=1) < limit
+    x, y = axes(outline) @ np.array([np.cos(cuts), np.sin(cuts)])
+    centre = outline[:2] - origin
+    swept = outline[2] * outline[3] * cuts + centre[0] * y - centre[1] * x
+    return float(np.diff(swept)[inside].sum() / 2)

@@ -1,0 +1,86 @@
+"""What every task's metrics have in common.
+
+A scorer does the costly work on each case once. A bootstrap resample is then only a row of `weights`
+(resamples, cases) that counts how often each case was drawn. An undefined value is NaN.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from medbench.errors import listing
+
+ALL = "all"
+Key = tuple[str, str]  # the metric, and ALL or a class
+Values = dict[Key, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Masks over the cases: those that a row's `n` counts and, for a share of successes, its trials."""
+
+    counted: np.ndarray
+    trials: np.ndarray | None = None
+
+
+class Scorer(ABC):
+    def __init__(self, cases: int, metrics: Sequence[str]) -> None:
+        self.cases, self.metrics = cases, list(metrics)
+        self.width = cases  # how many numbers one resample holds in memory
+        self.notes: list[str] = []
+        self.everyone = np.ones(cases, bool)
+
+    @abstractmethod
+    def evaluate(self, weights: np.ndarray) -> Values:
+        """One value per row of `weights`, under each key."""
+
+    def basis(self, key: Key) -> Basis:
+        return Basis(self.everyone)
+
+
+class CaseMeans(Scorer):
+    """Metrics that are a mean over cases. `values` holds each case's own, and NaN where it is left out."""
+
+    def __init__(self, values: Mapping[Key, np.ndarray], cases: int) -> None:
+        super().__init__(cases, list(dict.fromkeys(metric for metric, _ in values)))
+        self.values = dict(values)
+
+    def evaluate(self, weights: np.ndarray) -> Values:
+        return {key: weighted_mean(weights, column) for key, column in self.values.items()}
+
+    def basis(self, key: Key) -> Basis:
+        return Basis(~np.isnan(self.values[key]) if key in self.values else self.everyone)
+
+
+def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    """The quotient, and NaN where the denominator is zero."""
+    undefined = np.full(np.broadcast_shapes(numerator.shape, denominator.shape), np.nan)
+    return np.divide(numerator, denominator, out=undefined, where=denominator > 0)
+
+
+def weighted_mean(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Of `values` (cases, ...) under each row of weights, leaving out NaN."""
+    defined = ~np.isnan(values)
+    return ratio(weights @ np.where(defined, values, 0.0), weights @ defined.astype(float))
+
+
+def mean_of_defined(values: np.ndarray) -> np.ndarray:
+    """The mean over the last axis, leaving out NaN."""
+    return ratio(np.nansum(values, axis=-1), (~np.isnan(values)).sum(axis=-1))
+
+
+def group_names(classes: Sequence[object]) -> list[str]:
+    """Class names, kept apart from the overall rows' group."""
+    return [f"class {ALL}" if str(name) == ALL else str(name) for name in classes]
+
+
+def by_class(metric: str, per_class: np.ndarray, names: Sequence[str]) -> Values:
+    """The unweighted mean of (resamples, classes), and a row per class where there are several."""
+    rows = zip(names, per_class.T, strict=True) if len(names) > 1 else ()
+    return {(metric, ALL): mean_of_defined(per_class), **{(metric, name): column for name, column in rows}}
+
+
+def left_out(names: Sequence[str], reason: str) -> list[str]:
+    return [f"Left out of the means, {reason} ({len(names)}): {listing(names, 20)}."] if len(names) else []

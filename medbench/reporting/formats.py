@@ -1,0 +1,52 @@
+"""A table of scores or comparisons, with its notes, in each format that the commands offer."""
+
+import json
+from typing import Any
+
+import pandas as pd
+
+from medbench.reporting import tables
+
+_LATEX = {
+    **{mark: f"\\{mark}" for mark in "&%$#_{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "*": "{*}"},
+}
+
+
+def render(table: pd.DataFrame, form: str) -> str:
+    """`form` is table, json, csv, markdown or latex. CSV and JSON keep every digit; CSV has no place for notes."""
+    notes = table.attrs.get("notes", [])
+    if form == "json":
+        return as_json(table, notes=notes)
+    if form == "csv":
+        return tables.csv(pd.DataFrame(table))
+    shown = _rounded(table)
+    if form == "latex":
+        rows = [" & ".join(map(_latex, row)) + r" \\" for row in [shown.columns, *shown.to_numpy()]]
+        body = [rf"\begin{{tabular}}{{{'l' * shown.shape[1]}}}", r"\hline", rows[0], r"\hline", *rows[1:], r"\hline"]
+        return "\n".join([*body, r"\end{tabular}", *(f"% {' '.join(note.split())}" for note in notes)])
+    if form == "markdown":
+        return "\n".join([tables.markdown(shown), "", *(f"- {tables.escape(note)}" for note in notes)])
+    return "\n".join([shown.to_string(index=False), "", *(f"- {note}" for note in notes)])
+
+
+def as_json(scores: pd.DataFrame, **details: Any) -> str:
+    rows = scores.astype(object).where(scores.notna(), None).to_dict("records")
+    return json.dumps({"scores": rows, **details}, allow_nan=False)
+
+
+def _rounded(table: pd.DataFrame) -> pd.DataFrame:
+    def cell(column: str, value: Any) -> str:
+        if not isinstance(value, float):
+            return str(value)
+        if pd.isna(value) and column != "value":
+            return ""
+        return "<0.001" if column.split("_")[0] == "p" and value < 0.001 else tables.figure(value)
+
+    shown = pd.DataFrame({column: [cell(column, value) for value in table[column]] for column in table})
+    return shown.loc[:, (shown != "").any()]
+
+
+def _latex(text: str) -> str:
+    return "".join(_LATEX.get(character, character) for character in " ".join(text.split()))

@@ -1,0 +1,1 @@
+"""Scoring predictions made anywhere: reading users' files and objects, and joining them by id."""

@@ -1,0 +1,118 @@
+"""`medbench.score` and `medbench.compare`. docs/scoring.md describes their inputs and options."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from medbench.errors import MedbenchError
+from medbench.metrics.comparison import comparison_table
+from medbench.metrics.scores import RESAMPLES, score_table
+from medbench.reporting.noted import NotedFrame
+from medbench.scoring.joining import Ids, pair
+from medbench.scoring.problem import Options, Problem
+from medbench.scoring.reading import case_details, read_problem
+
+_FEWEST_RESAMPLES_TO_COMPARE = 50
+
+
+def score(
+    truth: Any,
+    pred: Any,
+    task: str | None = None,
+    metrics: Sequence[str] | None = None,
+    patients: Any = None,
+    resamples: int = RESAMPLES,
+    *,
+    groups: Mapping[str, Any] | None = None,
+    cases: Any = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """Score predictions, with 95% bootstrap intervals that resample `patients` where they are known.
+
+    `truth` and `pred` are arrays, tensors, DataFrames or paths; `truth` is None if `pred` holds it. `groups` maps a
+    name to each case's subgroup. The result's `attrs["notes"]` says what was left out or assumed.
+    """
+    settings = Options.parse({"task": task, "metrics": metrics, "resamples": resamples, **options})
+    problem = read_problem(truth, pred, settings)
+    owners, subgroups, note = case_details(problem, settings, patients, groups, cases)
+    split = problem.split or settings.split
+    table = score_table(
+        problem.scorer, owners, split=split, resamples=settings.resamples, seed=settings.seed, groups=subgroups
+    )
+    return NotedFrame.of(table, [*table.attrs["notes"], *[note] * bool(settings.resamples)])
+
+
+def compare(
+    truth: Any,
+    models: Mapping[str, Any],
+    task: str | None = None,
+    metrics: Sequence[str] | None = None,
+    patients: Any = None,
+    resamples: int = RESAMPLES,
+    *,
+    groups: Mapping[str, Any] | None = None,
+    cases: Any = None,
+    all_pairs: bool = False,
+    **options: Any,
+) -> pd.DataFrame:
+    """Each model's paired difference from the first, with its interval and p-values.
+
+    `models` maps a name to predictions as `score` takes them, or to a dict from seed numbers to such predictions.
+    """
+    settings = Options.parse({"task": task, "metrics": metrics, "resamples": resamples, **options})
+    if not isinstance(models, Mapping) or len(models) < 2:
+        raise MedbenchError("A comparison needs at least two models, each under a name. Give another.")
+    if settings.resamples < _FEWEST_RESAMPLES_TO_COMPARE:
+        raise MedbenchError(f"A comparison needs at least {_FEWEST_RESAMPLES_TO_COMPARE} resamples. Ask for more.")
+    problems = {
+        str(name): [read_problem(truth, pred, settings) for pred in _seeds(given)] for name, given in models.items()
+    }
+    everything = [(name, problem) for name, seeds in problems.items() for problem in seeds]
+    first_name, first = everything[0]
+    for name, problem in everything[1:]:
+        _check_paired(first, problem, first_name, name)
+    details = [case_details(problem, settings, patients, groups, cases) for _, problem in everything]
+    owners, subgroups, note = min(details, key=lambda found: len(set(found[0])))
+    partitions = {pd.factorize(found[0])[0].tobytes() for found in details if len(set(found[0])) < len(found[0])}
+    if len(partitions) > 1:
+        raise MedbenchError("The files disagree on which cases share a patient. Give the patients once, with --cases.")
+    scorers = {name: [problem.scorer for problem in seeds] for name, seeds in problems.items()}
+    table = comparison_table(
+        scorers,
+        owners,
+        split=first.split or settings.split,
+        resamples=settings.resamples,
+        seed=settings.seed,
+        groups=subgroups,
+        all_pairs=all_pairs,
+    )
+    notes: dict[str, list[str]] = {}
+    for name, problem in everything:
+        for text in problem.scorer.notes:
+            notes.setdefault(text, []).append(name)
+    own = [
+        text if set(names) == set(problems) else f"{', '.join(dict.fromkeys(names))}: {text}"
+        for text, names in notes.items()
+    ]
+    counts = ", ".join(f"{name} {len(seeds)}" for name, seeds in problems.items())
+    seeds = f"Seeds: {counts}. With one seed, a test speaks of that trained model, not of its method."
+    return NotedFrame.of(table, [*own, *table.attrs["notes"], note, seeds])
+
+
+def _seeds(given: Any) -> list[Any]:
+    by_seed = isinstance(given, Mapping) and given and all(isinstance(seed, int | np.integer) for seed in given)
+    return list(given.values()) if by_seed else [given]
+
+
+def _check_paired(first: Problem, other: Problem, first_name: str, name: str) -> None:
+    if first.ids is not None and other.ids is not None:
+        order, partner = pair(Ids(first.ids.tolist(), first_name), Ids(other.ids.tolist(), name))
+        if (order != partner).any():
+            raise MedbenchError(f"{first_name} and {name} hold the cases in different orders. Save them in one order.")
+    if (first.scorer.cases, first.truth, first.split) != (other.scorer.cases, other.truth, other.split):
+        raise MedbenchError(
+            f"{first_name} and {name} were not scored on the same cases, labels and positive class, so they cannot be "
+            "paired. Give one truth for both."
+        )

@@ -1,0 +1,161 @@
+"""Opening tables, and pairing their rows by id. No row is ever dropped."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from medbench.data import sheet_files
+from medbench.data.labels import canonical
+from medbench.data.sheet import INDEX, PATIENT_HEADERS, Sheet, plain
+from medbench.errors import MedbenchError, listing
+from medbench.scoring.problem import Options
+
+ID_HEADERS = ("id", "ids", "caseid", "imageid", "sampleid", "case", "image", "filename", "file", "path", "uid")
+LABEL_HEADERS = ("label", "labels", "truth", "ytrue", "truelabel", "target", "groundtruth", "class", "category")
+SCORE_HEADERS = ("score", "scores", "probability", "prob", "probs", "yscore", "yprob", "confidence", "logit")
+DECISION_HEADERS = ("prediction", "pred", "predicted", "ypred", "predictedlabel")
+_FILE_ENDING = re.compile(r"\.(png|jpe?g|tiff?|bmp|dcm|npy|xml|nii(\.gz)?)$", re.IGNORECASE)
+
+
+def as_path(given: Any) -> Path | None:
+    if not isinstance(given, str | os.PathLike):
+        return None
+    path = Path(given).expanduser()
+    if not path.exists():
+        raise MedbenchError(f"{path} does not exist. Check the path.")
+    return path
+
+
+def open_sheet(given: Any, role: str, options: Options, more_headers: Sequence[str] = ()) -> Sheet:
+    if isinstance(given, Sheet):
+        return given
+    if path := as_path(given):
+        if path.is_dir():
+            raise MedbenchError(f"{path} is a folder, but this task needs a table. Give a file, or another task.")
+        chosen = [options.id_column, options.label_column, options.patient_column, *(options.score_columns or ())]
+        known = [*ID_HEADERS[:1], *LABEL_HEADERS[:1], *SCORE_HEADERS, *ID_HEADERS, *LABEL_HEADERS, *DECISION_HEADERS]
+        known += [*PATIENT_HEADERS, *more_headers, *(plain(name) for name in chosen if name)]
+        return sheet_files.read_sheet(path, dict.fromkeys(known))
+    if isinstance(given, pd.DataFrame | pd.Series):
+        return sheet_files.from_pandas(given, role)
+    return sheet_files.from_columns(given, role) if isinstance(given, Mapping) else sheet_files.from_array(given, role)
+
+
+def id_header(sheet: Sheet, options: Options) -> str | None:
+    return sheet.find(ID_HEADERS, options.id_column) or (INDEX if INDEX in sheet.columns else None)
+
+
+@dataclass(frozen=True)
+class Ids:
+    """One source's ids, and how to name the place of each."""
+
+    values: Sequence[str]
+    source: str
+    sheet: Sheet | None = None
+
+    @classmethod
+    def of(cls, sheet: Sheet, header: str) -> "Ids":
+        return cls(sheet.filled(header).tolist(), sheet.source, sheet)
+
+    def name(self, at: int) -> str:
+        return f"{self.values[at]!r}" + (f" ({self.sheet.unit} {self.sheet.lines[at]})" if self.sheet else "")
+
+    def positions(self) -> dict[str, int]:
+        first: dict[str, int] = {}
+        for at, value in enumerate(self.values):
+            if first.setdefault(value, at) != at:
+                raise MedbenchError(
+                    f"{self.source} repeats an id: {self.name(first[value])} and {self.name(at)}. Give each case once."
+                )
+        return first
+
+
+def loose(value: str) -> str:
+    """An id as a spreadsheet or another tool may have rewritten it: 007 as 7 or 7.0, a file without its ending."""
+    return canonical(_FILE_ENDING.sub("", value.removeprefix("'").replace("\\", "/").rpartition("/")[2]))
+
+
+def case_order(ids: Sequence[str]) -> np.ndarray:
+    """Numbers in numeric order, then the rest, so that the order of a file's rows changes no interval."""
+    keys = [(0, len(key), key, value) if (key := loose(value)).isdigit() else (1, 0, key, value) for value in ids]
+    return np.array(sorted(range(len(ids)), key=keys.__getitem__), int)
+
+
+def locate(wanted: Ids, among: Ids, problem: str, remedy: str) -> np.ndarray:
+    """The position in `among` of each wanted id: as written, or else loosely where that is unambiguous."""
+    exact = among.positions()
+    found = [exact.get(value, -1) for value in wanted.values]
+    if -1 in found:
+        similar: dict[str, int] = {}
+        for value, at in exact.items():
+            key = loose(value)
+            similar[key] = -1 if key in similar else at
+        found = [
+            similar.get(loose(value), -1) if at < 0 else at for value, at in zip(wanted.values, found, strict=True)
+        ]
+    if missing := [wanted.name(at) for at, position in enumerate(found) if position < 0]:
+        raise MedbenchError(f"{wanted.source}: {listing(missing)} {problem} in {among.source}. {remedy}")
+    return np.array(found, int)
+
+
+def pair(truth: Ids, pred: Ids) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of each side, case by case."""
+    partner = locate(truth, pred, "has no prediction", "Predict every case, or remove it from the truth.")
+    back = locate(pred, truth, "has no truth", "Add its truth, or remove it from the predictions.")
+    if len(clash := np.flatnonzero(back[partner] != np.arange(len(partner)))):
+        raise MedbenchError(
+            f"{truth.source}: {truth.name(clash[0])} matches another case's prediction. Spell ids alike."
+        )
+    if len(pred.values) > len(partner):
+        spare = min(set(range(len(pred.values))) - set(partner.tolist()))
+        raise MedbenchError(f"{pred.source}: {pred.name(spare)} repeats another id. Give each case once.")
+    order = case_order(truth.values)
+    return order, partner[order]
+
+
+@dataclass(frozen=True)
+class Joined:
+    truth: Sheet
+    pred: Sheet
+    ids: np.ndarray | None
+    order: np.ndarray
+    notes: list[str]
+
+
+def join(truth: Sheet, pred: Sheet, options: Options) -> Joined:
+    """By id where both have ids, and by position otherwise. They may be one table."""
+    ours, theirs = id_header(truth, options), id_header(pred, options)
+    if options.id_column and not any(sheet.find((), options.id_column) for sheet in (truth, pred)):
+        truth.require((), "id", options.id_column)
+    if ours and theirs:
+        order, partner = pair(Ids.of(truth, ours), Ids.of(pred, theirs))
+        return Joined(truth.take(order), pred.take(partner), truth.texts(ours)[order], order, [])
+    if truth is not pred and truth.named and pred.named and (ours or theirs or truth.unit == pred.unit == "line"):
+        if shared := [header for header in truth.columns if header in pred.columns and _is_key(truth, header)]:
+            raise MedbenchError(
+                f"{truth.source} and {pred.source} may hold ids in {shared[0]!r}. Name it with --id-column."
+            )
+        if {ours, theirs} - {None, INDEX} and "row" not in (pred if ours else truth).unit:
+            lacking = pred if ours else truth
+            raise MedbenchError(
+                f"{lacking.source} has no id column, but the other file has. Add one, or use --id-column."
+            )
+    if len(truth) != len(pred):
+        raise MedbenchError(
+            f"{truth.source} has {len(truth)} cases and {pred.source} has {len(pred)}. Give one row per case."
+        )
+    order = case_order(Ids.of(truth, ours).values) if ours else np.arange(len(truth))
+    notes = ["Rows were paired by position, for lack of ids on both sides."] * (
+        truth is not pred and truth.source != "truth"
+    )
+    return Joined(truth.take(order), pred.take(order), truth.texts(ours)[order] if ours else None, order, notes)
+
+
+def _is_key(sheet: Sheet, header: str) -> bool:
+    return len(sheet) > 2 and len(set(sheet.texts(header))) == len(sheet) and plain(header) not in ("report", "text")

@@ -1,0 +1,77 @@
+"""The options of a scoring request, and what a task's reader makes of it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from medbench.data.sheet import Sheet
+from medbench.errors import MedbenchError, unknown
+from medbench.metrics.scorer import Scorer
+from medbench.metrics.scores import RESAMPLES
+
+
+def _names(value: Any) -> Any:
+    return [value] if isinstance(value, str) else [str(item) for item in value] if np.iterable(value) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+
+
+class Options(BaseModel):
+    """docs/scoring.md describes each."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    task: str | None = None
+    metrics: Names | None = None
+    resamples: int = Field(RESAMPLES, ge=0, le=1_000_000)
+    seed: int = Field(0, ge=0)
+    split: str = "test"
+    classes: Names | None = None
+    positive: str | None = None
+    threshold: float = 0.5
+    ignore: int | None = None
+    spacing: tuple[Annotated[float, Field(gt=0)], ...] | None = None
+    tolerance_mm: float = Field(1.0, ge=0)
+    id_column: str | None = None
+    label_column: str | None = None
+    score_columns: Names | None = None
+    patient_column: str | None = None
+    by: Names = ()
+
+    @classmethod
+    def parse(cls, given: dict[str, Any]) -> "Options":
+        for name in given:
+            if name not in cls.model_fields:
+                raise unknown("option", name, cls.model_fields)
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise MedbenchError(f"The option {fault['loc'][0]} is {fault['input']!r}. {fault['msg']}.") from None
+
+    def choose(self, available: Collection[str], default: Sequence[str] | None = None) -> list[str]:
+        wanted = list(dict.fromkeys(metric.lower() for metric in self.metrics or default or available))
+        for metric in wanted:
+            if metric not in available:
+                raise unknown("metric", metric, available)
+        return wanted
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A scorer, with what is known about its cases.
+
+    `sheets` hold one row per case, in the scorer's order, and may have patient and subgroup columns. `truth` is equal
+    for two problems only if they were judged against the same answers.
+    """
+
+    scorer: Scorer
+    ids: np.ndarray | None
+    sheets: list[Sheet] = field(default_factory=list)
+    truth: object = None
+    split: str | None = None
+    given_order: np.ndarray | None = None  # where each case stood in the caller's truth

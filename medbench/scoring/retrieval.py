@@ -1,0 +1,128 @@
+"""Retrieval problems from a similarity matrix or from two sets of embeddings."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from medbench import files
+from medbench.data.archive import Archive
+from medbench.data.labels import canonical
+from medbench.data.sheet import INDEX, PATIENT_HEADERS, Sheet
+from medbench.data.sheet_files import from_columns, read_npy, to_numpy
+from medbench.errors import MedbenchError, listing, unknown
+from medbench.metrics.retrieval import CUTOFFS, METRIC, Retrieval
+from medbench.scoring.joining import LABEL_HEADERS, Ids, as_path, id_header, open_sheet, pair
+from medbench.scoring.problem import Options, Problem
+
+ARRAYS = ("similarity", "queries", "candidates")
+_NUMBERS_PER_BLOCK = 2_000_000
+
+
+def retrieval_problem(truth: Any, pred: Any, options: Options) -> Problem:
+    source, arrays = _arrays(pred)
+    matrices = {name: _matrix(arrays.pop(name), name, source) for name in ARRAYS if name in arrays}
+    queries, pool = _sizes(matrices, source)
+    own = from_columns(arrays, source) if arrays else None
+    sheets = [sheet for sheet in (None if truth is None else open_sheet(truth, "truth", options), own) if sheet]
+    for sheet in sheets:
+        if len(sheet) != pool:
+            raise MedbenchError(
+                f"{sheet.source} has {len(sheet)} rows for {pool} candidates. Give one row per candidate."
+            )
+    ids = [Ids.of(sheet, header) for sheet in sheets if (header := id_header(sheet, options))]
+    if len(ids) == 2:
+        order, partner = pair(*ids)
+        sheets[0] = sheets[0].take(order[np.argsort(partner)])
+    labels = next((found for sheet in sheets if (found := _labels(sheet, options)) is not None), None)
+    scorer = Retrieval(_blocks(matrices, queries, pool, source), labels, _metrics(options, pool, labels is not None))
+    scorer.notes.append(f"{queries} queries, each ranking all {pool} candidates.")
+    scorer.notes += ["Labels were paired with candidates by position."] * (truth is not None and len(ids) == 1)
+    case_ids = np.array(ids[-1].values[:queries], object) if ids else None
+    answers = None if labels is None else labels.tobytes()
+    return Problem(scorer, case_ids, [sheet.take(np.arange(queries)) for sheet in sheets], answers)
+
+
+def _arrays(pred: Any) -> tuple[str, dict[str, Any]]:
+    if path := as_path(pred):
+        if path.suffix.lower() == ".npz":
+            archive = Archive(path, files.checksum(path))
+            return str(path), {name: archive.read(name) for name in archive.names}
+        return str(path), {"similarity": read_npy(path)}
+    if isinstance(pred, tuple) and len(pred) == 2:
+        return "pred", dict(zip(ARRAYS[1:], pred, strict=True))
+    return "pred", dict(pred) if isinstance(pred, Mapping) else {"similarity": pred}
+
+
+def _matrix(values: Any, name: str, source: str) -> np.ndarray:
+    matrix = to_numpy(values, source)
+    if matrix.ndim != 2 or not matrix.size or matrix.dtype.kind not in "biuf":
+        raise MedbenchError(f"{source}: {name} is {matrix.dtype} shaped {matrix.shape}. Give a matrix of numbers.")
+    return matrix
+
+
+def _sizes(matrices: dict[str, np.ndarray], source: str) -> tuple[int, int]:
+    if "similarity" in matrices:
+        queries, pool = matrices["similarity"].shape
+    elif len(matrices) == 2 and matrices["queries"].shape[1] == matrices["candidates"].shape[1]:
+        queries, pool = len(matrices["queries"]), len(matrices["candidates"])
+    else:
+        found = listing(f"{name} {matrix.shape}" for name, matrix in matrices.items()) or "neither"
+        raise MedbenchError(f"{source} needs `similarity`, or `queries` and `candidates` of one width. It has {found}.")
+    if queries > pool:
+        raise MedbenchError(f"{source} has {queries} queries and {pool} candidates. Candidate i must be query i's own.")
+    return queries, pool
+
+
+def _blocks(matrices: dict[str, np.ndarray], queries: int, pool: int, source: str) -> Iterator[np.ndarray]:
+    def refuse(wrong: np.ndarray, name: str, start: int, fault: str) -> None:
+        if wrong.any():
+            raise MedbenchError(f"{source}, row {start + wrong.argmax()} of {name}: {fault}. Compute it again.")
+
+    def directions(name: str) -> np.ndarray:
+        vectors = matrices[name].astype(float)
+        lengths = np.linalg.norm(vectors, axis=1)
+        refuse(~np.isfinite(lengths) | (lengths == 0), name, 0, "the embedding is zero, NaN or infinite")
+        return vectors / lengths[:, None]
+
+    rows = matrices["similarity"] if "similarity" in matrices else directions("queries")
+    candidates = None if "similarity" in matrices else directions("candidates")
+    step = max(1, _NUMBERS_PER_BLOCK // pool)
+    for start in range(0, queries, step):
+        block = np.asarray(rows[start : start + step], float)
+        refuse(~np.isfinite(block).all(axis=1), "similarity", start, "a value is NaN or infinite")
+        # Rounded, so that identical candidates tie wherever they stand in the product.
+        yield block if candidates is None else (block @ candidates.T).round(12)
+
+
+def _labels(sheet: Sheet, options: Options) -> np.ndarray | None:
+    """A number per candidate, equal for those whose label, or whole vector of labels, is equal."""
+    taken = {INDEX, id_header(sheet, options), sheet.find(PATIENT_HEADERS, options.patient_column)}
+    taken |= {sheet.find((), name) for name in options.by}
+    label = sheet.find(LABEL_HEADERS, options.label_column)
+    others = [header for header in sheet.columns if header not in taken]
+    headers = (
+        [label]
+        if label
+        else [name for name in others if not sheet.named or np.isin(sheet.numbers_or_nan(name), (0, 1)).all()]
+    )
+    if not headers:
+        return None
+    rows = zip(*(sheet.filled(header) for header in headers), strict=True)
+    texts = [",".join("|".join(sorted(map(canonical, cell.split("|")))) for cell in row) for row in rows]
+    return pd.factorize(np.array(texts, object))[0]
+
+
+def _metrics(options: Options, pool: int, labelled: bool) -> list[str]:
+    forms = ("", "exact_") if labelled else ("exact_",)
+    usual = [f"{form}{kind}@{k}" for form in forms for kind in ("hit", "precision") for k in CUTOFFS if k <= pool]
+    metrics = list(dict.fromkeys(metric.lower() for metric in options.metrics or usual))
+    for metric in metrics:
+        if not (match := METRIC.fullmatch(metric)):
+            raise unknown("metric", metric, usual)
+        if int(match["k"]) > pool:
+            raise MedbenchError(f"{metric} looks deeper than the {pool} candidates. Choose a smaller K.")
+        if not labelled and not match["exact"]:
+            raise MedbenchError(f"{metric} needs each candidate's label. Give the truth, or ask for exact_{metric}.")
+    return metrics

@@ -1,0 +1,183 @@
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import overall, printed, refused
+from sklearn.metrics import roc_auc_score
+
+from medbench import score
+from medbench.cli import main
+
+RNG = np.random.default_rng(0)
+TRUTH = pd.DataFrame(
+    {"id": [f"{at:03}" for at in range(40)], "label": np.arange(40) % 2, "patient": np.arange(40) // 4}
+)
+PRED = pd.DataFrame({"id": TRUTH["id"], "score": (0.2 * TRUTH["label"] + 0.8 * RNG.random(40)).round(3)})
+CLEAN = PRED.to_csv(index=False)
+
+
+@pytest.fixture
+def scored(capsys):
+    def run(pred="pred.csv", truth="truth.csv", *more):
+        return printed(capsys, "score", pred, "--truth", truth, "--resamples", 50, *more)["scores"]
+
+    TRUTH.to_csv("truth.csv", index=False)
+    Path("pred.csv").write_text(CLEAN)
+    return run
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (CLEAN.replace(",", ";").replace(".", ","), "cp1252"),
+        (CLEAN.replace("\n", "\r\n"), "utf-8-sig"),
+        (CLEAN.replace(",", "\t"), "utf-16"),
+        ("Résultats, modèle B\n\n" + CLEAN.replace("\n", "\n\n,\n", 4), "cp1252"),
+        (CLEAN.replace("id,score", " ID , Score "), "utf-8"),
+        (PRED.sample(frac=1, random_state=0).to_csv(), "utf-8"),
+        (PRED.set_index("id").rename_axis(None).to_csv(), "utf-8"),
+        (PRED.astype({"id": int}).to_csv(index=False), "utf-8"),
+        (PRED.assign(id=PRED["id"] + ".png").to_csv(index=False), "utf-8"),
+    ],
+)
+def test_predictions_as_people_save_them_score_the_same(scored, text, encoding):
+    Path("saved.csv").write_bytes(text.encode(encoding))
+    assert scored("saved.csv") == scored()
+    assert scored()[0]["value"] == pytest.approx(roc_auc_score(TRUTH["label"], PRED["score"]))
+
+
+@pytest.mark.parametrize(
+    "labels", [("0.0", "1.0"), ("False", "TRUE"), ("no", "Yes"), ("normal", "abnormal"), ("1", "2")]
+)
+def test_labels_as_people_write_them_score_the_same(scored, labels):
+    TRUTH.assign(label=np.array(labels)[TRUTH["label"]])[::-1].to_csv("saved.csv")
+    assert scored("pred.csv", "saved.csv") == scored()
+
+
+def test_every_format_scores_the_same(scored, capsys):
+    PRED[::-1].to_excel("pred.xlsx", startrow=2)
+    PRED[::-1].to_json("pred.jsonl", orient="records", lines=True)
+    np.save("pred.npy", PRED["score"])
+    np.savez(
+        "pred.npz", ids=PRED["id"].to_numpy(str)[::-1], scores=np.column_stack([1 - PRED["score"], PRED["score"]])[::-1]
+    )
+    for name in ("pred.xlsx", "pred.jsonl", "pred.npy", "pred.npz"):
+        assert scored(name) == scored(), name
+    TRUTH.merge(PRED).set_axis(["study", "dx", "mrn", "risk"], axis=1).to_csv("both.tsv", sep="\t", index=False)
+    names = ["--id-column", "study", "--label-column", "dx", "--patient-column", "mrn", "--score-columns", "risk"]
+    assert printed(capsys, "score", "both.tsv", "--resamples", 50, *names)["scores"] == scored()
+
+
+def test_pandas_objects_are_joined_by_their_index():
+    labels, scores = TRUTH.set_index("id")["label"], PRED.set_index("id")["score"]
+    patients = TRUTH.set_index("id")["patient"].sample(frac=1, random_state=0)
+    assert score(labels[::-1], scores, patients=patients).equals(score(TRUTH, PRED))
+    assert score(TRUTH[::-1][["id", "label"]], PRED, patients=TRUTH["patient"].to_numpy()[::-1]).equals(
+        score(TRUTH, PRED)
+    )
+
+
+@pytest.mark.parametrize("header", ["{}", "prob_{}", "P({})", "{} score"])
+@pytest.mark.parametrize("named_labels", [False, True])
+def test_a_column_per_class(header, named_labels):
+    classes, labels = np.array(["nevus", "melanoma", "bcc"]), np.arange(30) % 3
+    scores = np.random.default_rng(0).dirichlet([1, 1, 1], 30)
+    table = pd.DataFrame(scores, columns=[header.format(name) for name in classes])
+    table = table.assign(id=range(30), age=range(40, 70), label=classes[labels] if named_labels else labels)
+    result = score(None, table, metrics=["auc"], resamples=0)
+    assert result["group"].tolist() == ["all", *classes]
+    assert result["value"][0] == pytest.approx(roc_auc_score(labels, scores, multi_class="ovr"))
+    assert "Columns not used: age." in result.attrs["notes"]
+
+
+def test_multilabel_columns_are_matched_by_name():
+    flags = pd.DataFrame(RNG.integers(2, size=(30, 3)), columns=["Mass", "Edema", "Pleural Effusion"])
+    scores = flags * 0.2 + RNG.random((30, 3)) * 0.8
+    pred = (
+        scores.set_axis(["mass", "edema", "pleural_effusion"], axis=1).iloc[::-1, ::-1].rename_axis("id").reset_index()
+    )
+    lists = pd.DataFrame({"id": range(30), "label": ["|".join(flags.columns[row == 1]) for row in flags.to_numpy()]})
+    for truth in (flags.assign(id=range(30)), lists):
+        assert overall(score(truth, pred, resamples=0))["auc"] == pytest.approx(roc_auc_score(flags, scores))
+
+
+def test_predicted_labels_get_the_metrics_that_need_no_scores():
+    for truth, pred in ((["a", "b", "c", "c"], ["a", "b", "c", "a"]), ([0, 1, 2, 2], [0, 1, 2, 0])):
+        values = overall(score(truth, pred))
+        assert values["acc"] == 0.75 and "auc" not in values
+    assert overall(score([1, 2, 10], [2, 2, 10], "ordinal"))["quadratic_kappa"] == pytest.approx(2 / 3)
+
+
+def test_the_positive_class_can_be_chosen():
+    labels, scores = ["cat", "dog", "dog"], [0.1, 0.8, 0.7]
+    assert "The positive class is dog" in repr(score(labels, scores))
+    assert overall(score(labels, scores, positive="Cat"))["auc"] == 0
+    assert overall(score(labels, {"cat": scores}))["auc"] == 0
+
+
+def test_subgroups_and_patients_come_from_any_table(scored):
+    TRUTH.assign(site=["A", "a ", "B", ""] * 10)[::-1].to_csv("cases.csv")
+    TRUTH[["id", "label"]].to_csv("bare.csv")
+    rows = scored("pred.csv", "bare.csv", "--cases", "cases.csv", "--by", "Site", "--metrics", "auc")
+    assert {row["group"]: row["n"] for row in rows} == {"all": 40, "Site=A": 20, "Site=B": 10, "Site=missing": 10}
+    assert rows[0] == scored()[0] and rows[2]["value"] is None
+
+
+LINES = CLEAN.splitlines()
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (LINES[:-1], "truth.csv: '039' (line 41) has no prediction in pred.csv. Predict every case"),
+        ([*LINES, "x,0.5"], "pred.csv: 'x' (line 42) has no truth in truth.csv"),
+        ([*LINES, LINES[3]], "pred.csv repeats an id: '002' (line 4) and '002' (line 42)"),
+        ([*LINES, "2,0.5"], "pred.csv: '2' (line 42) repeats another id"),
+        ([*LINES[:-1], "039,NaN"], "pred.csv, line 41: score is 'NaN'. Give a finite number"),
+        ([*LINES[:-1], "039"], "pred.csv, line 41: score is ''"),
+        ([*LINES[:-1], "039,0,5"], "pred.csv, line 41: 3 cells under 2 headers"),
+        ([*LINES[:-1], "039,-2.5"], "line 41: score is '-2.5'. ece needs probabilities, not logits. Apply a sigmoid"),
+        ([*LINES[:5], '"' + LINES[5], *LINES[6:]], "line 6: a quote is never closed"),
+        (["study,score", *LINES[1:]], "pred.csv has no id column"),
+        (LINES[1:], "no header row"),
+    ],
+)
+def test_a_fault_is_named_with_its_file_row_and_remedy(scored, capsys, lines, message):
+    Path("pred.csv").write_text("\n".join(lines))
+    assert message in refused(capsys, "score", "pred.csv", "--truth", "truth.csv")
+
+
+def test_too_few_score_columns_are_refused(capsys):
+    Path("a.csv").write_text("id,label,a,b\n1,a,.5,.5\n2,b,.4,.6\n3,c,.3,.7")
+    assert "a.csv, line 4: label is 'c'. a.csv has scores for a, b only" in refused(capsys, "score", "a.csv")
+
+
+def test_limits_and_pickles_are_refused_at_once(scored, capsys):
+    Path("deep.jsonl").write_text('{"id": ' + "[" * 100_000)
+    assert "nested over 100 deep" in refused(capsys, "score", "deep.jsonl")
+    with Path("huge.csv").open("wb") as file:
+        file.truncate(2 * 10**9)
+    assert "1 GB limit" in refused(capsys, "score", "huge.csv")
+    np.save("objects.npy", np.array([{}], object))
+    assert "not a plain .npy" in refused(capsys, "score", "objects.npy", "--truth", "truth.csv")
+    Path("fake.xlsx").write_text(CLEAN)
+    assert "not a readable workbook" in refused(capsys, "score", "fake.xlsx")
+
+
+def test_output_formats_keep_names_as_text(capsys):
+    Path("a.csv").write_text(
+        "id,label,=cmd,a|b_$%,c\n1,=cmd,.5,.3,.2\n2,a|b_$%,.2,.6,.2\n3,c,.1,.2,.7".replace("|", "&")
+    )
+
+    def output(form):
+        assert main(["score", "a.csv", "--metrics", "f1", "--format", form]) == 0
+        return capsys.readouterr().out
+
+    assert pd.read_csv(io.StringIO(output("csv")))["group"].tolist() == ["'=cmd", "a&b_$%", "c"]
+    assert [row["group"] for row in json.loads(output("json"))["scores"]] == ["=cmd", "a&b_$%", "c"]
+    assert r"f1 & test & a\&b\_\$\% & 1.000" in output("latex")
+    assert r"| f1 | test | a&amp;b\_\$% | 1.000 |" in output("markdown")
+    assert "a&b_$% 1.000" in output("table")
