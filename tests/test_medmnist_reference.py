@@ -113,6 +113,7 @@ def test_a_standard_file_is_joined_by_index_however_it_was_saved(text, tmp_path)
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
+        ([line.rpartition(",")[0] + "," for line in LINES], "line 1: 0, 1.0,  is not an index and scores"),
         (LINES[:-1], "no row for index 155"),
         ([*LINES, LINES[3]], "line 157: index 3 is repeated"),
         ([*LINES[:-1], "155,0.1,nan"], "line 156"),

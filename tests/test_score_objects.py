@@ -160,6 +160,7 @@ def test_a_table_lists_images_without_objects_and_their_patients(capsys):
         ({"image_id": 99}, "pred.json: '99' (annotations entry 2) is no image in truth.json"),
         ({"category_id": 7}, "has the classes '7'"),
         ({"score": float("nan")}, "annotations entry 2: score is ''"),
+        ({"bbox": [float("nan"), 2, 3, 4]}, "entry 2: bbox_0 is ''"),
         ({"bbox": [1, 2, 3]}, "entry 2: bbox needs 4 numbers"),
         ({"bbox": [1, 2, -3, 4]}, "size negative"),
     ],
@@ -220,3 +221,12 @@ def test_ellipses_on_paper():
     )
     with pytest.raises(MedbenchError, match="angle is '89'. Give radians"):
         score(truth.rename(columns={"angle_deg": "angle"}), truth)
+
+
+@pytest.mark.parametrize(
+    ("row", "message"), [("a,,0,9,9", "line 3: xmin is ''"), ('a,0,0,"1,200",9', "may mark thousands or decimals")]
+)
+def test_a_doubtful_box_is_neither_dropped_nor_guessed(row, message, capsys):
+    Path("truth.csv").write_text(f"id,xmin,ymin,xmax,ymax\na,0,0,9,9\n{row}")
+    Path("pred.csv").write_text("id,score,x1,y1,x2,y2\na,.8,0,0,9,9")
+    assert message in refused(capsys, "score", "pred.csv", "--truth", "truth.csv")

@@ -50,7 +50,7 @@ def test_predictions_as_people_save_them_score_the_same(scored, text, encoding):
 
 
 @pytest.mark.parametrize(
-    "labels", [("0.0", "1.0"), ("False", "TRUE"), ("no", "Yes"), ("normal", "abnormal"), ("1", "2")]
+    "labels", [("0.0", "1.0"), ("False", "TRUE"), ("no", "Yes"), ("normal", "abnormal"), ("1", "2"), ("-1", "1")]
 )
 def test_labels_as_people_write_them_score_the_same(scored, labels):
     TRUTH.assign(label=np.array(labels)[TRUTH["label"]])[::-1].to_csv("saved.csv")
@@ -181,3 +181,8 @@ def test_output_formats_keep_names_as_text(capsys):
     assert r"f1 & test & a\&b\_\$\% & 1.000" in output("latex")
     assert r"| f1 | test | a&amp;b\_\$% | 1.000 |" in output("markdown")
     assert "a&b_$% 1.000" in output("table")
+
+
+def test_signs_tell_classes_apart():
+    assert overall(score(["HER2-", "HER2+", "HER2+"], [0.1, 0.8, 0.7], positive="her2+"))["auc"] == 1
+    assert overall(score(["-1", "0", "1"], ["1", "0", "1"], "ordinal"))["acc"] == pytest.approx(2 / 3)

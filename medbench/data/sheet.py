@@ -92,9 +92,12 @@ class Sheet:
     def numbers(self, header: str) -> np.ndarray:
         values, cells = self.numbers_or_nan(header), self.columns[header]
         self.refuse(~np.isfinite(values), header, "Give a finite number, or remove the case from every file.")
-        if cells.dtype == object and "." in (joined := "".join(cells)) and "," in joined:
-            commas = np.array([bool(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell)) for cell in cells])
-            self.refuse(commas, header, "Other rows have decimal points, so this is ambiguous. Remove the comma.")
+        if cells.dtype == object and "," in "".join(cells):
+            commas = np.array(["," in cell for cell in cells])
+            thousands = np.array([bool(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell)) for cell in cells])
+            # Only another comma in the column, as in 0,5, shows that 1,200 is a decimal.
+            if (thousands == commas).all() or "." in "".join(cells):
+                self.refuse(thousands, header, "The comma may mark thousands or decimals. Remove it, or use a point.")
         return values
 
     def refuse(self, wrong: np.ndarray, header: str, remedy: str) -> None:

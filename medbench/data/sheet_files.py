@@ -108,7 +108,7 @@ def from_records(records: list[Any], source: str, lines: Iterable[int], unit: st
         if all(isinstance(value, dict) for value in values):
             inner = from_records(values, source, numbers, unit).columns
             columns |= {f"{name}_{key}": cells for key, cells in inner.items()}
-        elif isinstance(values[0], list) and values[0] and all(isinstance(item, int | float) for item in values[0]):
+        elif isinstance(values[0], list) and values[0] and _is_vector(name, values[0]):
             for line, value in zip(numbers, values, strict=True):
                 if not isinstance(value, list) or len(value) != len(values[0]):
                     raise MedbenchError(f"{source}, {unit} {line}: {name} needs {len(values[0])} numbers, as before.")
@@ -116,6 +116,11 @@ def from_records(records: list[Any], source: str, lines: Iterable[int], unit: st
         else:
             columns[name] = np.array([_text(value) for value in values], object)
     return from_columns(columns, source, numbers, unit)
+
+
+def _is_vector(name: str, items: list[Any]) -> bool:
+    """Or else a list of class names."""
+    return name == "bbox" or any(isinstance(item, int | float) for item in items)
 
 
 def _text(value: Any) -> str:

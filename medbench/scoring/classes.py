@@ -28,7 +28,8 @@ def _class_of(header: str, affix: re.Pattern[str] = _SCORE_AFFIX) -> str:
 
 
 def _same(name: str) -> str:
-    return plain(key(name)) or name
+    """Signs and decimal points stay, since -1 is not 1 and HER2+ is not HER2-."""
+    return re.sub(r"[\s_]+|(?<=[^\W\d])-(?=\w)", "", key(name)) or name
 
 
 @dataclass
@@ -157,7 +158,7 @@ def _one_column(
         index = {_same(name): at for at, name in enumerate(classes)} | {
             str(at): at for at in range(len(classes)) if options.classes
         }
-        if whole and not options.classes and not all(name.isdigit() for name in spelt):
+        if whole and not options.classes and not all(name.removeprefix("-").isdigit() for name in spelt):
             raise MedbenchError(f"{pred.source} predicts numbers and {truth.source} has names. Give classes, in order.")
         decided = np.array([index.get(_same(text), -1) for text in texts])
         pred.refuse(decided < 0, header, f"The classes are {listing(classes, 20)}. Correct it.")

@@ -41,7 +41,7 @@ def _read_scores(path: Path, cases: int, widths: set[int]) -> np.ndarray:
     delimiter = next((mark for mark in reversed(DELIMITERS) if mark in last_line), ",")
     rows: dict[int, list[float]] = {}
     for line, cells in rows_of(path, text, delimiter):
-        while not cells[-1]:
+        while not cells[-1] and len(cells) > 1 + max(widths):
             cells.pop()
         try:
             index, *scores = (float(cell.replace(",", ".")) for cell in cells)

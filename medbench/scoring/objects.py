@@ -32,6 +32,7 @@ _BOX_FORMS = (
     ("x1", "y1", "x2", "y2"),
 )
 _FORMS_WITH_SIZES = 3
+_TABLE_GEOMETRY = (*(name for form in _BOX_FORMS[1:] for name in form), *ellipses.ELLIPSE)
 _IMAGE_HEADERS = ("imageid", *ID_HEADERS, "patientid")
 _CLASS_HEADERS = (*LABEL_HEADERS[:2], "categoryid", "name", "class", "category")
 GEOMETRY_HEADERS = ("cx", "cy", "xmin", "x1", "width", "w", "bbox0")
@@ -136,13 +137,9 @@ def _table(
         if file_names is None or all(value.isdigit() for value in ids.values):
             raise
         image = locate(ids, file_names, "is no image", remedy)
-    # A row with no geometry at all only says that its image exists.
-    shape_columns = [header for name in GEOMETRY_HEADERS if (header := sheet.find([name]))]
-    kept = (
-        ~np.all([sheet.blanks(header) for header in shape_columns], axis=0)
-        if shape_columns
-        else np.ones(len(sheet), bool)
-    )
+    # A table's row with no geometry at all only says that its image exists.
+    blanks = [sheet.blanks(header) for name in _TABLE_GEOMETRY if (header := sheet.find([name]))]
+    kept = ~np.all(blanks, axis=0) if blanks and sheet.unit != "object" else np.ones(len(sheet), bool)
     sheet = sheet.take(kept)
     table = geometry(sheet).assign(image=image[kept])
     score = sheet.find(SCORE_HEADERS, next(iter(options.score_columns or ()), None))
