@@ -62,9 +62,7 @@ def score_table(
             notes.append(f"{lost.sum()} of {resamples} resamples{where} lost a class, which their means leave out.")
     if small:
         counts = listing((f"{label} ({count})" for label, count in small.items()), 10)
-        notes.append(
-            f"Small sample: intervals that rest on under {FEWEST_PATIENTS} patients may be too narrow: {counts}."
-        )
+        notes.append(f"Small sample: intervals are rough with under {FEWEST_PATIENTS} patients in a class: {counts}.")
     table = pd.DataFrame(rows, columns=COLUMNS)
     table.attrs["notes"] = notes
     return table

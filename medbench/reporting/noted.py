@@ -14,7 +14,7 @@ class NotedFrame(pd.DataFrame):
         return noted
 
     def __repr__(self) -> str:
-        return "\n".join([super().__repr__(), *(f"- {note}" for note in self.attrs.get("notes", ()))])
+        return "\n".join([self.to_string(), *(f"- {note}" for note in self.attrs.get("notes", ()))])
 
     def _repr_html_(self) -> str:
         items = "".join(f"<li>{html.escape(note)}</li>" for note in self.attrs.get("notes", ()))
