@@ -8,17 +8,32 @@ from medbench.errors import MedbenchError, Unavailable
 if TYPE_CHECKING:
     from medbench.reporting import plots
     from medbench.runs import stages
+    from medbench.runs.porting import check_port
     from medbench.runs.report import report
     from medbench.runs.run import Run
     from medbench.scoring.api import compare, score
+    from medbench.training.parity.api import parity
 
 __version__ = "0.1.0"
-__all__ = ["MedbenchError", "Run", "Unavailable", "compare", "plots", "report", "score", "stages"]
+__all__ = [
+    "MedbenchError",
+    "Run",
+    "Unavailable",
+    "check_port",
+    "compare",
+    "parity",
+    "plots",
+    "report",
+    "score",
+    "stages",
+]
 
 # Imported on first use, so that `medbench --help` pays for none of them.
 _MODULES = {"plots": "medbench.reporting.plots", "stages": "medbench.runs.stages"}
 _MEMBERS = {
     "Run": "medbench.runs.run",
+    "check_port": "medbench.runs.porting",
+    "parity": "medbench.training.parity.api",
     "report": "medbench.runs.report",
     "score": "medbench.scoring.api",
     "compare": "medbench.scoring.api",

@@ -1,6 +1,7 @@
 """The `medbench` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
 import argparse
+import json
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -12,6 +13,7 @@ from medbench.errors import MedbenchError
 
 if TYPE_CHECKING:
     from medbench.runs.run import Run
+    from medbench.training.parity.api import Parity
 
 USER_ERROR, INTERRUPTED = 2, 130
 Result = tuple[str, int]  # what to print, and the exit status
@@ -104,9 +106,14 @@ def _parser() -> argparse.ArgumentParser:
     report = add(commands, "report", _report, "rebuild a grid's tables, or tabulate the runs in a store")
     report.add_argument("dir", type=Path)
 
-    parity = add(commands, "parity", _parity, "check that a built-in network agrees between the frameworks")
-    parity.add_argument("model")
-    parity.add_argument("--shape", type=int, nargs="+", metavar="N", help="one input: channels, then 2 or 3 sides")
+    parity = add(
+        commands, "parity", _parity, "compare a network on both frameworks, and name the first layer that differs"
+    )
+    parity.add_argument("model", help="a built-in network, or your own as file.py:factory")
+    parity.add_argument("port", nargs="?", help="your network on the other framework, as file.py:factory")
+    parity.add_argument("--shape", type=int, nargs="+", metavar="N", help="of one input: channels, then the sides")
+    parity.add_argument("--classes", type=int, default=3, metavar="N", help="the outputs to ask for; default: 3")
+    parity.add_argument("--json", action="store_true", help="print one JSON object")
 
     data = commands.add_parser("data", help="list, fetch or audit datasets")
     actions = data.add_subparsers(required=True, metavar="ACTION")
@@ -118,13 +125,21 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(options: argparse.Namespace) -> Result:
-    from medbench.reporting.formats import as_json
+    from medbench.reporting.formats import as_json, records, render
 
     run = _configured(options, benchmark=options.benchmark)
     print(repr(run))
     summary = medbench.stages.summarize(run)
+    timed = run.params.timing and run.plan.framework == run.params.backend
+    timing = medbench.stages.efficiency(run) if timed else None
+    port = medbench.check_port(run) if run.params.parity else None
     if not options.json:
-        return f"{summary.markdown()}\nFiles: {run.folder}", 0
+        parts = [
+            summary.markdown(),
+            *([] if timing is None else [render(timing, "markdown") + "\n"]),
+            *([port.markdown()] if port else []),
+        ]
+        return "\n".join([*parts, f"Files: {run.folder}"]), 0
     text = as_json(
         summary.scores,
         params={"benchmark": run.benchmark.name, **run.params.model_dump()},
@@ -132,6 +147,11 @@ def _run(options: argparse.Namespace) -> Result:
         reduced=run.plan.reduced,
         recipe=run.plan.recipe,
         notes=summary.notes,
+        skipped=run.dataset.skipped,
+        baseline=records(summary.baseline),
+        efficiency=[] if timing is None else records(timing),
+        parity=_parity_json(port.parity) if port and port.parity else None,
+        frameworks=records(port.pairs) if port else [],
         run_dir=str(run.folder),
     )
     return text, 0
@@ -177,14 +197,13 @@ def _report(options: argparse.Namespace) -> Result:
 
 
 def _parity(options: argparse.Namespace) -> Result:
-    from medbench.training.parity import TOLERANCE, parity
+    result = medbench.parity(options.model, options.port, options.shape, classes=options.classes)
+    return json.dumps(_parity_json(result), allow_nan=False) if options.json else repr(result), int(not result.passed)
 
-    table = parity(options.model, options.shape and tuple(options.shape))
-    passed = table["passed"].dropna().all()
-    text = table.fillna("").to_string(index=False, float_format="{:.1e}".format)
-    return f"{text}\n\nRelative L2 errors. Parity at {TOLERANCE:g}: {'passed' if passed else 'FAILED'}.", int(
-        not passed
-    )
+
+def _parity_json(result: "Parity") -> dict[str, Any]:
+    checks = [dict(zip(result.table.columns, row, strict=True)) for row in result.rows]
+    return {"checks": checks, **{name: getattr(result, name) for name in ("passed", "first_layer", "verdict", "notes")}}
 
 
 def _list(options: argparse.Namespace) -> Result:
@@ -194,13 +213,14 @@ def _list(options: argparse.Namespace) -> Result:
 
 
 def _fetch(options: argparse.Namespace) -> Result:
-    dataset = _configured(options, dataset=options.dataset).dataset
-    return "\n".join([repr(dataset), *dataset.notes]), 0
+    dataset = _dataset_run(options).dataset
+    return "\n".join([repr(dataset), *dataset.remarks]), 0
 
 
 def _audit(options: argparse.Namespace) -> Result:
-    found = medbench.stages.audit(_configured(options, dataset=options.dataset).dataset)
-    findings = "\n".join(f"{check}: {cases}" for check, cases in found.rows)
+    found = medbench.stages.audit(_dataset_run(options).dataset)
+    faults = [(fault.kind, fault.message) for fault in found.dataset.faults]
+    findings = "\n".join(f"{check}: {cases}" for check, cases in [*found.rows, *faults])
     heading = "\n".join([repr(found.dataset), *found.dataset.notes])
     return "\n\n".join([heading, found.dataset.balance().to_string(), repr(found), findings]), 0
 
@@ -209,6 +229,18 @@ def _doctor(options: argparse.Namespace) -> Result:
     from medbench.runs.doctor import diagnose
 
     return "\n".join(f"{subject:18} {finding}" for subject, finding in diagnose()), 0
+
+
+def _dataset_run(options: argparse.Namespace) -> "Run":
+    """Unless -p names the benchmark, it is the one that lists the dataset or takes the task."""
+    from medbench.benchmarks.openmedia.public import SETS
+    from medbench.data.cases import REGION_TASKS
+
+    given, public = dict(options.p), SETS.get(options.dataset.lower())
+    if public or given.get("task") in ("classification", *REGION_TASKS):
+        implied = {"benchmark": "openmedia"} | ({"task": public.tasks[-1]} if public else {})
+        options.p = [*options.p, *((name, value) for name, value in implied.items() if name not in given)]
+    return _configured(options, dataset=options.dataset)
 
 
 def _configured(options: argparse.Namespace, **given: str) -> "Run":

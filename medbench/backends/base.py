@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from medbench.errors import MedbenchError, Unavailable, listing
+from medbench.errors import MedbenchError, Unavailable, first_line, listing
 
 Network = Any
 Weights = dict[str, np.ndarray]
@@ -15,6 +15,7 @@ DEVICES = ("cpu", "cuda", "ascend")
 
 BATCH_NORM_EPSILON = 1e-5
 BATCH_NORM_MOMENTUM = 0.1  # the share of each new batch in the running statistics
+LAYER_NORM_EPSILON = 1e-6
 ADAM_BETAS = (0.9, 0.999)
 ADAM_EPSILON = 1e-8
 
@@ -24,8 +25,14 @@ class Layers(Protocol):
 
     Module: Any
 
-    def conv(self, inputs: int, outputs: int, kernel: tuple[int, ...], stride: int) -> Network:
-        """No bias. Each axis is zero-padded by (kernel - 1) // 2 on both sides."""
+    def conv(self, inputs: int, outputs: int, kernel: tuple[int, ...], stride: int, bias: bool = False) -> Network:
+        """Each axis is zero-padded by (kernel - 1) // 2 on both sides."""
+
+    def patch_conv(self, inputs: int, outputs: int, patch: tuple[int, ...]) -> Network:
+        """A linear map, with a bias, of each patch of a tiling."""
+
+    def up_conv(self, inputs: int, outputs: int, dims: int) -> Network:
+        """A transposed convolution with no bias that doubles every side: kernel 2, stride 2."""
 
     def batch_norm(self, channels: int, dims: int) -> Network: ...
 
@@ -36,7 +43,19 @@ class Layers(Protocol):
 
     def linear(self, inputs: int, outputs: int) -> Network: ...
 
+    def layer_norm(self, width: int) -> Network:
+        """Over the last axis."""
+
+    def offset(self, shape: tuple[int, ...]) -> Network:
+        """Adds a learned array, as a position embedding does."""
+
     def relu(self) -> Network: ...
+
+    def gelu(self) -> Network:
+        """The exact form, with the error function."""
+
+    def softmax(self) -> Network:
+        """Over the last axis."""
 
     def log_softmax(self) -> Network: ...
 
@@ -66,6 +85,31 @@ class Gradients:
     weights: Weights
 
 
+@dataclass(frozen=True)
+class Call:
+    """One run of an innermost layer. Its input and output are None unless each is one floating-point tensor."""
+
+    path: str
+    kind: str
+    input: np.ndarray | None
+    output: np.ndarray | None
+    random: bool
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        """Of the input and the output, as far as they are tensors."""
+        return [array.shape for array in (self.input, self.output) if array is not None]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """The calls in their order of execution, up to a `failure` if there was one."""
+
+    calls: list[Call]
+    output: np.ndarray | None
+    failure: str = ""
+
+
 class Backend(ABC):
     name: ClassVar[str]
     layers: ClassVar[Layers]
@@ -89,6 +133,10 @@ class Backend(ABC):
     @abstractmethod
     def accelerator(self) -> str | None:
         """The make of the device in use, unless that is the CPU."""
+
+    @abstractmethod
+    def peak_device_megabytes(self) -> float | None:
+        """The most that tensors have taken on the device, unless that is the CPU."""
 
     @abstractmethod
     def seed(self, seed: int) -> None:
@@ -124,6 +172,41 @@ class Backend(ABC):
         self, networks: Mapping[str, Network], inputs: Sequence[np.ndarray], cotangents: Sequence[np.ndarray]
     ) -> Gradients:
         """Run each network in training mode on its own input, and differentiate the sum of output × cotangent."""
+
+    @abstractmethod
+    def _eagerly(self, network: Network, batch: np.ndarray) -> Any:
+        """The output in evaluation mode, computed so that layers' hooks are called."""
+
+    @abstractmethod
+    def _floats(self, value: Any) -> np.ndarray | None:
+        """A copy of a floating-point tensor, and None for anything else."""
+
+    def trace(self, network: Network, batch: np.ndarray) -> Trace:
+        calls: list[Call] = []
+        entered: list[tuple[int, np.ndarray | None]] = []
+        layers = self.sublayers(network)
+        paths = {id(layer): path for path, layer in layers.items()}
+
+        def enter(layer: Network, inputs: tuple[Any, ...]) -> None:
+            # Copied now, since a layer may overwrite its input.
+            entered.append((len(calls), self._floats(inputs[0]) if len(inputs) == 1 else None))
+
+        def leave(layer: Network, inputs: tuple[Any, ...], output: Any) -> None:
+            earlier, given = entered.pop()
+            if earlier == len(calls):
+                kind = type(layer).__name__.lower()
+                random = "dropout" in kind and getattr(layer, "p", None) != 0
+                calls.append(Call(paths[id(layer)], kind, given, self._floats(output), random))
+
+        hooks = [layer.register_forward_pre_hook(enter) for layer in layers.values()]
+        hooks += [layer.register_forward_hook(leave) for layer in layers.values()]
+        try:
+            return Trace(calls, self._floats(self._eagerly(network, batch)))
+        except Exception as error:  # a user's network may raise anything
+            return Trace(calls, None, first_line(error))
+        finally:
+            for hook in hooks:
+                hook.remove()
 
     def load(self, network: Network, weights: Weights) -> None:
         """Strict: every name and shape must match."""

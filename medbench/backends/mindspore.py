@@ -1,4 +1,4 @@
-"""The MindSpore backend, always in graph mode."""
+"""The MindSpore backend, in graph mode except while a network is traced."""
 
 import atexit
 import math
@@ -60,6 +60,15 @@ class _Softplus(nn.Cell):
         return ops.softplus(x)
 
 
+class _Offset(nn.Cell):
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.weight = ms.Parameter(np.zeros(shape, np.float32), "weight")
+
+    def construct(self, x: ms.Tensor) -> ms.Tensor:
+        return x + self.weight
+
+
 class _Concatenation(nn.SequentialCell):
     def construct(self, x: ms.Tensor) -> ms.Tensor:
         return ops.cat([branch(x) for branch in self.cell_list], 1)
@@ -69,11 +78,19 @@ class _Layers:
     Module = _Module
 
     # Weights start as zeros because they are always loaded afterwards, and MindSpore's initialisers are slow.
-    def conv(self, inputs: int, outputs: int, kernel: tuple[int, ...], stride: int) -> Network:
+    def conv(self, inputs: int, outputs: int, kernel: tuple[int, ...], stride: int, bias: bool = False) -> Network:
         padding = tuple((side - 1) // 2 for side in kernel for _ in range(2))
         return {2: nn.Conv2d, 3: nn.Conv3d}[len(kernel)](
-            inputs, outputs, kernel, stride, pad_mode="pad", padding=padding, has_bias=False, weight_init="zeros"
+            inputs, outputs, kernel, stride, pad_mode="pad", padding=padding, has_bias=bias, weight_init="zeros"
         )
+
+    def patch_conv(self, inputs: int, outputs: int, patch: tuple[int, ...]) -> Network:
+        layer = {2: nn.Conv2d, 3: nn.Conv3d}[len(patch)]
+        return layer(inputs, outputs, patch, patch, pad_mode="valid", has_bias=True, weight_init="zeros")
+
+    def up_conv(self, inputs: int, outputs: int, dims: int) -> Network:
+        layer = {2: nn.Conv2dTranspose, 3: nn.Conv3dTranspose}[dims]
+        return layer(inputs, outputs, 2, 2, pad_mode="valid", has_bias=False, weight_init="zeros")
 
     def batch_norm(self, channels: int, dims: int) -> Network:
         layer = {2: nn.BatchNorm2d, 3: nn.BatchNorm3d}[dims]
@@ -89,8 +106,20 @@ class _Layers:
     def linear(self, inputs: int, outputs: int) -> Network:
         return nn.Dense(inputs, outputs, has_bias=True, weight_init="zeros", bias_init="zeros")
 
+    def layer_norm(self, width: int) -> Network:
+        return nn.LayerNorm((width,), epsilon=base.LAYER_NORM_EPSILON)
+
+    def offset(self, shape: tuple[int, ...]) -> Network:
+        return _Offset(shape)
+
     def relu(self) -> Network:
         return nn.ReLU()
+
+    def gelu(self) -> Network:
+        return nn.GELU(approximate=False)
+
+    def softmax(self) -> Network:
+        return nn.Softmax(axis=-1)
 
     def log_softmax(self) -> Network:
         return nn.LogSoftmax(axis=1)
@@ -243,6 +272,9 @@ class MindSpore(base.Backend):
     def accelerator(self) -> str | None:
         return None if self.device == "cpu" else ms.hal.get_device_name()
 
+    def peak_device_megabytes(self) -> float | None:
+        return None if self.device == "cpu" else ms.runtime.max_memory_allocated() / 1e6
+
     def seed(self, seed: int) -> None:
         # MindSpore treats 0 as "no seed".
         ms.set_seed(seed % (2**31 - 1) + 1)
@@ -258,7 +290,10 @@ class MindSpore(base.Backend):
         return network
 
     def sublayers(self, network: Network) -> dict[str, Network]:
-        return dict(network.cells_and_names())
+        layers = dict(network.cells_and_names())
+        # BatchNorm3d is one layer, though it wraps a 2D one.
+        wrapped = {id(layer.bn2d) for layer in layers.values() if isinstance(layer, nn.BatchNorm3d)}
+        return {path: layer for path, layer in layers.items() if id(layer) not in wrapped}
 
     def weights(self, network: Network) -> Weights:
         return {name: _array(parameter) for name, parameter in _parameters(network).items()}
@@ -270,6 +305,16 @@ class MindSpore(base.Backend):
     def predictor(self, network: Network) -> Callable[[np.ndarray], np.ndarray]:
         graph = _Graph(self, _Forward(network), training=False)
         return lambda batch: _array(graph(batch))
+
+    def _eagerly(self, network: Network, batch: np.ndarray) -> Any:
+        ms.set_context(mode=ms.PYNATIVE_MODE)
+        try:
+            return network.set_train(False)(ms.Tensor(batch))
+        finally:
+            ms.set_context(mode=ms.GRAPH_MODE)
+
+    def _floats(self, value: Any) -> np.ndarray | None:
+        return _array(value.float()) if isinstance(value, ms.Tensor) and value.is_floating_point() else None
 
     def trainer(self, objective: Network, weight_decay: float) -> base.Trainer:
         return _Trainer(self, objective, weight_decay)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,6 +26,15 @@ class _GlobalPool(nn.Module):
         return self.reduce(x, self.axes)
 
 
+class _Offset(nn.Module):
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(shape))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x + self.weight
+
+
 class _Concatenation(nn.ModuleList):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return torch.cat([branch(x) for branch in self], 1)
@@ -33,9 +43,15 @@ class _Concatenation(nn.ModuleList):
 class _Layers:
     Module = nn.Module
 
-    def conv(self, inputs: int, outputs: int, kernel: tuple[int, ...], stride: int) -> Network:
+    def conv(self, inputs: int, outputs: int, kernel: tuple[int, ...], stride: int, bias: bool = False) -> Network:
         padding = tuple((side - 1) // 2 for side in kernel)
-        return {2: nn.Conv2d, 3: nn.Conv3d}[len(kernel)](inputs, outputs, kernel, stride, padding, bias=False)
+        return {2: nn.Conv2d, 3: nn.Conv3d}[len(kernel)](inputs, outputs, kernel, stride, padding, bias=bias)
+
+    def patch_conv(self, inputs: int, outputs: int, patch: tuple[int, ...]) -> Network:
+        return {2: nn.Conv2d, 3: nn.Conv3d}[len(patch)](inputs, outputs, patch, patch, padding=0, bias=True)
+
+    def up_conv(self, inputs: int, outputs: int, dims: int) -> Network:
+        return {2: nn.ConvTranspose2d, 3: nn.ConvTranspose3d}[dims](inputs, outputs, 2, 2, bias=False)
 
     def batch_norm(self, channels: int, dims: int) -> Network:
         return {2: nn.BatchNorm2d, 3: nn.BatchNorm3d}[dims](channels, base.BATCH_NORM_EPSILON, base.BATCH_NORM_MOMENTUM)
@@ -49,8 +65,20 @@ class _Layers:
     def linear(self, inputs: int, outputs: int) -> Network:
         return nn.Linear(inputs, outputs, bias=True)
 
+    def layer_norm(self, width: int) -> Network:
+        return nn.LayerNorm(width, base.LAYER_NORM_EPSILON)
+
+    def offset(self, shape: tuple[int, ...]) -> Network:
+        return _Offset(shape)
+
     def relu(self) -> Network:
         return nn.ReLU()
+
+    def gelu(self) -> Network:
+        return nn.GELU(approximate="none")
+
+    def softmax(self) -> Network:
+        return nn.Softmax(dim=-1)
 
     def log_softmax(self) -> Network:
         return nn.LogSoftmax(dim=1)
@@ -148,6 +176,9 @@ class PyTorch(base.Backend):
     def accelerator(self) -> str | None:
         return None if self.device == "cpu" else getattr(torch, self.target.type).get_device_name()
 
+    def peak_device_megabytes(self) -> float | None:
+        return None if self.device == "cpu" else getattr(torch, self.target.type).max_memory_allocated() / 1e6
+
     def seed(self, seed: int) -> None:
         torch.manual_seed(seed)
 
@@ -190,29 +221,24 @@ class PyTorch(base.Backend):
         self, networks: Mapping[str, Network], inputs: Sequence[np.ndarray], cotangents: Sequence[np.ndarray]
     ) -> base.Gradients:
         leaves = [torch.tensor(array, device=self.target, requires_grad=True) for array in inputs]
-        outputs = [network.train()(leaf) for network, leaf in zip(networks.values(), leaves, strict=True)]
-        named = dict(pair for path, network in networks.items() for pair in network.named_parameters(path))
+        # Cloned, since a layer may work in place.
+        outputs = [network.train()(leaf.clone()) for network, leaf in zip(networks.values(), leaves, strict=True)]
+        pairs = (pair for path, network in networks.items() for pair in network.named_parameters(path))
+        named = {name: parameter for name, parameter in pairs if parameter.requires_grad}
         seeds = [torch.tensor(array, device=self.target) for array in cotangents]
-        found = [_array(gradient) for gradient in torch.autograd.grad(outputs, [*leaves, *named.values()], seeds)]
+        found = [
+            _array(gradient)
+            for gradient in torch.autograd.grad(outputs, [*leaves, *named.values()], seeds, materialize_grads=True)
+        ]
         by_weight = dict(zip(named, found[len(leaves) :], strict=True))
         return base.Gradients([_array(output) for output in outputs], found[: len(leaves)], by_weight)
 
-    def trace(self, network: Network, batch: np.ndarray) -> dict[str, tuple[np.ndarray, tuple[int, ...]]]:
-        """Each innermost layer's input and output shape in training mode, in the order of execution."""
-        paths = {layer: path for path, layer in network.named_modules() if not list(layer.children())}
-        seen: dict[str, tuple[np.ndarray, tuple[int, ...]]] = {}
+    @torch.no_grad()
+    def _eagerly(self, network: Network, batch: np.ndarray) -> Any:
+        return network.eval()(torch.tensor(batch, device=self.target))
 
-        def record(layer: Network, inputs: tuple[torch.Tensor], output: torch.Tensor) -> None:
-            seen.setdefault(paths[layer], (_array(inputs[0]), tuple(output.shape)))
-
-        before = self.weights(network)
-        hooks = [layer.register_forward_hook(record) for layer in paths]
-        with torch.no_grad():
-            network.train()(torch.from_numpy(batch).to(self.target))
-        for hook in hooks:
-            hook.remove()
-        self._assign(network, before)
-        return seen
+    def _floats(self, value: Any) -> np.ndarray | None:
+        return _array(value.float()) if isinstance(value, torch.Tensor) and value.is_floating_point() else None
 
     def other_kernels(self) -> AbstractContextManager[None]:
         """Switch oneDNN off, to see how far PyTorch drifts from itself through rounding alone."""

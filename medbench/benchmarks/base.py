@@ -1,6 +1,6 @@
 """What a benchmark gives the four stages."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ import pandas as pd
 
 from medbench.benchmarks.parameters import Parameters
 from medbench.data.cases import Dataset
-from medbench.data.predictions import Predictions
+from medbench.data.predictions import Predicted, Predictions
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Outcome:
     predictions: Predictions
     files: list[Path]
     record: dict[str, Any]
+    baseline: Predictions | None = None  # a trivial model's, on the same cases
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ class Benchmark:
     load: Callable[[Any], Dataset]
     plan: Callable[[Any, Dataset], Plan]
     infer: Callable[[Any, Dataset, Plan, Path], Outcome]
-    score: Callable[[Predictions], pd.DataFrame]
-    export: Callable[[Predictions, pd.DataFrame, Dataset, str], dict[str, str]]  # the benchmark's own files, by name
-    published: Callable[[str], pd.DataFrame]  # a dataset's figures: one row per method, one column per metric
+    metrics: Callable[[str, Predicted], tuple[str, ...]]  # for a task and a split; the first is the headline
+    export: Callable[[Predictions, pd.DataFrame, Dataset, str], Mapping[str, bytes | pd.DataFrame]]  # files, by name
+    published: Callable[[str], pd.DataFrame] | None  # a dataset's figures: one row per method, one column per metric
     citation: str
+    builds_on: tuple[str, ...] = ()  # other benchmarks whose code it runs

@@ -30,6 +30,9 @@ class Parameters(BaseModel):
     threads: int | None = Field(None, ge=1, le=1024)
     limit: int | None = Field(None, ge=2)
     checkpoint: str | None = None
+    timing: bool = False
+    parity: bool = False
+    port: str | None = None
 
     @property
     def thread_count(self) -> int:
@@ -63,7 +66,7 @@ class Parameters(BaseModel):
         field = cls.model_fields[str(info.field_name)]
         if isinstance(value, bool) and field.annotation is not bool:
             raise ValueError("It should not be true or false")
-        if isinstance(value, os.PathLike) or (field.annotation is str and isinstance(value, int)):
+        if isinstance(value, os.PathLike) or (field.annotation in (str, str | None) and isinstance(value, int)):
             value = str(value)
         if not isinstance(value, str):
             return value

@@ -22,7 +22,8 @@ CORNERS = ("xmin", "ymin", "xmax", "ymax")
 class Annotations:
     """`images` lists every image where the format does, those with no object included.
 
-    `file_names` and `classes` give the other names that COCO's image and category numbers go by.
+    `file_names` and `classes` give the other names that COCO's image and category numbers go by. `spaces` holds
+    the height and width that the file claims for an image.
     """
 
     source: str
@@ -30,6 +31,7 @@ class Annotations:
     images: list[str] | None = None
     file_names: list[str] | None = None
     classes: dict[str, str] = field(default_factory=dict)
+    spaces: dict[str, tuple[float, ...]] = field(default_factory=dict)
 
 
 def read_coco(path: Path) -> Annotations:
@@ -50,13 +52,20 @@ def read_coco(path: Path) -> Annotations:
     def column(table: Sheet, name: str) -> list[str]:
         return table.filled(table.require((), name, name)).tolist()
 
-    images, categories = sheet("images", "id", "file_name"), sheet("categories", "id", "name")
+    images, categories = sheet("images", "id", "file_name", "height", "width"), sheet("categories", "id", "name")
+    sized = images and {"height", "width"} <= set(images.columns)
+    stated = (
+        zip(column(images, "id"), images.texts("height"), images.texts("width"), strict=True)
+        if images and sized
+        else ()
+    )
     return Annotations(
         str(path),
         sheet("annotations", "image_id", "category_id", "bbox", "score", "iscrowd"),
         column(images, "id") if images else None,
         images.texts("file_name").tolist() if images and "file_name" in images.columns else None,
         dict(zip(column(categories, "id"), column(categories, "name"), strict=True)) if categories else {},
+        {image: space for image, *sides in stated if (space := _space(sides))},
     )
 
 
@@ -65,16 +74,19 @@ def read_voc(path: Path) -> Annotations:
     paths = sorted(path.glob("[!.]*.[xX][mM][lL]")) if path.is_dir() else [path]
     if not paths:
         raise MedbenchError(f"{path} holds no VOC XML files. Give the folder that does, often named Annotations.")
-    records, places = [], []
+    records, places, spaces = [], [], {}
     for file in paths:
-        for number, element in enumerate(_parse_xml(file).iterfind("{*}object"), start=1):
+        root = _parse_xml(file)
+        if space := _space([root.findtext(f"{{*}}size/{{*}}{side}") or "" for side in ("height", "width")]):
+            spaces[file.stem] = space
+        for number, element in enumerate(root.iterfind("{*}object"), start=1):
             fields = {name: element.findtext(f"{{*}}{name}") for name in ("name", "difficult", "score", "confidence")}
             corners = {name: element.findtext(f"{{*}}bndbox/{{*}}{name}") for name in CORNERS}
             records.append(
                 {"id": file.stem, **{name: text for name, text in fields.items() if text is not None}, **corners}
             )
             places.append(f"{number} of {file.name}")
-    return Annotations(str(path), _placed(records, str(path), places), [file.stem for file in paths])
+    return Annotations(str(path), _placed(records, str(path), places), [file.stem for file in paths], spaces=spaces)
 
 
 def from_images(images: Sequence[Any], source: str) -> Annotations:
@@ -100,6 +112,12 @@ def from_images(images: Sequence[Any], source: str) -> Annotations:
         records += [{"id": index, **{key: values[at].item() for key, values in columns.items()}} for at in range(count)]
         places += [f"{at} of image {index}" for at in range(count)]
     return Annotations(source, _placed(records, source, places), [str(index) for index in range(len(images))])
+
+
+def _space(sides: Sequence[str]) -> tuple[float, ...] | None:
+    """Some tools write 0 or nothing for a size that they do not know."""
+    stated = all(re.fullmatch(r"[1-9]\d*(\.0*)?", side.strip()) for side in sides)
+    return tuple(map(float, sides)) if stated else None
 
 
 def _placed(records: list[dict[str, Any]], source: str, places: list[str]) -> Sheet | None:

@@ -84,7 +84,7 @@ def _image_findings(dataset: Dataset) -> Iterator[tuple[str, str]]:
     for position, image in enumerate(images):
         pixels = image.tobytes()
         digests[position] = hashlib.sha256(pixels).digest()[:16]
-        if pixels == pixels[: image.shape[-1]] * (image.size // image.shape[-1]):
+        if pixels == pixels[: image.shape[-1] * image.itemsize] * (image.size // image.shape[-1]):
             yield _BLANK, _named([case_at(position)])
     _, kinds, counts = np.unique(digests, return_inverse=True, return_counts=True)
     copies = defaultdict(list)

@@ -1,14 +1,21 @@
 """A dataset in memory: splits of images with their labels and ids."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Literal
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Literal, NamedTuple, Self, get_args
 
 import numpy as np
 import pandas as pd
 
 Task = Literal["binary", "multiclass", "ordinal", "multilabel"]
+RegionTask = Literal["segmentation2d", "segmentation3d", "localization", "detection", "ellipse"]
+REGION_TASKS: tuple[RegionTask, ...] = get_args(RegionTask)
 SPLITS = ("train", "val", "test")
+IGNORED = 255  # a true mask's value for pixels that are neither trained on nor scored
+OBJECT = ("label", "score", "crowd", "difficult")  # the columns of a box or an ellipse that precede its geometry
+_FAULTS_NAMED = 10
 _BYTES_PER_BLOCK = 8_000_000
 
 
@@ -34,8 +41,11 @@ class Images:
     def __getitem__(self, index: int | slice | np.ndarray) -> np.ndarray:
         return np.asarray(self.array[self.rows[index]])
 
-    def subset(self, index: np.ndarray) -> "Images":
-        return Images(self.array, self.rows[index])
+    def subset(self, index: np.ndarray) -> Self:
+        return replace(self, rows=self.rows[index])
+
+    def space_of(self, row: int) -> tuple[int, ...]:
+        return self.shape[:-1]
 
     def blocks(self) -> Iterator[np.ndarray]:
         """Every image in order, a few megabytes at a time."""
@@ -45,24 +55,80 @@ class Images:
 
 
 @dataclass(frozen=True)
+class Scans(Images):
+    """Images of unlike sizes, from 0 to 255, read one at a time. `array` holds a function that reads each."""
+
+    shapes: np.ndarray
+
+    @classmethod
+    def of_cases(cls, readers: Sequence[Callable[[], np.ndarray]], shapes: Sequence[tuple[int, ...]]) -> "Scans":
+        return cls(lazy(readers), np.arange(len(readers)), np.array(shapes))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The median of each side, and the most channels."""
+        shapes = self.shapes[self.rows]
+        return (*np.median(shapes[:, :-1], axis=0).astype(int).tolist(), int(shapes[:, -1].max()))
+
+    def __getitem__(self, index: int | slice | np.ndarray) -> np.ndarray:
+        return self.array[self.rows[index]]()
+
+    def space_of(self, row: int) -> tuple[int, ...]:
+        return tuple(self.shapes[self.rows[row], :-1].tolist())
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        return (self[row][None] for row in range(len(self)))
+
+
+def lazy(readers: Sequence[Callable[[], np.ndarray]]) -> np.ndarray:
+    """Functions that each give one case's array, in a form that can be indexed like the cases' other columns."""
+    return np.array(readers, object)
+
+
+def packed(array: np.ndarray) -> Callable[[], np.ndarray]:
+    """Held compressed, in which form a whole dataset's masks fit in memory."""
+    content, dtype, shape = zlib.compress(array.tobytes(), 1), array.dtype, array.shape
+    return lambda: np.frombuffer(zlib.decompress(content), dtype).reshape(shape)
+
+
+def objects(labels: int | np.ndarray, geometry: np.ndarray, scores: float | np.ndarray = 1.0) -> np.ndarray:
+    """Boxes or ellipses as rows: the columns of OBJECT, then the geometry."""
+    rows = np.hstack([np.zeros((len(geometry), len(OBJECT))), geometry])
+    rows[:, 0], rows[:, 1] = labels, scores
+    return rows
+
+
+class Fault(NamedTuple):
+    """Something wrong in a dataset's files. `lost` is what was skipped, unless a box was only clipped."""
+
+    kind: str
+    lost: Literal["case", "box", "clipped"]
+    message: str
+
+
+@dataclass(frozen=True)
 class Split:
-    """`labels` holds class indices (cases,), or flags (cases, classes) for a multi-label task; None if unlabelled."""
+    """`labels` holds class indices (cases,), or flags (cases, classes) for the classes present; None if unlabelled.
+
+    A region task has `truth`, a `lazy` column of masks or `objects` at each image's own resolution; `spacing_mm`
+    (cases, axes), which is NaN where unknown; and `sources`, the images' paths.
+    """
 
     images: Images
     labels: np.ndarray | None
     ids: np.ndarray
     patients: np.ndarray | None = None
+    truth: np.ndarray | None = None
+    spacing_mm: np.ndarray | None = None
+    sources: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def subset(self, index: np.ndarray) -> "Split":
-        return Split(
-            self.images.subset(index),
-            None if self.labels is None else self.labels[index],
-            self.ids[index],
-            None if self.patients is None else self.patients[index],
-        )
+        columns = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+        chosen = {name: column[index] for name, column in columns.items() if column is not None}
+        return replace(self, images=self.images.subset(index), **chosen)
 
     def flags(self, classes: int) -> np.ndarray:
         """Class membership, shaped (cases, classes)."""
@@ -74,7 +140,7 @@ class Split:
 @dataclass(frozen=True, repr=False)
 class Dataset:
     name: str
-    task: Task
+    task: Task | RegionTask
     classes: tuple[str, ...]
     splits: dict[str, Split]
     checksum: str
@@ -82,6 +148,7 @@ class Dataset:
     licence: str | None = None
     reduced: bool = False
     notes: tuple[str, ...] = ()
+    faults: tuple[Fault, ...] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -100,6 +167,27 @@ class Dataset:
         counts = ", ".join(f"{len(split)} {name}" for name, split in self.splits.items())
         image = f"{'×'.join(map(str, self.shape[:-1]))} {'grey' if self.shape[-1] == 1 else 'colour'}"
         return f"{self.name} ({self.mark or 'real'}): {self.task}, {len(self.classes)} classes, {image}; {counts}"
+
+    @property
+    def skipped(self) -> dict[str, int]:
+        lost = Counter(fault.lost for fault in self.faults)
+        return {"cases": lost["case"], "boxes": lost["box"], "boxes_clipped": lost["clipped"]}
+
+    @property
+    def remarks(self) -> tuple[str, ...]:
+        """The notes, then the count of what was skipped and the first few faults of each kind."""
+        if not self.faults:
+            return self.notes
+        counts = "Skipped: {cases} cases and {boxes} boxes. Clipped: {boxes_clipped} boxes.".format(**self.skipped)
+        kinds = {
+            kind: [each for each in self.faults if each.kind == kind]
+            for kind in Counter(each.kind for each in self.faults)
+        }
+        named = [
+            f"{kind.capitalize()}: {fault.message}" for kind, alike in kinds.items() for fault in alike[:_FAULTS_NAMED]
+        ]
+        more = " A run's skipped.csv and `medbench data audit` name them all." * (len(named) < len(self.faults))
+        return (*self.notes, counts + more, *named)
 
     def noting(self, *notes: str) -> "Dataset":
         return replace(self, notes=self.notes + notes)

@@ -41,8 +41,8 @@ def read_folder(path: Path, size: int, task: Task | None = None, *, training: bo
 
     labels = _labels(table, found["label"], task)
     encoded = encode_labels({} if labels is None else {"all": labels[order]}, task, str(source))
-    patients = _filled(table, found["patient"])
-    splits = _splits(table, found["split"])
+    patients = filled_column(table, found["patient"])
+    splits = splits_column(table, found["split"])
     content = files.fingerprint([files.checksum(pictures[row]) for row in order], size)
     cases = Split(
         Images.of(decode_all([pictures[row] for row in order], size, content)),
@@ -97,7 +97,7 @@ def _pictures(source: Path, table: Sheet, names: np.ndarray) -> list[Path]:
     return list(first_lines)
 
 
-def _filled(table: Sheet, column: str | None) -> np.ndarray | None:
+def filled_column(table: Sheet, column: str | None) -> np.ndarray | None:
     """A column that has a value in every row, or None if it has none at all."""
     return None if column is None or table.blanks(column).all() else table.filled(column).astype(str)
 
@@ -106,11 +106,11 @@ def _labels(table: Sheet, column: str | None, task: Task | None) -> np.ndarray |
     if column and any(cells := table.texts(column)) and (task == "multilabel" or any("|" in cell for cell in cells)):
         # Here an empty cell means no finding.
         return cells.astype(str)
-    return _filled(table, column)
+    return filled_column(table, column)
 
 
-def _splits(table: Sheet, column: str | None) -> np.ndarray | None:
-    cells = _filled(table, column)
+def splits_column(table: Sheet, column: str | None) -> np.ndarray | None:
+    cells = filled_column(table, column)
     if cells is None:
         return None
     for row, cell in enumerate(cells.tolist()):

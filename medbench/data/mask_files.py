@@ -10,9 +10,10 @@ from PIL import Image
 
 from medbench.data.archive import DAMAGE
 from medbench.data.sheet_files import read_npy
-from medbench.errors import MedbenchError, first_line
+from medbench.errors import MedbenchError, first_line, listing
 
 SUFFIXES = (".png", ".nii", ".nii.gz", ".tif", ".tiff", ".bmp", ".npy")
+LARGEST_CLASS_INDEX = 65_535
 MOST_VOXELS = 2_000_000_000
 _MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
 
@@ -49,7 +50,10 @@ def read_mask(path: Path) -> Mask:
     if path.suffix.lower() == ".npy":
         return Mask.checked(str(path), np.asarray(read_npy(path)))
     try:
-        return _read_nifti(path) if ".nii" in path.name.lower()[-7:] else _read_picture(path)
+        if not is_nifti(path):
+            return _read_picture(path)
+        pixels, details = read_nifti(path)
+        return Mask.checked(str(path), pixels, **details)
     except (*DAMAGE, Image.DecompressionBombError) as error:
         raise MedbenchError(f"{path} is not a readable mask ({first_line(error)}). Save it again.") from error
 
@@ -71,7 +75,12 @@ def _read_picture(path: Path) -> Mask:
     return Mask.checked(str(path), pixels, full_scale=full_scale)
 
 
-def _read_nifti(path: Path) -> Mask:
+def is_nifti(path: Path) -> bool:
+    return path.name.lower().endswith((".nii", ".nii.gz"))
+
+
+def read_nifti(path: Path) -> tuple[np.ndarray, dict[str, Any]]:
+    """The voxels without their axes of length 1, and a `Mask`'s geometry."""
     import nibabel
     from nibabel.filebasedimages import ImageFileError
     from nibabel.spatialimages import HeaderDataError
@@ -85,10 +94,29 @@ def _read_nifti(path: Path) -> Mask:
     pixels = np.asarray(image.dataobj)
     unit = _MILLIMETRES.get(image.header.get_xyzt_units()[0], 1.0)
     axes = [axis for axis, side in enumerate(pixels.shape) if side > 1 or pixels.ndim == 2]
-    return Mask.checked(
-        str(path),
-        pixels.reshape([pixels.shape[axis] for axis in axes]),
-        spacing_mm=tuple(unit * float(image.header.get_zooms()[axis]) for axis in axes),
-        affine=image.affine,
-        orientation="".join(code or "?" for code in nibabel.aff2axcodes(image.affine)),
-    )
+    return pixels.reshape([pixels.shape[axis] for axis in axes]), {
+        "spacing_mm": tuple(unit * float(image.header.get_zooms()[axis]) for axis in axes),
+        "affine": image.affine,
+        "orientation": "".join(code or "?" for code in nibabel.aff2axcodes(image.affine)),
+    }
+
+
+def class_indices(name: str, pixels: np.ndarray, ignore: int | None) -> np.ndarray:
+    """Class indices, with the ignore label as background and a mask's white as class 1."""
+    pixels = pixels if ignore is None else np.where(pixels == ignore, 0, pixels)
+    if (pixels.dtype.kind == "f" and (pixels % 1).any()) or pixels.min() < 0 or pixels.max() > LARGEST_CLASS_INDEX:
+        raise MedbenchError(
+            f"{name} holds values from {pixels.min():g} to {pixels.max():g} that are not class indices. "
+            "Threshold it, set the option ignore, or use the task localization."
+        )
+    pixels = pixels.astype(np.uint16)
+    white = int(pixels.max())
+    if white not in (255, LARGEST_CLASS_INDEX):
+        return pixels
+    values = np.flatnonzero(np.bincount(pixels.ravel()))
+    if len(values[values > 0]) > 1:
+        raise MedbenchError(
+            f"{name} holds the values {listing(values)}, so it is neither 0/{white} nor class indices. "
+            "Name a value that marks unscored pixels with the option ignore, or threshold it."
+        )
+    return (pixels > 0).astype(np.uint16)

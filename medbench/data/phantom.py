@@ -50,6 +50,7 @@ class Scene:
     calcifications: tuple[Ellipsoid, ...]
     lesion_contrast: float
     ring_contrast: float
+    speck_contrast: float = 0.35
 
 
 def phantom(name: str, task: Task, *, size: int, dims: int, channels: int) -> Dataset:
@@ -65,7 +66,8 @@ def phantom(name: str, task: Task, *, size: int, dims: int, channels: int) -> Da
             findings, label = _draw_findings(task, patient, rng)
             scene = draw_scene(findings, dims, rng)
             for view in range(IMAGES_PER_PATIENT):
-                images[patient * IMAGES_PER_PATIENT + view] = render(scene, grid, channels, rng)
+                moved = grid + rng.uniform(-0.08, 0.08, dims)
+                images[patient * IMAGES_PER_PATIENT + view] = render(scene, moved, channels, rng)
                 labels.append(label)
         patients = np.repeat([f"{split}-{patient:03}" for patient in range(count)], IMAGES_PER_PATIENT)
         splits[split] = Split(Images.of(images), np.array(labels), np.arange(len(images)), patients)
@@ -107,9 +109,8 @@ def draw_scene(findings: Findings, dims: int, rng: np.random.Generator) -> Scene
 
 
 def render(scene: Scene, grid: np.ndarray, channels: int, rng: np.random.Generator) -> np.ndarray:
-    """One view of the scene, with its own offset, uneven lighting and noise."""
+    """One view of the scene, with its own uneven lighting and noise."""
     dims = grid.shape[-1]
-    grid = grid + rng.uniform(-0.08, 0.08, dims)
 
     def inside(distance: np.ndarray) -> np.ndarray:
         return np.clip(0.5 + 4 * (1 - distance), 0, 1)
@@ -118,7 +119,7 @@ def render(scene: Scene, grid: np.ndarray, channels: int, rng: np.random.Generat
     tissue = 0.15 + 0.35 * inside(scene.organ.distance(grid)) + grid @ rng.normal(0, 0.04, dims)
     bright = scene.ring_contrast * np.exp(-(((lesion - 1.3) / 0.2) ** 2))
     for speck in scene.calcifications:
-        bright += 0.35 * inside(speck.distance(grid))
+        bright += scene.speck_contrast * inside(speck.distance(grid))
     dark = scene.lesion_contrast * inside(lesion)
     tissue_tint, lesion_tint = ([1.0], [1.0]) if channels == 1 else ([1.3, 0.9, 1.1], [1.1, 1.2, 0.6])
     image = (tissue + bright)[..., None] * tissue_tint - dark[..., None] * lesion_tint

@@ -1,45 +1,74 @@
 """A model's scores for each case, kept with everything that scoring needs."""
 
+import io
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 
 from medbench import files
-from medbench.data.cases import Task
+from medbench.data.cases import RegionTask, Split, Task, lazy
 
-_FIELDS = ("ids", "patients", "scores", "labels")
+_COLUMNS, _PER_CASE = ("ids", "patients", "scores", "labels", "spacing_mm"), ("found", "truth")
 
 
 @dataclass(frozen=True)
 class Predicted:
-    """One split. `scores` is (cases, classes). A case whose patient is unknown counts as its own patient."""
+    """One split. `scores` is (cases, classes). A case whose patient is unknown counts as its own patient.
+
+    A region task's masks, score maps or objects are `found`, a `lazy` column like the split's `truth`.
+    """
 
     ids: np.ndarray
     patients: np.ndarray
     scores: np.ndarray
     labels: np.ndarray | None = None
+    found: np.ndarray | None = None
+    truth: np.ndarray | None = None
+    spacing_mm: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, split: Split, scores: np.ndarray, found: np.ndarray | None = None) -> "Predicted":
+        patients = split.ids if split.patients is None else split.patients
+        return cls(split.ids, patients, scores, split.labels, found, split.truth, split.spacing_mm)
 
 
 @dataclass(frozen=True)
 class Predictions:
-    task: Task
+    task: Task | RegionTask
     classes: tuple[str, ...]
     splits: dict[str, Predicted]
 
     def save(self, path: Path) -> None:
-        arrays = {"task": np.array(self.task), "classes": np.array(self.classes), "splits": np.array(list(self.splits))}
-        for name, split in self.splits.items():
-            arrays |= {f"{name}_{field}": array for field in _FIELDS if (array := getattr(split, field)) is not None}
-        with files.atomic(path) as partial, partial.open("wb") as file:
-            np.savez_compressed(file, **arrays)
+        """An .npz file, written one array at a time."""
+        with files.atomic(path) as unfinished, ZipFile(unfinished, "w", ZIP_DEFLATED, compresslevel=3) as archive:
+
+            def write(name: str, array: Any) -> None:
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+
+            for name, array in (("task", self.task), ("classes", self.classes), ("splits", list(self.splits))):
+                write(name, array)
+            for name, split in self.splits.items():
+                for field in (field for field in (*_COLUMNS, *_PER_CASE) if getattr(split, field) is not None):
+                    if field in _COLUMNS:
+                        write(f"{name}_{field}", getattr(split, field))
+                        continue
+                    for row, load in enumerate(getattr(split, field)):
+                        write(f"{name}_{field}_{row}", load())
 
     @classmethod
     def load(cls, path: Path) -> "Predictions":
-        with np.load(path, allow_pickle=False) as arrays:
-            splits = {
-                name: Predicted(**{field: arrays[key] for field in _FIELDS if (key := f"{name}_{field}") in arrays})
-                for name in arrays["splits"].tolist()
-            }
-            return cls(cast(Task, str(arrays["task"])), tuple(arrays["classes"].tolist()), splits)
+        # The archive stays in memory, compressed, and each case's arrays are unpacked when they are asked for.
+        arrays = np.load(io.BytesIO(path.read_bytes()), allow_pickle=False)
+        splits = {}
+        for name in arrays["splits"].tolist():
+            columns = {field: arrays[key] for field in _COLUMNS if (key := f"{name}_{field}") in arrays}
+            for field in (field for field in _PER_CASE if f"{name}_{field}_0" in arrays):
+                keys = (f"{name}_{field}_{row}" for row in range(len(columns["ids"])))
+                columns[field] = lazy([partial(arrays.__getitem__, key) for key in keys])
+            splits[name] = Predicted(**columns)
+        return cls(cast(Task, str(arrays["task"])), tuple(arrays["classes"].tolist()), splits)

@@ -24,7 +24,10 @@ class Detection(Scorer):
         self, truth: pd.DataFrame, pred: pd.DataFrame, images: int, classes: Sequence[str], metrics: Sequence[str]
     ) -> None:
         super().__init__(images, metrics)
-        self.names, self.width = group_names(classes), max(images, 4 * int(truth["label"].value_counts().max()))
+        self.names, self.width = (
+            group_names(classes),
+            max(images, 4 * int(np.bincount(truth["label"], minlength=1).max())),
+        )
         self.present = np.zeros((images, len(classes)), bool)
         self.present[truth["image"], truth["label"]] = True
         unseen = np.flatnonzero(~self.present.any(axis=0))

@@ -10,14 +10,25 @@ from medbench.metrics.scorer import ALL, Basis, Key, Scorer, Values, by_class, g
 
 METRICS = ("dice", "iou", "angle_error", "major_axis_error", "minor_axis_error", "ap50")
 ELLIPSE = ["cx", "cy", "a", "b", "angle"]  # semi-axes, and the angle of `a` in radians
-_MISSED = (0, 0, 90, np.nan, np.nan)
+CIRCUMFERENCE = "circumference_error"  # in mm, so it needs the spacing
+_ERRORS = (*METRICS[:-1], CIRCUMFERENCE)
+_MISSED = (0, 0, 90, np.nan, np.nan, np.nan)
 
 
 class Ellipses(Scorer):
-    """Both tables have `image` and `label` indices and ELLIPSE, and `pred` has `score`."""
+    """Both tables have `image` and `label` indices and ELLIPSE, and `pred` has `score`.
+
+    `spacing_mm` is (images, 2): a pixel's height and width.
+    """
 
     def __init__(
-        self, truth: pd.DataFrame, pred: pd.DataFrame, images: int, classes: Sequence[str], metrics: Sequence[str]
+        self,
+        truth: pd.DataFrame,
+        pred: pd.DataFrame,
+        images: int,
+        classes: Sequence[str],
+        metrics: Sequence[str],
+        spacing_mm: np.ndarray | None = None,
     ) -> None:
         from scipy.optimize import linear_sum_assignment
 
@@ -34,7 +45,8 @@ class Ellipses(Scorer):
             hit[rows] = match_greedily(overlaps, 0.5, np.zeros(len(objects), bool), second_choice=True) == 1
             # Only as many of the top-scoring ellipses as there are true ones, or guessing often would pay.
             for row, at in zip(*linear_sum_assignment(overlaps[: len(objects)], maximize=True), strict=True):
-                errors[objects[at]] = _errors(true_shapes[objects[at]], shapes[rows[row]], overlaps[row, at])
+                pixel = np.full(2, np.nan) if spacing_mm is None else spacing_mm[place[0]]
+                errors[objects[at]] = _errors(true_shapes[objects[at]], shapes[rows[row]], overlaps[row, at], pixel)
 
         self.sums, self.counts = np.zeros((2, len(_MISSED), images, len(classes)))
         for sums, counts, column in zip(self.sums, self.counts, errors.T, strict=True):
@@ -48,7 +60,7 @@ class Ellipses(Scorer):
         self.notes += left_out(
             [self.names[at] for at in np.flatnonzero(~self.counts[0].any(0))], "for having no true ellipse"
         )
-        if missed := np.isnan(errors[:, -1]).sum():
+        if missed := np.isnan(errors[:, _ERRORS.index("minor_axis_error")]).sum():
             self.notes.append(
                 f"Ellipses with no prediction score 0, err by 90 degrees and have no axis errors: {missed}."
             )
@@ -60,14 +72,14 @@ class Ellipses(Scorer):
                 per_class = np.stack([each.average_precision(weights, COCO_RECALLS) for each in self.matches], axis=1)
             else:
                 per_class = ratio(
-                    weights @ self.sums[METRICS.index(metric)], weights @ self.counts[METRICS.index(metric)]
+                    weights @ self.sums[_ERRORS.index(metric)], weights @ self.counts[_ERRORS.index(metric)]
                 )
             values |= by_class(metric, per_class, self.names)
         return values
 
     def basis(self, key: Key) -> Basis:
         metric, group = key
-        present = self.counts[0 if metric == "ap50" else METRICS.index(metric)] > 0
+        present = self.counts[0 if metric == "ap50" else _ERRORS.index(metric)] > 0
         return Basis(present.any(axis=1) if group == ALL else present[:, self.names.index(group)])
 
 
@@ -76,9 +88,25 @@ def _major_first(ellipses: np.ndarray) -> np.ndarray:
     return np.where(ellipses[:, 2:3] < ellipses[:, 3:4], swapped, ellipses)
 
 
-def _errors(true: np.ndarray, predicted: np.ndarray, overlap: float) -> tuple[float, ...]:
+def _errors(true: np.ndarray, predicted: np.ndarray, overlap: float, spacing_mm: np.ndarray) -> tuple[float, ...]:
     turn = np.degrees(true[4] - predicted[4]) % 180
-    return 2 * overlap / (1 + overlap), overlap, min(turn, 180 - turn), *np.abs(true[2:4] - predicted[2:4])
+    around = abs(circumference(true, spacing_mm) - circumference(predicted, spacing_mm))
+    return 2 * overlap / (1 + overlap), overlap, min(turn, 180 - turn), *np.abs(true[2:4] - predicted[2:4]), around
+
+
+def circumference(ellipse: np.ndarray, spacing_mm: np.ndarray) -> float:
+    """In mm, by the complete elliptic integral. `spacing_mm` is a pixel's height and width."""
+    from scipy import special
+
+    if not np.isfinite(spacing_mm).all():
+        return np.nan
+    a, b = np.linalg.svd(spacing_mm[::-1, None] * _axes(ellipse), compute_uv=False)
+    return float(4 * a * special.ellipe(1 - (b / a) ** 2))
+
+
+def _axes(ellipse: np.ndarray) -> np.ndarray:
+    cos, sin = np.cos(ellipse[4]), np.sin(ellipse[4])
+    return np.array([[cos, -sin], [sin, cos]]) * ellipse[2:4]
 
 
 def iou(first: np.ndarray, second: np.ndarray) -> float:
@@ -92,12 +120,8 @@ def iou(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def _arcs_inside(outline: np.ndarray, region: np.ndarray, origin: np.ndarray, limit: float) -> float:
-    def axes(ellipse: np.ndarray) -> np.ndarray:
-        cos, sin = np.cos(ellipse[4]), np.sin(ellipse[4])
-        return np.array([[cos, -sin], [sin, cos]]) * ellipse[2:4]
-
     # Where the region is the unit disc, the outline is c + u cos t + v sin t, and crossings solve a quartic in e^it.
-    c, u, v = np.linalg.solve(axes(region), np.column_stack([outline[:2] - region[:2], axes(outline)])).T
+    c, u, v = np.linalg.solve(_axes(region), np.column_stack([outline[:2] - region[:2], _axes(outline)])).T
     w = (u - 1j * v) / 2
     outer, inner = w @ w, 2 * c @ w
     quartic = np.array([outer, inner, c @ c + (u @ u + v @ v) / 2 - 1, np.conj(inner), np.conj(outer)])
@@ -106,7 +130,7 @@ def _arcs_inside(outline: np.ndarray, region: np.ndarray, origin: np.ndarray, li
     cuts = np.sort(np.append(np.angle(np.roots(quartic)), [-np.pi, np.pi]))
     middles = (cuts[1:] + cuts[:-1]) / 2
     inside = ((c + np.outer(np.cos(middles), u) + np.outer(np.sin(middles), v)) ** 2).sum(axis=1) < limit
-    x, y = axes(outline) @ np.array([np.cos(cuts), np.sin(cuts)])
+    x, y = _axes(outline) @ np.array([np.cos(cuts), np.sin(cuts)])
     centre = outline[:2] - origin
     swept = outline[2] * outline[3] * cuts + centre[0] * y - centre[1] * x
     return float(np.diff(swept)[inside].sum() / 2)

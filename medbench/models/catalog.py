@@ -2,40 +2,66 @@
 
 import math
 import zlib
+from collections.abc import Callable
 
 import numpy as np
 
 from medbench.backends.base import Backend, Network, Weights
 from medbench.errors import MedbenchError, unknown
 from medbench.models.convnet import convnet
-from medbench.models.resnet import BLOCKS, Form, resnet
+from medbench.models.resnet import BLOCKS, Form, resnet, small_resnet
+from medbench.models.unet import cam, centernet, unet
+from medbench.models.unetr import unetr
 
 _FORMS: dict[str, Form] = {"": "2d", "-224": "2d", "-2.5d": "2.5d", "-3d": "3d", "-acs": "acs"}
 RESNETS = {f"resnet{depth}{suffix}": (depth, form) for depth in BLOCKS for suffix, form in _FORMS.items()}
-NETWORKS = ("convnet", *RESNETS)
+_SMALL = {"convnet": convnet, "resnet": small_resnet}
+CLASSIFIERS = (*_SMALL, *RESNETS)
+# Networks that return a grid, with their widths by spatial dimensions. Each width halves the resolution once.
+GRID_NETWORKS: dict[str, tuple[Callable[..., Network], dict[int, tuple[int, ...]]]] = {
+    "unet": (unet, {2: (16, 24, 48, 64, 96), 3: (24, 48, 96)}),
+    "unetr": (unetr, {2: (16, 32, 64), 3: (16, 32, 64)}),
+    "centernet": (centernet, {2: (16, 32, 48, 64, 96)}),
+    "cam": (cam, {2: (16,)}),
+}
+NETWORKS = (*CLASSIFIERS, *GRID_NETWORKS)
 
 
 def spatial_dims(name: str) -> tuple[int, ...]:
     """Whether the network takes images (2), volumes (3) or either."""
     if name not in NETWORKS:
         raise unknown("model", name, NETWORKS)
-    return (2, 3) if name == "convnet" else (2,) if RESNETS[name][1] == "2d" else (3,)
+    if name in GRID_NETWORKS:
+        return tuple(GRID_NETWORKS[name][1])
+    return (2, 3) if name in _SMALL else (2,) if RESNETS[name][1] == "2d" else (3,)
 
 
 def check_fits(name: str, dims: int) -> None:
     if dims not in spatial_dims(name):
-        fitting = ", ".join(other for other in NETWORKS if dims in spatial_dims(other))
+        kin = CLASSIFIERS if name in CLASSIFIERS else GRID_NETWORKS
+        fitting = ", ".join(other for other in kin if dims in spatial_dims(other))
         raise MedbenchError(f"The model {name} does not take {dims}D data. Choose from: {fitting}.")
 
 
-def build(backend: Backend, name: str, shape: tuple[int, ...], classes: int, seed: int) -> Network:
+def side_multiple(name: str, dims: int) -> int:
+    """What each side of the network's input must be a multiple of."""
+    return 2 ** len(GRID_NETWORKS[name][1][dims]) if name in GRID_NETWORKS else 1
+
+
+def build(backend: Backend, name: str, shape: tuple[int, ...], outputs: int, seed: int) -> Network:
     """`shape` is one input's (channels, *space). A seed gives the same weights on every backend."""
-    check_fits(name, len(shape) - 1)
-    if name == "convnet":
-        network = convnet(backend.layers, shape, classes)
+    dims = len(shape) - 1
+    check_fits(name, dims)
+    if any(side % side_multiple(name, dims) for side in shape[1:]):
+        raise MedbenchError(f"The shape is {shape}, and {name} needs sides divisible by {side_multiple(name, dims)}.")
+    if name in GRID_NETWORKS:
+        factory, widths = GRID_NETWORKS[name]
+        network = factory(backend.layers, shape, outputs, widths[dims])
+    elif name in _SMALL:
+        network = _SMALL[name](backend.layers, shape, outputs)
     else:
         depth, form = RESNETS[name]
-        network = resnet(backend.layers, shape[0], classes, depth=depth, form=form, imagenet_stem=name.endswith("-224"))
+        network = resnet(backend.layers, shape[0], outputs, depth=depth, form=form, imagenet_stem=name.endswith("-224"))
     network = backend.place(network, built_in=True)
     backend.load(network, initial_weights(backend.weights(network), seed, inflate=name.endswith("-3d")))
     return network

@@ -3,6 +3,7 @@
 from typing import Any
 
 from medbench.backends.base import Layers, Network
+from medbench.models.unet import conv_block
 
 _LARGEST_SIDE = 40
 
@@ -18,8 +19,7 @@ def convnet(layers: Layers, shape: tuple[int, ...], classes: int) -> Network:
 
     def add_conv(width: int, kernel: int = 3, stride: int = 1) -> None:
         nonlocal channels, space
-        body.extend([layers.conv(channels, width, (kernel,) * dims, stride), layers.batch_norm(width, dims)])
-        body.append(layers.relu())
+        body.extend(conv_block(layers, dims, channels, width, kernel, stride))
         channels, space = width, [-(-side // stride) for side in space]
 
     while max(space) > _LARGEST_SIDE:

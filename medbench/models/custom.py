@@ -22,6 +22,13 @@ def is_custom(model: str) -> bool:
     return ":" in model
 
 
+def names_factory(model: str) -> bool:
+    """Like `is_custom`, but a file without its function is an error."""
+    if model.endswith(".py"):
+        raise MedbenchError(f'Name the function that builds the network too: "{model}:factory".')
+    return is_custom(model)
+
+
 def short_name(model: str) -> str:
     """The name without the folders that lead to it."""
     source, _, factory = model.rpartition(":")
@@ -33,27 +40,44 @@ def source_checksums(model: str) -> list[str]:
     return [files.checksum(path) for path in _sources(model)[1]]
 
 
-def build_custom(backend: Backend, model: str, shape: tuple[int, ...], classes: int, seed: int) -> Network:
-    """Call the factory with whichever of `channels`, `classes` and `shape` it names, and try the result."""
-    backend.seed(seed)
+def call_factory(model: str, shape: tuple[int, ...], outputs: int) -> object:
+    """Call the factory with whichever of the offered arguments it names."""
+    offered = {"shape": shape, **dict.fromkeys(("dims", "spatial_dims"), len(shape) - 1)}
+    offered |= dict.fromkeys(("channels", "in_channels"), shape[0])
+    offered |= dict.fromkeys(("classes", "num_classes", "outputs", "out_channels"), outputs)
+    if not names_factory(model):
+        raise MedbenchError(f'{model!r} names no network of yours. Give "file.py:factory".')
     with _searching(model), blamed_on(model):
         module, name = _import(model), model.rpartition(":")[2]
         if not callable(factory := getattr(module, name, None)):
             raise unknown("factory", name, [key for key, value in vars(module).items() if callable(value)])
-        offered = {"channels": shape[0], "in_channels": shape[0], "classes": classes, "num_classes": classes}
         accepted = inspect.signature(factory).parameters
-        network = factory(**{key: value for key, value in (offered | {"shape": shape}).items() if key in accepted})
-        if not backend.is_network(network):
-            raise MedbenchError(
-                f'{model} returned a {type(network).__name__}, but backend="{backend.name}" needs a '
-                f"{backend.network_type}. Change the backend or the factory."
-            )
+        return factory(**{key: value for key, value in offered.items() if key in accepted})
+
+
+def build_custom(
+    backend: Backend, model: str, shape: tuple[int, ...], outputs: int, seed: int, *, grid: bool = False
+) -> Network:
+    """The factory's network, tried on a batch. With `grid`, it must return its outputs at every cell of a grid."""
+    backend.seed(seed)
+    network = call_factory(model, shape, outputs)
+    if not backend.is_network(network):
+        raise MedbenchError(
+            f'{model} returned a {type(network).__name__}, but backend="{backend.name}" needs a '
+            f"{backend.network_type}. Change the backend or the factory."
+        )
+    with _searching(model), blamed_on(model):
         network = backend.place(network, built_in=False)
         output = backend.predictor(network)(np.zeros((2, *shape), np.float32))
-    if output.shape != (2, classes):
+    if output.shape[:2] != (2, outputs) or output.ndim != (len(shape) + 1 if grid else 2):
+        wanted = (
+            f"a grid of any size, (2, {outputs}{', any' * (len(shape) - 1)})"
+            if grid
+            else f"one logit per class, {(2, outputs)}"
+        )
         raise MedbenchError(
-            f"{model} turns a batch shaped {(2, *shape)} into {output.shape}. It must return one logit per class, "
-            f"{(2, classes)}: give the factory a `classes` argument."
+            f"{model} turns a batch shaped {(2, *shape)} into {output.shape}. It must return {wanted}: "
+            "give the factory a `classes` argument."
         )
     return network
 
@@ -73,7 +97,7 @@ def blamed_on(model: str) -> Iterator[None]:
         place = f" at line {frames[-1].lineno}" if frames else ""
         raise MedbenchError(
             f"The model {model} failed{place} ({first_line(error)}). Its factory may take `channels`, `classes` and "
-            "`shape`, and its network must take float32 (batch, channels, *space) and return (batch, classes)."
+            "`shape`, and its network must take float32 (batch, channels, *space) and return one tensor."
         ) from error
 
 

@@ -1,16 +1,47 @@
-"""ResNet (He et al., 2016) in the 2D and 3D forms that MedMNIST v2 evaluates."""
+"""ResNet (He et al., 2016) in the 2D and 3D forms that MedMNIST v2 evaluates, and a small one for a CPU."""
 
+import math
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from medbench.backends.base import Layers, Network
+from medbench.models.unet import conv_block
 
 Form = Literal["2d", "2.5d", "3d", "acs"]
 WIDTHS = (64, 128, 256, 512)
 BLOCKS = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}
+_SMALL_WIDTHS, _SMALL_SIDE = (16, 32, 64), 16
+
+
+def small_resnet(layers: Layers, shape: tuple[int, ...], classes: int) -> Network:
+    """One narrow block a stage, after strided convolutions that bring each side down to 16 or less."""
+    halvings = max(1, math.ceil(math.log2(max(shape[1:]) / _SMALL_SIDE)))
+    stem: list[Network] = []
+    for inputs in [shape[0], *[_SMALL_WIDTHS[0]] * (halvings - 1)]:
+        stem += conv_block(layers, len(shape) - 1, inputs, _SMALL_WIDTHS[0], stride=2)
+    form: Form = "2d" if len(shape) == 3 else "3d"
+    return _resnet(layers, stem, classes, form, _SMALL_WIDTHS, (1, 1, 1), bottleneck=False)
 
 
 def resnet(layers: Layers, channels: int, classes: int, *, depth: int, form: Form, imagenet_stem: bool) -> Network:
     """The small-image stem is one 3×3 convolution; ImageNet's is 7×7 with stride 2, then a max-pool."""
+    dims = 2 if form == "2d" else 3
+    first = _conv(layers, form, channels, WIDTHS[0], *((7, 2) if imagenet_stem else (3, 1)))
+    stem = [first, layers.batch_norm(WIDTHS[0], dims), layers.relu()]
+    stem += [layers.max_pool(dims, 3, 2, 1)] if imagenet_stem else []
+    return _resnet(layers, stem, classes, form, WIDTHS, BLOCKS[depth], bottleneck=depth != 18)
+
+
+def _resnet(
+    layers: Layers,
+    stem: list[Network],
+    classes: int,
+    form: Form,
+    widths: Sequence[int],
+    counts: Sequence[int],
+    *,
+    bottleneck: bool,
+) -> Network:
     dims = 2 if form == "2d" else 3
 
     def normed(inputs: int, outputs: int, kernel: int, stride: int = 1) -> list[Network]:
@@ -19,7 +50,7 @@ def resnet(layers: Layers, channels: int, classes: int, *, depth: int, form: For
     class Block(layers.Module):  # type: ignore[name-defined]
         def __init__(self, inputs: int, width: int, outputs: int, stride: int) -> None:
             super().__init__()
-            if depth == 18:
+            if not bottleneck:
                 body = [*normed(inputs, width, 3, stride), layers.relu(), *normed(width, outputs, 3)]
             else:
                 body = [*normed(inputs, width, 1), layers.relu(), *normed(width, width, 3, stride), layers.relu()]
@@ -36,15 +67,11 @@ def resnet(layers: Layers, channels: int, classes: int, *, depth: int, form: For
     class ResNet(layers.Module):  # type: ignore[name-defined]
         def __init__(self) -> None:
             super().__init__()
-            inputs = WIDTHS[0]
-            if imagenet_stem:
-                stem = [*normed(channels, inputs, 7, 2), layers.relu(), layers.max_pool(dims, 3, 2, 1)]
-            else:
-                stem = [*normed(channels, inputs, 3), layers.relu()]
+            inputs = widths[0]
             self.stem = layers.sequence(stem)
             blocks = []
-            for stage, (width, count) in enumerate(zip(WIDTHS, BLOCKS[depth], strict=True)):
-                outputs = width if depth == 18 else 4 * width
+            for stage, (width, count) in enumerate(zip(widths, counts, strict=True)):
+                outputs = 4 * width if bottleneck else width
                 for index in range(count):
                     blocks.append(Block(inputs, width, outputs, stride=2 if stage and not index else 1))
                     inputs = outputs

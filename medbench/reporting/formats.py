@@ -32,8 +32,11 @@ def render(table: pd.DataFrame, form: str) -> str:
 
 
 def as_json(scores: pd.DataFrame, **details: Any) -> str:
-    rows = scores.astype(object).where(scores.notna(), None).to_dict("records")
-    return json.dumps({"scores": rows, **details}, allow_nan=False)
+    return json.dumps({"scores": records(scores), **details}, allow_nan=False)
+
+
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    return table.astype(object).where(table.notna(), None).to_dict("records")
 
 
 def _rounded(table: pd.DataFrame) -> pd.DataFrame:

@@ -4,12 +4,15 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from medbench.data.cases import Dataset
+from medbench import judging
+from medbench.data.cases import REGION_TASKS, Dataset, Split
 from medbench.metrics.classification import Classification
 from medbench.metrics.ranking import roc_curve
 from medbench.metrics.scorer import ratio
 from medbench.reporting.canvas import OURS, THEIRS, Canvas, gallery, short
+from medbench.reporting.overlays import Case, overlay
 from medbench.reporting.results import Inference, Summary
+from medbench.training.preprocessing import sample_rows
 
 _NO_LABELS = "These cases have no labels."
 _MOST_CLASSES_SHOWN = 20
@@ -18,6 +21,9 @@ _MOST_CLASSES_SHOWN = 20
 def samples(dataset: Dataset) -> Canvas:
     """The first few cases of each class."""
     name, split = next(iter(dataset.splits.items()))
+    if dataset.task in REGION_TASKS:
+        shown = [_case(split, row, _name(split.ids[row])) for row in sample_rows(len(split), 8)]
+        return overlay(f"{dataset.name}: {name} cases", dataset.mark, dataset.task, dataset.classes, shown, 4)
     flags = split.flags(len(dataset.classes))
     each = 8 if len(dataset.classes) <= 2 else 4 if len(dataset.classes) <= 6 else 2
     chosen = [
@@ -36,11 +42,13 @@ def learning_curves(inference: Inference) -> Canvas:
         return canvas.say("Nothing was trained: the weights came from a checkpoint.")
     by_epoch = "epoch" in history
     x = history["epoch"] if by_epoch else np.log10(history["C"])
-    loss, auc = canvas.panels(1, 2)
-    for panel, column, colour in ((loss, "train_loss", THEIRS), (loss, "val_loss", OURS), (auc, "val_auc", OURS)):
+    loss, merit = canvas.panels(1, 2)
+    metric = next((name for name in history if name.startswith("val_") and name != "val_loss"), "val_auc")
+    for panel, column, colour in ((loss, "train_loss", THEIRS), (loss, "val_loss", OURS), (merit, metric, OURS)):
         if column in history:
-            panel.plot(x, history[column], ".-", color=colour, label=column.split("_")[0])
-    for panel, label in ((loss, "cross-entropy"), (auc, "validation AUC")):
+            known = history[column].notna()
+            panel.plot(x[known], history[column][known], ".-", color=colour, label=column.split("_")[0])
+    for panel, label in ((loss, "loss"), (merit, f"validation {metric.removeprefix('val_')}")):
         if by_epoch:
             panel.axvline(inference.record["selected_epoch"], color="black", linestyle=":", label="selected")
         panel.set(xlabel="epoch" if by_epoch else "log₁₀ C (weaker penalty to the right)", ylabel=label)
@@ -54,7 +62,7 @@ def roc(inference: Inference, split: str | None = None) -> Canvas:
     name, cases = _judged(inference, split)
     canvas = Canvas(f"ROC on {name}: {inference.title}", inference.mark, (7.5, 4.6))
     if cases is None:
-        return canvas.say(_NO_LABELS)
+        return canvas.say(_why_not(inference))
     (panel,) = canvas.panels()
     areas = cases.class_auc(np.ones((1, len(cases.truth))))[0]
     panel.plot([0, 1], [0, 1], ":", color=THEIRS, label="chance")
@@ -73,7 +81,7 @@ def confusion(inference: Inference, split: str | None = None) -> Canvas:
     side = 3.4 + 0.3 * len(classes)
     canvas = Canvas(f"Confusion on {name}: {inference.title}", inference.mark, (side + 2, side))
     if cases is None:
-        return canvas.say(_NO_LABELS)
+        return canvas.say(_why_not(inference))
     truth, decided = cases.truth[:, : len(classes)], cases.decided[:, : len(classes)]
     (panel,) = canvas.panels()
     if cases.task == "multilabel":
@@ -96,7 +104,7 @@ def worst_errors(inference: Inference, dataset: Dataset, split: str | None = Non
     name, cases = _judged(inference, split)
     title = f"Worst errors on {name}: {inference.title}"
     if cases is None or (cases.truth == cases.decided).all():
-        return Canvas(title, inference.mark, (10, 2)).say(_NO_LABELS if cases is None else "There are none.")
+        return Canvas(title, inference.mark, (10, 2)).say(_why_not(inference) if cases is None else "There are none.")
     scores, classes = inference.split(split)[1].scores, inference.predictions.classes
     multilabel = cases.task == "multilabel"
     misses = np.abs(cases.truth - scores) * (multilabel | cases.truth)
@@ -112,18 +120,46 @@ def worst_errors(inference: Inference, dataset: Dataset, split: str | None = Non
     return gallery(title, inference.mark, [dataset.splits[name].images[row] for row in worst], captions)
 
 
+def best_to_worst(inference: Inference, dataset: Dataset, split: str | None = None) -> Canvas:
+    """The best, the median and the worst case by the task's headline metric, with what was predicted drawn on each."""
+    (name, cases), (task, classes) = inference.split(split), (inference.predictions.task, inference.predictions.classes)
+    metric, values = "", np.full(len(cases.ids), np.nan)
+    if cases.truth is not None:
+        metric = judging.region_metrics(task, cases)[0]
+        values = judging.per_case(judging.scorer_for(inference.predictions, name, [metric]), metric)
+    elif cases.labels is not None:
+        truth = cases.labels if cases.labels.ndim == 2 else np.eye(len(classes))[cases.labels]
+        metric, values = "true label's score", 1 - np.abs(truth - cases.scores).max(axis=1)
+    ranked = np.argsort(-values, kind="stable")[: np.isfinite(values).sum()]
+    captions = {_name(case): row for row, case in enumerate(cases.ids[:3])}
+    title = f"First cases of {name}: {inference.title}"
+    if len(ranked):
+        title = f"Best, median and worst on {name}: {inference.title}"
+        rows = zip(("best", "median", "worst"), ranked[[0, len(ranked) // 2, -1]].tolist(), strict=True)
+        captions = {f"{rank}: {_name(cases.ids[row])}\n{metric} {values[row]:.3f}": row for rank, row in rows}
+    if cases.found is None:
+        images = [dataset.splits[name].images[row] for row in captions.values()]
+        return gallery(title, inference.mark, images, list(captions), columns=3)
+    shown = [_case(dataset.splits[name], row, caption, cases.found[row]()) for caption, row in captions.items()]
+    return overlay(title, inference.mark, task, classes, shown, 3)
+
+
 def intervals(summary: Summary) -> Canvas:
     """Our scores with their 95% intervals, above the published figures where those are comparable."""
     ours = summary.scores[summary.scores["group"] == "all"]
     splits, metrics, theirs = list(ours["split"].unique()), list(ours["metric"].unique()), summary.published
     labels = [f"ours, {split}" for split in splits] + [f"{method}, test" for method in theirs.get("method", [])]
-    canvas = Canvas(f"Scores with 95% intervals: {summary.title}", summary.mark, (9, 1.5 + 0.3 * len(labels)))
+    crosses = f" (×: {summary.baseline['name'].iloc[0]})" if len(summary.baseline) else ""
+    canvas = Canvas(f"Scores with 95% intervals{crosses}: {summary.title}", summary.mark, (9, 1.5 + 0.3 * len(labels)))
     if ours.empty:
         return canvas.say(_NO_LABELS)
     for panel, metric in zip(canvas.panels(1, len(metrics), sharey=True), metrics, strict=True):
         rows = ours[ours["metric"] == metric]
         panel.hlines(range(len(rows)), rows["low"], rows["high"], color=OURS)
         panel.plot(rows["value"], range(len(rows)), "o", color=OURS)
+        if len(summary.baseline):
+            trivial = summary.baseline[summary.baseline["metric"] == metric]
+            panel.plot(trivial["baseline"], range(len(trivial)), "x", color=THEIRS)
         if metric in theirs:
             panel.plot(theirs[metric], range(len(splits), len(labels)), "D", color=THEIRS, markersize=5)
             panel.axvspan(rows["low"].iloc[-1], rows["high"].iloc[-1], color=OURS, alpha=0.1)
@@ -132,9 +168,14 @@ def intervals(summary: Summary) -> Canvas:
     return canvas
 
 
-def seeds(scores: pd.DataFrame, metric: str = "auc") -> Canvas:
-    """Each run's test score and interval, from a report's `scores`, with the seeds of one set-up side by side."""
-    rows = scores[(scores["metric"] == metric) & (scores["split"] == "test") & (scores["group"] == "all")]
+def seeds(scores: pd.DataFrame, metric: str | None = None) -> Canvas:
+    """Each run's test score and interval, from a report's `scores`, with the seeds of one set-up side by side.
+
+    Without `metric`, each run is shown by its headline metric, which is its first.
+    """
+    wanted = scores.groupby("run")["metric"].transform("first") if metric is None else metric
+    metric = metric or " or ".join(pd.unique(wanted)) or "score"
+    rows = scores[(scores["metric"] == wanted) & (scores["split"] == "test") & (scores["group"] == "all")]
     groups = list(rows.groupby("setup", sort=False))
     mark = ", ".join(dict.fromkeys(word for text in rows["mark"] for word in text.split(", ") if word))
     title = f"Test {metric} of each seed, with 95% intervals"
@@ -153,6 +194,18 @@ def seeds(scores: pd.DataFrame, metric: str = "auc") -> Canvas:
 
 def _judged(inference: Inference, split: str | None) -> tuple[str, Classification | None]:
     name, cases = inference.split(split)
-    if cases.labels is None:
+    if cases.labels is None or inference.predictions.task in REGION_TASKS:
         return name, None
     return name, Classification(inference.predictions.task, cases.labels, cases.scores)
+
+
+def _why_not(inference: Inference) -> str:
+    return "This figure is for classification." if inference.predictions.task in REGION_TASKS else _NO_LABELS
+
+
+def _name(case: object) -> str:
+    return str(case)[-24:]
+
+
+def _case(split: Split, row: int, caption: str, found: np.ndarray | None = None) -> Case:
+    return Case(caption, split.images[row], None if split.truth is None else split.truth[row](), found)

@@ -1,6 +1,6 @@
 """What the inference and summary stages hand back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,7 @@ class Inference:
         return name, splits[name]
 
     def table(self, split: str | None = None) -> pd.DataFrame:
-        """One row per case: its patient, its label and its score for each class."""
+        """One row per case: its patient, its label and its score for each class, which for regions is the highest."""
         _, cases = self.split(split)
         classes = np.array(self.predictions.classes)
         table = pd.DataFrame(cases.scores, pd.Index(cases.ids, name="id"), [f"score: {name}" for name in classes])
@@ -54,7 +54,10 @@ class Inference:
 
 @dataclass(frozen=True, repr=False)
 class Summary:
-    """`published` is empty unless the run may be compared with the benchmark's own figures."""
+    """`published` is empty unless the run may be compared with the benchmark's own figures.
+
+    `baseline` holds a trivial model's scores and our paired differences from them, where the benchmark has one.
+    """
 
     title: str
     mark: str
@@ -62,6 +65,7 @@ class Summary:
     published: pd.DataFrame
     citation: str
     notes: tuple[str, ...]
+    baseline: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     def markdown(self) -> str:
         overall = self.scores[self.scores["group"] == "all"]
@@ -69,7 +73,8 @@ class Summary:
         if overall.empty:
             parts.append("The cases have no labels, so there are predictions but no scores.")
         else:
-            parts += [tables.markdown(tables.by_split(overall)), "Brackets hold 95% bootstrap intervals."]
+            table = tables.beside_baseline(overall, self.baseline) if len(self.baseline) else tables.by_split(overall)
+            parts += [tables.markdown(table), "Brackets hold 95% bootstrap intervals."]
         if len(self.published):
             parts += [
                 f"Published test results on the 28-pixel data, from {self.citation}:",

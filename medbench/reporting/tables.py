@@ -22,6 +22,12 @@ def figure(value: float) -> str:
     return "undefined" if pd.isna(value) else f"{value:.3f}"
 
 
+def difference(value: float, low: float, high: float, digits: int = 3) -> str:
+    if pd.isna(value):
+        return "undefined"
+    return f"{value:+.{digits}f}" + ("" if pd.isna(low) else f" ({low:+.{digits}f} to {high:+.{digits}f})")
+
+
 def markdown(table: pd.DataFrame) -> str:
     def row(cells: list[object]) -> str:
         return (
@@ -36,11 +42,29 @@ def by_split(scores: pd.DataFrame) -> pd.DataFrame:
     """One row per split and one column per metric, each value followed by its interval."""
     rows: dict[str, dict[str, object]] = {}
     for score in scores.itertuples():
-        interval = "" if pd.isna(score.low) else f" ({figure(score.low)}–{figure(score.high)})"
-        rows.setdefault(score.split, {"split": score.split, "n": score.n})[score.metric] = (
-            figure(score.value) + interval
-        )
+        row = rows.setdefault(score.split, {"split": score.split, "n": score.n})
+        row[score.metric] = with_interval(score.value, score.low, score.high)
     return pd.DataFrame(rows.values())
+
+
+def beside_baseline(scores: pd.DataFrame, baseline: pd.DataFrame) -> pd.DataFrame:
+    """One row per split and metric: our score, the baseline's, and the paired difference."""
+    rows = scores.merge(baseline, on=["split", "metric"], suffixes=("", "_paired"))
+    return pd.DataFrame(
+        {
+            "split": row.split,
+            "metric": row.metric,
+            "n": row.n,
+            "ours": with_interval(row.value, row.low, row.high),
+            f"baseline: {row.name}": figure(row.baseline),
+            "paired difference": difference(row.difference, row.low_paired, row.high_paired),
+        }
+        for row in rows.itertuples()
+    )
+
+
+def with_interval(value: float, low: float, high: float) -> str:
+    return figure(value) + ("" if pd.isna(low) else f" ({figure(low)}–{figure(high)})")
 
 
 def csv(table: pd.DataFrame) -> str:

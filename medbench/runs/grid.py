@@ -10,6 +10,7 @@ from medbench import files, settings
 from medbench.data.cases import Dataset
 from medbench.errors import MedbenchError, Unavailable, missing_package
 from medbench.runs import store
+from medbench.runs.efficiency import EFFICIENCY
 from medbench.runs.grid_file import read_grid
 from medbench.runs.keys import PACKAGE, digest
 from medbench.runs.report import DONE, FAILED, NOT_RUN, OUTPUTS, PLAN, Report, report
@@ -67,9 +68,11 @@ def _plan_cells(parameters: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
             datasets[request] = run.dataset = known or run.dataset
             notebook = NOTEBOOKS / f"{run.benchmark.name}.ipynb"
             # Pinned here, so that every node agrees with the plan and none tries a failed download again.
-            pinned = {"threads": run.params.thread_count}
+            # Timing waits for a job of its own, when no other cell is running.
+            pinned = {"threads": run.params.thread_count, "timing": False}
             cell |= {
                 "injected": given | pinned,
+                "timed": run.params.timing and run.plan.framework == run.params.backend,
                 "offline": run.dataset.synthetic,
                 "notebook": str(notebook),
                 "run": run.folder.relative_to(settings.runs_folder()).as_posix(),
@@ -84,13 +87,19 @@ def _plan_cells(parameters: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
 
 def _clear_outdated(folder: Path, plan: dict[str, Any]) -> None:
     """Snakemake sees only which files exist, so remove each record that no longer holds."""
-    for inner in (folder, folder / "cells", folder / "notebooks"):
+    for inner in (folder, folder / "cells", folder / "notebooks", folder / "timings"):
         files.remove_partials(inner)
     earlier = files.read_json(folder / PLAN)
     current = {name for name, cell in plan["cells"].items() if _is_current(folder, name, cell, Path(plan["store"]))}
     for name in {*earlier.get("cells", ()), *plan["cells"]} - current:
         (folder / "cells" / f"{Path(name).name}.json").unlink(missing_ok=True)
         (folder / "notebooks" / f"{Path(name).name}.ipynb").unlink(missing_ok=True)
+    for record in (folder / "timings").glob("*.json"):
+        timing = record.stem in current and files.read_json(
+            Path(plan["store"]) / plan["cells"][record.stem]["run"] / EFFICIENCY
+        )
+        if not timing or timing["busy"]:
+            record.unlink()
     if plan != earlier:
         for name in OUTPUTS:
             (folder / name).unlink(missing_ok=True)
@@ -115,5 +124,7 @@ def _snakemake(folder: Path, cores: int | None, profile: Path | None) -> int:
     if profile:
         command += ["--profile", str(profile.absolute())]
     if cores or not profile:
-        command += ["--cores", str(cores or settings.usable_cores())]
+        cores = cores or settings.usable_cores()
+        command += ["--cores", str(cores)]
+    command += ["--config", f"all_cores={cores or 0}"]
     return subprocess.run(command, stdout=2, check=False).returncode

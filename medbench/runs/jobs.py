@@ -1,4 +1,4 @@
-"""Snakemake's jobs, started in the report's folder: one cell's notebook or, with no cell named, the summary's."""
+"""Snakemake's jobs, started in the report's folder: a cell's notebook, its timing, or the summary's notebook."""
 
 import logging
 import os
@@ -13,8 +13,9 @@ from papermill.exceptions import PapermillExecutionError
 from traitlets.config import Config
 
 from medbench import files
-from medbench.errors import Unavailable, first_line
+from medbench.errors import MedbenchError, Unavailable, first_line
 from medbench.runs import store
+from medbench.runs.efficiency import time_run
 from medbench.runs.report import DONE, FAILED, NOT_RUN, PLAN
 
 
@@ -54,6 +55,16 @@ def run_cell(folder: Path, plan: dict[str, Any], name: str) -> None:
     print(f"{name}: {status}. {cause}".strip(), file=sys.stderr)
 
 
+def time_cell(folder: Path, plan: dict[str, Any], name: str) -> None:
+    cell, cause = plan["cells"][name], ""
+    if files.read_json(folder / "cells" / f"{name}.json").get("status") == DONE:
+        try:
+            time_run(Path(plan["store"]) / cell["run"], cell["params"], cell["injected"]["threads"])
+        except MedbenchError as error:
+            cause = str(error)
+    files.write_json(folder / "timings" / f"{name}.json", {"cause": cause})
+
+
 def main(arguments: list[str]) -> int:
     logging.getLogger("papermill").setLevel(logging.ERROR)
     folder = Path.cwd()
@@ -62,7 +73,7 @@ def main(arguments: list[str]) -> int:
     os.chdir(plan["directory"])
     os.environ["MEDBENCH_RUNS"] = plan["store"]
     if arguments:
-        run_cell(folder, plan, arguments[0])
+        (time_cell if arguments[1:] else run_cell)(folder, plan, arguments[0])
         return 0
     status, cause = execute(Path(plan["summary_notebook"]), folder / "summary.ipynb", {"grid": str(folder)})
     if status != DONE:

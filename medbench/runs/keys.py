@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 from medbench import files
-from medbench.benchmarks.base import Plan
+from medbench.benchmarks.base import Benchmark, Plan
 from medbench.benchmarks.parameters import Parameters
 from medbench.data.cases import Dataset
 
@@ -15,10 +16,14 @@ PACKAGE = Path(__file__).parent.parent
 _STAGE_OF_CODE = (
     ("data/audit.py", "audit"),
     ("data/download.py", None),
-    ("training/parity.py", None),
+    ("training/timing.py", None),
     ("data/*.py", "data"),
     ("benchmarks/{benchmark}/datasets.*", "data"),
+    ("benchmarks/{benchmark}/public.py", "data"),
     ("benchmarks/{benchmark}/scoring.py", "scoring"),
+    ("benchmarks/scoring.py", "scoring"),
+    ("benchmarks/inference.py", "inference"),
+    ("judging.py", "scoring"),
     ("benchmarks/{benchmark}/published.csv", "summary"),
     ("benchmarks/{benchmark}/*.py", "inference"),
     ("backends/base.py", "inference"),
@@ -30,14 +35,14 @@ _STAGE_OF_CODE = (
 )
 
 
-def stage_keys(benchmark: str, params: Parameters, dataset: Dataset, plan: Plan) -> dict[str, str]:
-    code = _code(benchmark, plan.framework)
+def stage_keys(benchmark: Benchmark, params: Parameters, dataset: Dataset, plan: Plan) -> dict[str, str]:
+    code = _code((benchmark.name, *benchmark.builds_on), plan.framework)
     sizes = {name: len(split) for name, split in dataset.splits.items()}
     data = files.fingerprint(dataset.name, dataset.checksum, dataset.task, sizes, code["data"])
     runtime = (plan.framework, plan.framework_version, params.device, params.thread_count)
     setup = files.fingerprint(data, plan.model, plan.recipe, plan.settings, runtime, code["inference"])
     inference = files.fingerprint(setup, params.seed)
-    scoring = files.fingerprint(inference, code["scoring"])
+    scoring = files.fingerprint(inference, dataset.faults, code["scoring"])
     audit = files.fingerprint(data, code["audit"])
     summary = files.fingerprint(scoring, audit, dataset.notes, plan.notes, code["summary"])
     return {
@@ -51,10 +56,10 @@ def stage_keys(benchmark: str, params: Parameters, dataset: Dataset, plan: Plan)
 
 
 @cache
-def _code(benchmark: str, framework: str) -> dict[str | None, str]:
+def _code(benchmarks: tuple[str, ...], framework: str) -> dict[str | None, str]:
     """Read once per process, as the code itself is."""
     stage_of: dict[Path, str | None] = {}
-    for pattern, stage in _STAGE_OF_CODE:
+    for benchmark, (pattern, stage) in product(benchmarks, _STAGE_OF_CODE):
         for path in sorted(PACKAGE.glob(pattern.format(benchmark=benchmark, framework=framework))):
             stage_of.setdefault(path, stage)
     return {stage: digest(path for path in stage_of if stage_of[path] == stage) for stage in set(stage_of.values())}

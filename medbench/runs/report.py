@@ -1,8 +1,9 @@
-"""Gathering stored runs into one table, with the mean and spread over seeds. Nothing is recomputed."""
+"""Gathering stored runs into one table, with the mean and spread over seeds. No network is run."""
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,16 @@ import pandas as pd
 
 from medbench import files
 from medbench.benchmarks import get_benchmark
-from medbench.data.cases import mark
+from medbench.data.cases import REGION_TASKS, mark
 from medbench.errors import MedbenchError
 from medbench.metrics.scores import COLUMNS
 from medbench.reporting import tables
+from medbench.reporting.speed import pairs_markdown
 from medbench.runs import store
+from medbench.runs.efficiency import EFFICIENCY
+from medbench.runs.pairs import side_by_side
 from medbench.runs.run import Run
+from medbench.runs.stages import stored_baseline
 
 PLAN = "plan.json"
 OUTPUTS = ("scores.csv", "summary.md")
@@ -30,6 +35,43 @@ class Report:
 
     scores: pd.DataFrame
     missing: pd.DataFrame
+    folders: dict[str, Path] = field(default_factory=dict)  # of each `run`
+
+    @cached_property
+    def pairs(self) -> pd.DataFrame:
+        """Set-ups that differ in framework or device: the paired difference in accuracy, and the ratio of speeds."""
+        return side_by_side(self.folders.values())
+
+    @property
+    def baselines(self) -> pd.DataFrame:
+        """Each run's headline test score beside the trivial baseline's, and what its data lost to faults."""
+        rows = []
+        for run, scores in self.scores[self.scores["split"] == "test"].groupby("run", sort=False):
+            baseline, headline = stored_baseline(self.folders[run]), scores.iloc[0]
+            if len(baseline):
+                paired = baseline[baseline["split"] == "test"].iloc[0]
+                skipped = store.read_manifest(self.folders[run])["stages"]["scoring"]["skipped"]
+                rows.append(
+                    {
+                        **headline[["setup", "seed", "metric"]],
+                        "ours": tables.with_interval(*headline[["value", "low", "high"]]),
+                        "baseline": f"{tables.figure(paired['baseline'])} ({paired['name']})",
+                        "paired difference": tables.difference(*paired[["difference", "low", "high"]]),
+                        "skipped": ", ".join(f"{skipped[unit]} {unit}" for unit in ("cases", "boxes") if skipped[unit]),
+                    }
+                )
+        return pd.DataFrame(rows)
+
+    @property
+    def timings(self) -> pd.DataFrame:
+        """One row per timed run and batch size."""
+        runs = self.scores.drop_duplicates("run")
+        rows = [
+            {"setup": run.setup, "seed": run.seed, **row}
+            for run in runs.itertuples()
+            for row in files.read_json(self.folders[run.run] / EFFICIENCY).get("rows", ())
+        ]
+        return pd.DataFrame(rows).dropna(axis=1, how="all")
 
     @property
     def failures(self) -> int:
@@ -48,6 +90,12 @@ class Report:
         parts = []
         if len(self.scores):
             parts += ["**Test scores: mean ± standard deviation over seeds**", tables.markdown(self.table())]
+        if len(baselines := self.baselines):
+            parts += ["**Against a trivial baseline, with 95% intervals**", tables.markdown(baselines)]
+        if len(self.pairs):
+            parts += ["**Frameworks and devices side by side, with 95% intervals**", pairs_markdown(self.pairs)]
+        if len(timings := self.timings):
+            parts += ["**Inference, timed alone**", tables.markdown(timings)]
         if len(self.missing):
             parts += ["**Cells with no result**", tables.markdown(self.missing)]
         comparable = self.scores[self.scores["comparable"].astype(bool)]
@@ -57,7 +105,7 @@ class Report:
             parts += [heading, "Synthetic and reduced rows are not comparable with these."][
                 : 1 + self.scores["mark"].any()
             ]
-            parts.append(tables.markdown(benchmark.published(dataset)))
+            parts += [tables.markdown(benchmark.published(dataset))] if benchmark.published else []
         return "\n\n".join(parts or ["No run has scores."]) + "\n"
 
     __repr__ = _repr_markdown_ = markdown
@@ -92,6 +140,7 @@ def report(source: str | os.PathLike[str] | Iterable[Run]) -> Report:
     return Report(
         pd.concat(scores, ignore_index=True)[[*_RUN_COLUMNS, *COLUMNS]],
         pd.DataFrame(missing, columns=["cell", "status", "cause"]),
+        {_short(folder): folder for folder in scored},
     )
 
 
@@ -101,6 +150,8 @@ def _grid_cells(folder: Path, plan: dict[str, Any]) -> tuple[list[Path], list[tu
         record = cell if "status" in cell else files.read_json(folder / "cells" / f"{name}.json")
         if record.get("status") == DONE:
             folders.append(Path(plan["store"]) / cell["run"])
+            if cause := files.read_json(folder / "timings" / f"{name}.json").get("cause"):
+                missing.append((f"{name} (timing)", FAILED, cause))
         else:
             missing.append(
                 (name, record.get("status", FAILED), record.get("cause", "It did not finish. Run it again."))
@@ -123,7 +174,8 @@ def setup_names(manifests: list[dict[str, Any]]) -> list[str]:
     names, variants = [], dict[str, list[dict[str, Any]]]()
     for manifest in manifests:
         run, inference = _describe(manifest), manifest["stages"]["inference"]
-        label = f"{run['dataset']}, {run['model']}, {run['recipe']}, {run['backend']} on {run['device']}"
+        task = f", {task}" if (task := manifest["dataset"]["task"]) in REGION_TASKS else ""
+        label = f"{run['dataset']}{task}, {run['model']}, {run['recipe']}, {run['backend']} on {run['device']}"
         details = {
             "task": manifest["dataset"]["task"],
             "size": manifest["dataset"]["shape"][0],

@@ -9,7 +9,7 @@ from typing import Any
 from medbench import backends, settings
 from medbench.benchmarks import get_benchmark
 from medbench.benchmarks.base import Plan
-from medbench.data.cases import Dataset, mark
+from medbench.data.cases import REGION_TASKS, Dataset, mark
 from medbench.errors import MedbenchError
 from medbench.reporting.tables import escape
 from medbench.runs.keys import stage_keys
@@ -34,7 +34,7 @@ class PlannedRun:
 
     @cached_property
     def keys(self) -> dict[str, str]:
-        return stage_keys(self.benchmark.name, self.params, self.dataset, self.plan)
+        return stage_keys(self.benchmark, self.params, self.dataset, self.plan)
 
     @property
     def folder(self) -> Path:
@@ -49,11 +49,12 @@ class PlannedRun:
     @property
     def title(self) -> str:
         where = f"{self.plan.framework} on {self.params.device}"
-        return f"{self.dataset.name}, {self.plan.model}, {self.plan.recipe}, {where}, seed {self.params.seed}"
+        task = f", {self.dataset.task}" if self.dataset.task in REGION_TASKS else ""
+        return f"{self.dataset.name}{task}, {self.plan.model}, {self.plan.recipe}, {where}, seed {self.params.seed}"
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return self.dataset.notes + self.plan.notes
+        return self.dataset.remarks + self.plan.notes
 
     @property
     def verdict(self) -> str:

@@ -1,6 +1,6 @@
 """The four stages. Each runs those before it if need be, and none repeats work that the store already holds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,18 +9,23 @@ import numpy as np
 import pandas as pd
 
 from medbench import files
+from medbench.benchmarks.scoring import score_splits
 from medbench.data import audit as auditing
-from medbench.data.cases import Dataset, marked
+from medbench.data.cases import REGION_TASKS, Dataset, marked
 from medbench.data.predictions import Predictions
 from medbench.errors import MedbenchError
 from medbench.reporting import tables
 from medbench.reporting.results import Inference, Summary
+from medbench.reporting.speed import timing_table
 from medbench.runs import store
+from medbench.runs.efficiency import time_run
 from medbench.runs.provenance import hardware, provenance
 from medbench.runs.run import Run
+from medbench.runs.store import PREDICTIONS
 from medbench.training.loop import RESUME_FILE
 
-PREDICTIONS, SCORES, SUMMARY = "predictions.npz", "scores.csv", "summary.md"
+SCORES, SUMMARY, SKIPPED = "scores.csv", "summary.md", "skipped.csv"
+BASELINE_PREDICTIONS, BASELINE_SCORES = "baseline.npz", "baseline.csv"
 Written = tuple[list[Path], dict[str, Any]]
 
 
@@ -48,9 +53,11 @@ def infer(run: Run) -> Inference:
         outcome = run.benchmark.infer(run.params, run.dataset, run.plan, run.folder)
         if not all(np.isfinite(split.scores).all() for split in outcome.predictions.splits.values()):
             raise MedbenchError("The model's output is not finite for some cases. Check its weights, or lower lr.")
-        outcome.predictions.save(run.folder / PREDICTIONS)
-        where = {"hardware": hardware(), "threads": run.params.thread_count}
-        return [*outcome.files, run.folder / PREDICTIONS], outcome.record | where
+        stored = {PREDICTIONS: outcome.predictions, BASELINE_PREDICTIONS: outcome.baseline}
+        written = {run.folder / name: predictions for name, predictions in stored.items() if predictions is not None}
+        for path, predictions in written.items():
+            predictions.save(path)
+        return [*outcome.files, *written], outcome.record | {"hardware": hardware(), "threads": run.params.thread_count}
 
     record = _cached(run, "inference", work)
     with suppress(OSError):  # a finished run may lie in a read-only store
@@ -60,12 +67,15 @@ def infer(run: Run) -> Inference:
 
 def score(run: Run) -> pd.DataFrame:
     """One row per metric, split and group, with its 95% interval."""
-    predictions = infer(run).predictions
+    inference = infer(run)
 
     def work() -> Written:
-        scores = run.benchmark.score(predictions)
-        texts = {SCORES: tables.csv(scores), **run.benchmark.export(predictions, scores, run.dataset, run.folder.name)}
-        return _write(run, {name: text.encode() for name, text in texts.items()}), {"notes": scores.attrs["notes"]}
+        trivial = Predictions.load(run.folder / BASELINE_PREDICTIONS) if "baseline" in inference.record else None
+        scores, differences = score_splits(run.benchmark, inference.predictions, trivial)
+        optional = {BASELINE_SCORES: differences, SKIPPED: pd.DataFrame(run.dataset.faults)}
+        contents = {SCORES: scores, **{name: table for name, table in optional.items() if len(table)}}
+        contents |= run.benchmark.export(inference.predictions, scores, run.dataset, run.folder.name)
+        return _write(run, contents), {"notes": scores.attrs["notes"], "skipped": run.dataset.skipped}
 
     record = _cached(run, "scoring", work)
     scores = marked(tables.read_scores(run.folder / SCORES), run.mark)
@@ -76,21 +86,22 @@ def score(run: Run) -> pd.DataFrame:
 def summarize(run: Run) -> Summary:
     """The scores beside the published ones, with what a reader should know. Also saves the figures."""
     scores = score(run)
-    published = run.benchmark.published(run.dataset.name) if run.plan.comparable else pd.DataFrame()
+    inference, published = infer(run), pd.DataFrame()
+    if run.plan.comparable and run.benchmark.published:
+        published = run.benchmark.published(run.dataset.name)
     notes = (*run.notes, *audit(run).warnings, *scores.attrs["notes"])
-    summary = Summary(run.title, run.mark, scores, published, run.benchmark.citation, notes)
-    inference = infer(run)
+    baseline = stored_baseline(run.folder)
+    summary = Summary(run.title, run.mark, scores, published, run.benchmark.citation, notes, baseline)
 
     def work() -> Written:
         from medbench.reporting import plots
 
-        figures = {
-            "intervals": plots.intervals(summary),
-            "learning_curves": plots.learning_curves(inference),
-            "roc": plots.roc(inference),
-            "confusion": plots.confusion(inference),
-            "worst_errors": plots.worst_errors(inference, run.dataset),
-        }
+        figures = {"intervals": plots.intervals(summary), "learning_curves": plots.learning_curves(inference)}
+        if inference.predictions.task in REGION_TASKS:
+            figures["overlays"] = plots.best_to_worst(inference, run.dataset)
+        else:
+            figures |= {"roc": plots.roc(inference), "confusion": plots.confusion(inference)}
+            figures["worst_errors"] = plots.worst_errors(inference, run.dataset)
         pictures = {f"{name}.png": figure.png() for name, figure in figures.items()}
         return _write(run, {SUMMARY: summary.markdown().encode(), **pictures}), {}
 
@@ -98,9 +109,26 @@ def summarize(run: Run) -> Summary:
     return summary
 
 
-def _write(run: Run, contents: dict[str, bytes]) -> list[Path]:
+def efficiency(run: Run) -> pd.DataFrame:
+    """Compile time, latency, throughput and peak memory by batch size, measured in a process of its own."""
+    infer(run)
+    timing = time_run(run.folder, run.params.model_dump(), run.params.thread_count)
+    return timing_table(timing, tables.titled(run.title, run.mark))
+
+
+def stored_baseline(folder: Path) -> pd.DataFrame:
+    """The trivial baseline's name and scores, and the run's paired differences from them. Empty if it has none."""
+    entries = store.read_manifest(folder)["stages"]
+    if BASELINE_SCORES not in entries["scoring"]["files"]:
+        return pd.DataFrame()
+    return pd.read_csv(folder / BASELINE_SCORES, float_precision="round_trip").assign(
+        name=entries["inference"]["baseline"]
+    )
+
+
+def _write(run: Run, contents: Mapping[str, bytes | pd.DataFrame]) -> list[Path]:
     for name, content in contents.items():
-        files.write_bytes(run.folder / name, content)
+        files.write_bytes(run.folder / name, content if isinstance(content, bytes) else tables.csv(content).encode())
     return [run.folder / name for name in contents]
 
 

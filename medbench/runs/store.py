@@ -1,6 +1,6 @@
 """A run's folder. A stage counts as done only when the manifest, written last, vouches for each of its files."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from medbench.errors import MedbenchError
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+PREDICTIONS = "predictions.npz"
 STAGES = ("inference", "scoring", "summary")
 
 
@@ -46,6 +47,22 @@ def record(
         stages[stage]["files"]
     ):
         (folder / name).unlink(missing_ok=True)
+
+
+def extra(
+    folder: Path,
+    name: str,
+    key: str,
+    work: Callable[[], dict[str, Any]],
+    again: Callable[[dict[str, Any]], bool] = lambda stored: False,
+) -> dict[str, Any]:
+    """A JSON record beside the stages, made anew if its key differs or if `again` rejects it."""
+    stored = files.read_json(folder / name)
+    if stored.get("key") != key or again(stored):
+        content = {"format": FORMAT, "key": key, **work()}
+        with claim(folder):
+            files.write_json(folder / name, content)
+    return files.read_json(folder / name)
 
 
 @contextmanager

@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from medbench.data.cases import mark
-from medbench.data.predictions import Predictions
+from medbench.data.predictions import Predicted, Predictions
 from medbench.data.sheet import PATIENT_HEADERS, Sheet
 from medbench.data.sheet_files import from_columns
 from medbench.errors import MedbenchError, unknown
 from medbench.metrics import classification
 from medbench.metrics.classification import DECISION_METRICS, METRICS, PROBABILITY_METRICS, Classification
-from medbench.runs import store
 from medbench.scoring.classes import Layout, key, read_layout
 from medbench.scoring.joining import id_header, join, open_sheet
 from medbench.scoring.medmnist_csv import read_standard_file
@@ -42,29 +40,27 @@ def from_tables(truth: Any, pred: Any, options: Options) -> Problem:
     return Problem(scorer, joined.ids, [joined.truth, joined.pred], _answers(scorer), given_order=joined.order)
 
 
-def from_run(folder: Path, options: Options) -> Problem:
-    if not store.finished(folder, "inference"):
-        raise MedbenchError(f"{folder} is not a finished run, or its files were altered. Run it again.")
-    problem = _from_predictions(Predictions.load(folder / "predictions.npz"), options.split, str(folder), options)
-    manifest = store.read_manifest(folder)
-    if marks := mark(manifest["data"] == "synthetic", manifest["reduced"]):
-        problem.scorer.notes.insert(0, f"{marks.upper()}: these scores do not stand for the benchmark.")
-    return problem
-
-
 def from_standard_file(path: Path, options: Options) -> Problem:
     predictions = read_standard_file(path)
-    return _from_predictions(predictions, next(iter(predictions.splits)), str(path), options)
+    return from_predictions(predictions, next(iter(predictions.splits)), str(path), options)
 
 
-def _from_predictions(predictions: Predictions, split: str, source: str, options: Options) -> Problem:
+def cases_of(predictions: Predictions, split: str, source: str, options: Options) -> tuple[Predicted, Sheet]:
+    """A split that can be scored, and its ids and patients."""
     if split not in predictions.splits:
         raise unknown("split", split, predictions.splits)
     cases, task = predictions.splits[split], predictions.task
     if cases.labels is None:
         raise MedbenchError(f"The {split} cases of {source} have no labels. Run it again on labelled data.")
-    if options.task not in (None, task):
+    if options.task not in (None, task, task.removesuffix("2d").removesuffix("3d")):
         raise MedbenchError(f"{source} is a {task} task, not {options.task}. Leave the task out.")
+    patients = {} if np.array_equal(cases.patients, cases.ids) else {"patient": cases.patients}
+    return cases, from_columns({"id": cases.ids, **patients}, source)
+
+
+def from_predictions(predictions: Predictions, split: str, source: str, options: Options) -> Problem:
+    task, (cases, sheet) = predictions.task, cases_of(predictions, split, source, options)
+    assert cases.labels is not None
     labels = cases.labels if task == "multilabel" else cases.labels.ravel()
     scores = (
         cases.scores if cases.scores.shape[1] > 1 or task != "binary" else np.hstack([1 - cases.scores, cases.scores])
@@ -77,8 +73,6 @@ def _from_predictions(predictions: Predictions, split: str, source: str, options
             labels, scores, classes = 1 - labels, scores[:, ::-1], classes[::-1]
     scorer = Classification(task, labels, scores, _metrics(task, options), classes, options.threshold)
     scorer.notes += [f"The positive class is {classes[-1]}."] * (task == "binary")
-    patients = {} if np.array_equal(cases.patients, cases.ids) else {"patient": cases.patients}
-    sheet = from_columns({"id": cases.ids, **patients}, source)
     return Problem(scorer, sheet.texts("id"), [sheet], _answers(scorer), split)
 
 

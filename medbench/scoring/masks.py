@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from medbench.data.mask_files import SUFFIXES, Mask, read_mask
+from medbench.data.mask_files import SUFFIXES, Mask, class_indices, read_mask
 from medbench.data.sheet_files import read_npy, to_numpy
 from medbench.errors import MedbenchError, listing
 from medbench.metrics import localization, segmentation
@@ -17,7 +17,6 @@ from medbench.metrics.segmentation import MaskPair, Segmentation
 from medbench.scoring.joining import Ids, as_path, pair
 from medbench.scoring.problem import Options, Problem
 
-LARGEST_CLASS_INDEX = 65_535
 _CLUTTER = ("thumbs.db", "desktop.ini")
 
 
@@ -143,21 +142,4 @@ def _aligned(true: Mask, predicted: Mask) -> tuple[Mask, Mask]:
 
 
 def _indices(mask: Mask, ignore: int | None) -> np.ndarray:
-    """Class indices, with the ignore label as background and a mask's white as class 1."""
-    pixels = mask.pixels if ignore is None else np.where(mask.pixels == ignore, 0, mask.pixels)
-    if (pixels.dtype.kind == "f" and (pixels % 1).any()) or pixels.min() < 0 or pixels.max() > LARGEST_CLASS_INDEX:
-        raise MedbenchError(
-            f"{mask.name} holds values from {pixels.min():g} to {pixels.max():g} that are not class indices. "
-            "Threshold it, set --ignore, or use the task localization."
-        )
-    pixels = pixels.astype(np.uint16)
-    white = int(pixels.max())
-    if white not in (255, LARGEST_CLASS_INDEX):
-        return pixels
-    values = np.flatnonzero(np.bincount(pixels.ravel()))
-    if len(values[values > 0]) > 1:
-        raise MedbenchError(
-            f"{mask.name} holds the values {listing(values)}, so it is neither 0/{white} nor class indices. "
-            "Name a value that marks unscored pixels with --ignore, or threshold it."
-        )
-    return (pixels > 0).astype(np.uint16)
+    return class_indices(mask.name, mask.pixels, ignore)

@@ -44,7 +44,17 @@ def detection_problem(truth: Any, pred: Any, options: Options) -> Problem:
 
 
 def ellipse_problem(truth: Any, pred: Any, options: Options) -> Problem:
-    return _problem(ellipses.Ellipses, options.choose(ellipses.METRICS), _ellipses, truth, pred, options)
+    if options.spacing is None:
+        return _problem(ellipses.Ellipses, options.choose(ellipses.METRICS), _ellipses, truth, pred, options)
+    if len(options.spacing) > 2:
+        raise MedbenchError(f"spacing has {len(options.spacing)} values. Give a pixel's side, or its height and width.")
+
+    def measured(true: pd.DataFrame, found: pd.DataFrame, images: int, *rest: Any) -> ellipses.Ellipses:
+        return ellipses.Ellipses(true, found, images, *rest, spacing_mm=np.full((images, 2), options.spacing))  # type: ignore[misc]
+
+    return _problem(
+        measured, options.choose((*ellipses.METRICS, ellipses.CIRCUMFERENCE)), _ellipses, truth, pred, options
+    )
 
 
 def _problem(

@@ -19,6 +19,7 @@ from medbench.scoring import classification, masks, objects, reports, retrieval
 from medbench.scoring.joining import Ids, as_path, id_header, locate, open_sheet
 from medbench.scoring.medmnist_csv import is_standard_file
 from medbench.scoring.problem import Options, Problem
+from medbench.scoring.stored import from_run
 
 READERS = {
     **dict.fromkeys(CLASSIFICATION_TASKS, classification.from_tables),
@@ -47,7 +48,7 @@ def read_problem(truth: Any, pred: Any, options: Options) -> Problem:
     if folder := run_folder(pred):
         if truth is not None:
             raise MedbenchError(f"{folder} is a run, which holds its own labels. Leave the truth out.")
-        return classification.from_run(folder, options)
+        return from_run(folder, options)
     path = as_path(pred)
     if path and truth is None and is_standard_file(path) and not _has_labels(path):
         return classification.from_standard_file(path, options)

@@ -1,13 +1,13 @@
-"""A trained classifier on disk: its weights, and what is needed to rebuild it and its preprocessing."""
+"""A trained model on disk: its weights, and what is needed to rebuild it and its preprocessing."""
 
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError, model_validator
 
 from medbench.backends.base import Weights
-from medbench.data.cases import Dataset, Task
+from medbench.data.cases import REGION_TASKS, Dataset, RegionTask, Task
 from medbench.data.labels import MOST_CLASSES, canonical
 from medbench.errors import MedbenchError, listing
 from medbench.models.weights import read_weights, write_weights
@@ -17,15 +17,19 @@ FILE_NAME = "weights.safetensors"
 
 
 class Card(BaseModel):
-    """The description stored with the weights. Scores are averaged over every combination of `flips`."""
+    """The description stored with the weights. Scores are averaged over every combination of `flips`.
+
+    With `voxel_mm`, volumes are resampled to that spacing, and the preprocessing's `space` is a sliding window.
+    """
 
     model_config = ConfigDict(frozen=True)
 
     model: str
-    task: Task
+    task: Task | RegionTask
     classes: tuple[str, ...] = Field(min_length=1, max_length=MOST_CLASSES)
     preprocessing: Preprocessing
     flips: tuple[int, ...] = Field((), max_length=3)
+    voxel_mm: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
     recipe: str
     trained_on: str
     synthetic: bool
@@ -56,17 +60,32 @@ def read_card(path: Path) -> Card:
     except ValidationError as error:
         fields = listing(".".join(map(str, fault["loc"])) or fault["msg"] for fault in error.errors())
         raise MedbenchError(
-            f"{path} does not describe a classifier (missing or wrong: {fields}). Give a finished run's {FILE_NAME}."
+            f"{path} does not describe a model (missing or wrong: {fields}). Give a finished run's {FILE_NAME}."
         ) from error
 
 
 def in_terms_of(card: Card, dataset: Dataset) -> Dataset:
     """The dataset with its labels renumbered to the checkpoint's classes."""
     dims = len(card.preprocessing.space)
+    if card.task != dataset.task and {card.task, dataset.task} & set(REGION_TASKS):
+        task = card.task if card.task in REGION_TASKS else "classification"
+        raise MedbenchError(f'The checkpoint was trained for {task}. Use it in openmedia, with task="{task}".')
     if len(dataset.shape) - 1 != dims:
         raise MedbenchError(f"The checkpoint takes {dims}D data, and {dataset.name} is not. Choose a {dims}D dataset.")
-    if not dataset.classes:
+    if (channels := {dataset.shape[-1], card.preprocessing.channels}) != {1, 3} and len(channels) > 1:
+        raise MedbenchError(
+            f"The checkpoint takes {card.preprocessing.channels} channels, and {dataset.name} has {dataset.shape[-1]}."
+        )
+    if all(split.labels is None for split in dataset.splits.values()):
         return replace(dataset, task=card.task, classes=card.classes)
+    if card.task in REGION_TASKS:
+        columns, note = _match_classes(card, dataset, numbered=False)
+        if columns != list(range(len(card.classes))):
+            raise MedbenchError(
+                f"The checkpoint's classes are [{listing(card.classes)}], and those of {dataset.name} are "
+                f"[{listing(dataset.classes)}]. Number the masks as the checkpoint does, and set classes."
+            )
+        return dataset.noting(*note)
     multilabel = card.task == "multilabel"
     if dataset.task == "multilabel" and not multilabel:
         raise MedbenchError(f"{dataset.name} is multi-label and the checkpoint is {card.task}. Choose ones that agree.")
@@ -82,12 +101,12 @@ def in_terms_of(card: Card, dataset: Dataset) -> Dataset:
     return replace(dataset, task=card.task, classes=classes, splits=splits).noting(*note)
 
 
-def _match_classes(card: Card, dataset: Dataset) -> tuple[list[int], list[str]]:
+def _match_classes(card: Card, dataset: Dataset, numbered: bool = True) -> tuple[list[int], list[str]]:
     """The checkpoint's column for each of the dataset's classes, and a warning if that is a guess."""
     trained, given = ([canonical(name) for name in names] for names in (card.classes, dataset.classes))
     if set(given) <= set(trained):
         return [trained.index(name) for name in given], []
-    if dataset.origin == "user" and all(name.isdigit() and int(name) < len(trained) for name in given):
+    if numbered and dataset.origin == "user" and all(name.isdigit() and int(name) < len(trained) for name in given):
         return [int(name) for name in given], []
     crossed = any(name in trained and trained.index(name) != position for position, name in enumerate(given))
     if len(given) != len(trained) or crossed:

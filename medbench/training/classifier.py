@@ -8,7 +8,7 @@ import numpy as np
 from tqdm import tqdm
 
 from medbench.backends.base import Backend, Network
-from medbench.data.cases import Images, Split, Task
+from medbench.data.cases import Images, Split
 from medbench.metrics.classification import macro_auc
 from medbench.training import losses
 from medbench.training.augmentation import Augmentation, flip_combinations
@@ -66,7 +66,7 @@ def _chances(train: Split, balance: float) -> np.ndarray | None:
     return weights / weights.sum()
 
 
-def validation(task: Task, val: Split, scores: np.ndarray) -> tuple[float, dict[str, float]]:
+def validation(task: str, val: Split, scores: np.ndarray) -> tuple[float, dict[str, float]]:
     """The figure to select by, which is the AUC or, where the split has none, the negated loss."""
     assert val.labels is not None
     if not np.isfinite(scores).all():

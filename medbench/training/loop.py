@@ -33,6 +33,11 @@ class Progress:
     resumed_from_step: int = 0
     history: list[dict[str, float]] = field(default_factory=list)
 
+    @property
+    def record(self) -> dict[str, object]:
+        """What the manifest keeps."""
+        return {name: getattr(self, name) for name in ("history", "selected_epoch", "resumed_from_step")}
+
 
 def fit(
     backend: Backend,
@@ -75,7 +80,7 @@ def fit(
             progress.loss_sum += loss * len(rows)
 
             if position == per_epoch - 1:
-                merit, figures = validate()
+                merit, figures = validate() if recipe.validates(epoch + 1) else (-math.inf, {})
                 train_loss, progress.loss_sum = progress.loss_sum / len(order), 0.0
                 progress.history.append({"epoch": epoch + 1, "lr": rate, "train_loss": train_loss, **figures})
                 if epoch + 1 > recipe.select_after * recipe.epochs and merit > progress.best_merit:

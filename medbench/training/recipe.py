@@ -18,6 +18,12 @@ class Recipe:
     balance: float = 0.0  # 0 shows each case once an epoch; 1 draws every class equally often
     keep_partial_batch: bool = True
     select_after: float = 0.0  # the share of training that passes before an epoch can be selected
+    validations: int | None = None  # how many, evenly spread and ending with the last epoch; None for every epoch
+
+    def validates(self, epoch: int) -> bool:
+        """`epoch` counts from 1."""
+        count = self.validations or self.epochs
+        return epoch * count // self.epochs > (epoch - 1) * count // self.epochs
 
     def steps_per_epoch(self, cases: int) -> int:
         return math.ceil(cases / self.batch_size) if self.keep_partial_batch else max(1, cases // self.batch_size)

@@ -7,9 +7,7 @@ import pandas as pd
 
 from medbench.benchmarks.medmnist.official import BY_STEM
 from medbench.data.cases import Dataset
-from medbench.data.predictions import Predictions
-from medbench.metrics.classification import Classification
-from medbench.metrics.scores import COLUMNS, score_table
+from medbench.data.predictions import Predicted, Predictions
 
 METRICS = {
     "binary": ("auc", "acc", "f1"),
@@ -19,16 +17,8 @@ METRICS = {
 }
 
 
-def score_splits(predictions: Predictions) -> pd.DataFrame:
-    task, tables, notes = predictions.task, [], []
-    for name, split in predictions.splits.items():
-        if split.labels is not None:
-            scorer = Classification(task, split.labels, split.scores, METRICS[task], predictions.classes)
-            tables.append(score_table(scorer, split.patients, split=name))
-            notes += [f"{name}: {note}" for note in tables[-1].attrs.pop("notes")]
-    scores = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=COLUMNS)
-    scores.attrs["notes"] = notes
-    return scores
+def metrics(task: str, cases: Predicted) -> tuple[str, ...]:
+    return METRICS[task]
 
 
 def published(dataset: str) -> pd.DataFrame:
@@ -37,7 +27,7 @@ def published(dataset: str) -> pd.DataFrame:
     return table[table["dataset"] == BY_STEM[dataset][0].name].drop(columns="dataset").reset_index(drop=True)
 
 
-def standard_files(predictions: Predictions, scores: pd.DataFrame, dataset: Dataset, run: str) -> dict[str, str]:
+def standard_files(predictions: Predictions, scores: pd.DataFrame, dataset: Dataset, run: str) -> dict[str, bytes]:
     """Each split in MedMNIST's standard CSV: no header, the case's index, then one score per class."""
     overall = scores[scores["group"] == "all"].set_index(["split", "metric"])["value"]
     # A subset numbers its cases afresh, so its files must not pass for the official split's.
@@ -46,5 +36,5 @@ def standard_files(predictions: Predictions, scores: pd.DataFrame, dataset: Data
     for name, split in predictions.splits.items():
         figures = "" if split.labels is None else f"_[AUC]{overall[name, 'auc']:.3f}_[ACC]{overall[name, 'acc']:.3f}"
         lines = (",".join(map(repr, [index, *row])) + "\n" for index, row in enumerate(split.scores.tolist()))
-        contents[f"{stem}_{name}{figures}@{run}.csv"] = "".join(lines)
+        contents[f"{stem}_{name}{figures}@{run}.csv"] = "".join(lines).encode()
     return contents

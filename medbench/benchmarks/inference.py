@@ -1,0 +1,68 @@
+"""The steps of inference that benchmarks share: describing, loading and saving a model, and predicting."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from medbench.backends.base import Backend, Weights
+from medbench.benchmarks.base import Outcome, Plan
+from medbench.benchmarks.parameters import Parameters
+from medbench.data.cases import Dataset, Split
+from medbench.data.predictions import Predicted, Predictions
+from medbench.models.catalog import parameter_count
+from medbench.models.weights import read_weights
+from medbench.training import baseline, checkpoint
+from medbench.training.checkpoint import Card
+from medbench.training.classifier import Predictor
+from medbench.training.networks import network_for
+from medbench.training.preprocessing import Preprocessing
+
+Trained = tuple[Card, Weights, Predictor, dict[str, Any]]
+
+
+def card_for(dataset: Dataset, plan: Plan, preprocessing: Preprocessing, **details: Any) -> Card:
+    return Card(
+        model=plan.model,
+        task=dataset.task,
+        classes=dataset.classes,
+        preprocessing=preprocessing,
+        recipe=plan.recipe,
+        trained_on=dataset.name,
+        synthetic=plan.synthetic,
+        reduced=plan.reduced,
+        **details,
+    )
+
+
+def load(backend: Backend | None, model: str, given: str) -> Trained:
+    path = checkpoint.find_checkpoint(given)
+    card, weights = checkpoint.read_card(path), read_weights(path)[0]
+    if backend is None:
+        return card, weights, baseline.linear_predictor(weights, card), {}
+    network = network_for(backend, card, model)
+    backend.load(network, weights)
+    return card, weights, backend.predictor(network), {}
+
+
+def conclude(
+    backend: Backend | None,
+    params: Parameters,
+    dataset: Dataset,
+    trained: Trained,
+    predict: Callable[[Predictor, Card, Split, str], Predicted],
+    folder: Path,
+) -> Outcome:
+    """Predict the held-out splits, and save the checkpoint."""
+    card, weights, predictor, record = trained
+    if params.checkpoint is not None:
+        dataset = checkpoint.in_terms_of(card, dataset)
+    # For external validation, every case that the user brought is a test case.
+    everything = params.checkpoint is not None and dataset.origin == "user" and dataset.name != card.trained_on
+    splits = {
+        name: predict(predictor, card, split, f"predicting {name}")
+        for name, split in dataset.splits.items()
+        if name != "train" or everything or len(dataset.splits) == 1
+    }
+    checkpoint.save_checkpoint(folder / checkpoint.FILE_NAME, weights, card)
+    record = record | {"parameters": parameter_count(weights), "accelerator": backend and backend.accelerator()}
+    return Outcome(Predictions(dataset.task, dataset.classes, splits), [folder / checkpoint.FILE_NAME], record)

@@ -1,0 +1,112 @@
+"""What `dataset` means for each task: a public set, the phantom, a user's files, or "auto"."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from medbench import files
+from medbench.benchmarks.medmnist import datasets as medmnist
+from medbench.benchmarks.openmedia.parameters import OpenMedIAParameters
+from medbench.benchmarks.openmedia.public import SETS, PublicSet
+from medbench.data.cases import SPLITS, Dataset, Images, RegionTask, Split
+from medbench.data.labels import encode_labels
+from medbench.data.layouts import read_listing
+from medbench.data.listing import Listing, draw_splits
+from medbench.data.pictures import decode_all
+from medbench.data.region_phantom import region_phantom
+from medbench.data.regions import read_regions
+from medbench.errors import MedbenchError, Unavailable, unknown
+from medbench.training.checkpoint import Card, find_checkpoint, read_card
+
+_PICTURE_SIDE = 64  # for classifying pictures that come in no size of their own
+
+
+def load(params: OpenMedIAParameters) -> Dataset:
+    name = params.dataset.lower()
+    if name in SETS and params.task not in SETS[name].tasks:
+        raise MedbenchError(f'{name} does not suit task="{params.task}". Set task to {" or ".join(SETS[name].tasks)}.')
+    if params.task != "classification":
+        dataset = _regions(params, params.task)
+    elif name in SETS:
+        dataset = _labelled(SETS[name], params.size or _PICTURE_SIDE)
+    else:
+        path = Path(params.dataset).expanduser()
+        pictures = path.exists() and path.suffix.lower() != ".npz"
+        dataset = medmnist.load(params.for_medmnist(_PICTURE_SIDE if pictures else 28))
+    if params.strict and dataset.faults:
+        faults = " ".join(dataset.remarks[len(dataset.notes) + 1 :])
+        raise MedbenchError(f"{dataset.name} has {len(dataset.faults)} faults. {faults} Repair them, or unset strict.")
+    return dataset.limited(params.limit)
+
+
+def catalogue() -> pd.DataFrame:
+    rows = [
+        (entry.name, ", ".join(entry.tasks), "yes" if entry.folder() else "", entry.licence, entry.source)
+        for entry in SETS.values()
+    ]
+    return pd.DataFrame(rows, columns=["dataset", "tasks", "on disk", "licence", "source"])
+
+
+def _regions(params: OpenMedIAParameters, task: RegionTask) -> Dataset:
+    name = params.dataset.lower()
+    card = None if params.checkpoint is None else read_card(find_checkpoint(params.checkpoint))
+    suitable = [entry for entry in SETS.values() if task in entry.tasks]
+    if name == "auto":
+        try:
+            return _public(suitable[0], task, params, card)
+        except Unavailable as error:
+            return region_phantom(task).noting(f"The phantom stands in for real data. {error}")
+    if name == "phantom":
+        return region_phantom(task)
+    if name in SETS:
+        return _public(SETS[name], task, params, card)
+    path = Path(params.dataset).expanduser()
+    if not path.exists():
+        if path.suffix or len(path.parts) > 1:
+            raise MedbenchError(f"The dataset {path.absolute()} does not exist. Check the path.")
+        raise unknown("dataset", params.dataset, ["auto", "phantom", *(entry.name for entry in suitable)])
+    return _own(path, task, params, card)
+
+
+def _public(entry: PublicSet, task: RegionTask, params: OpenMedIAParameters, card: Card | None) -> Dataset:
+    found = entry.listing()
+    found.ignore = found.ignore if params.ignore is None else params.ignore
+    dataset = read_regions(found, task, classes=_classes(found, params, card), finding=params.finding or entry.finding)
+    return replace(dataset, origin="official", licence=entry.licence)
+
+
+def _own(path: Path, task: RegionTask, params: OpenMedIAParameters, card: Card | None) -> Dataset:
+    found = read_listing(path, boxes=task in ("detection", "localization"))
+    # Nothing may pass for a public set in a report.
+    name = f"own-{found.name}" if found.name.lower() in (*SETS, "phantom") else found.name
+    found = replace(found, name=name, ignore=params.ignore)
+    # For external validation, every case that the user brought is a test case.
+    training = card is None or card.trained_on == name
+    return read_regions(found, task, classes=_classes(found, params, card), finding=params.finding, training=training)
+
+
+def _classes(found: Listing, params: OpenMedIAParameters, card: Card | None) -> tuple[str, ...]:
+    """Boxes are matched to a checkpoint's classes by name, and masks that name none of their own by number."""
+    if params.class_names or card is None or card.task != params.task or card.task == "localization":
+        return params.class_names
+    return card.classes if not found.classes or any(entry.boxes is not None for entry in found.entries) else ()
+
+
+def _labelled(entry: PublicSet, size: int) -> Dataset:
+    """The set's images by their labels, in the splits that its masks have too."""
+    cases = sorted(entry.listing().entries, key=lambda case: case.id)
+    ids, patients = np.array([(case.id, case.patient or case.id) for case in cases]).T
+    encoded = encode_labels({"all": np.array([case.label for case in cases])}, None, entry.name)
+    content = files.fingerprint([files.checksum(case.image) for case in cases], size)
+    everyone = Split(
+        Images.of(decode_all([case.image for case in cases], size, content)), encoded.labels["all"], ids, patients
+    )
+    assigned = np.array(draw_splits(patients.tolist(), [None] * len(cases))[0])
+    splits = {split: everyone.subset(np.flatnonzero(assigned == split)) for split in SPLITS if split in assigned}
+    checksum = files.fingerprint(content, ids.tolist(), encoded.labels["all"].tolist())
+    note = "Drawn by medbench, by patient: the val and test splits."
+    return Dataset(
+        entry.name, encoded.task, encoded.classes, splits, checksum, "official", entry.licence, notes=(note,)
+    )

@@ -1,0 +1,33 @@
+"""Resolving a run's model and recipe, and saying how it departs from them."""
+
+from dataclasses import asdict, replace
+from functools import partial
+
+from medbench.benchmarks import planning
+from medbench.benchmarks.base import Plan
+from medbench.benchmarks.medmnist.planning import model_name
+from medbench.benchmarks.openmedia.parameters import OpenMedIAParameters
+from medbench.benchmarks.openmedia.recipes import recipe_for
+from medbench.data.cases import Dataset
+
+
+def plan(params: OpenMedIAParameters, dataset: Dataset) -> Plan:
+    task_recipe = recipe_for(dataset)
+    resolve = partial(
+        model_name, default=task_recipe.models[0], dims=len(dataset.shape) - 1, choices=task_recipe.models
+    )
+    if params.checkpoint is not None:
+        planned = planning.from_checkpoint(params, dataset, params.checkpoint, resolve)
+    else:
+        planning.check_trainable(dataset)
+        standard = task_recipe.for_cases(len(dataset.splits["train"]))
+        recipe, overrides = planning.overridden(standard, params, dataset)
+        if task_recipe.size and params.size not in (None, task_recipe.size):
+            overrides["size"] = params.size
+        label = planning.recipe_label(params.recipe, overrides)
+        settings = {"training": asdict(recipe), "size": params.size or task_recipe.size}
+        reduced = recipe.epochs < standard.epochs
+        planned = planning.assemble(params, dataset, resolve(params.model), label, settings, reduced=reduced)
+        planned = replace(planned, overrides=overrides)
+    # The paper's tables could not be obtained, so there is nothing to stand beside.
+    return replace(planned, comparable=False)

@@ -1,0 +1,100 @@
+"""The public datasets: where each lies in a data folder, and who its patients are."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from medbench import settings
+from medbench.data.layouts import read_listing
+from medbench.data.listing import Listing
+from medbench.data.sheet_files import read_sheet
+from medbench.errors import Unavailable
+
+
+@dataclass(frozen=True)
+class PublicSet:
+    """`marker` is a path within the set's folder that shows it to be there. `finding` is the class to localise."""
+
+    name: str
+    tasks: tuple[str, ...]
+    marker: str
+    read: Callable[[Path], Listing]
+    licence: str
+    source: str
+    finding: str | None = None
+
+    def folder(self) -> Path | None:
+        return next(
+            (found for root in settings.data_folders() if (found := root / self.name).joinpath(self.marker).exists()),
+            None,
+        )
+
+    def listing(self) -> Listing:
+        if (folder := self.folder()) is None:
+            raise Unavailable(
+                f"{self.name} is not on disk. Get it from {self.source}, and put {self.name}/{self.marker} "
+                "in a folder that MEDBENCH_DATA names."
+            )
+        return replace(self.read(folder), name=self.name)
+
+
+def _hc18(folder: Path) -> Listing:
+    found = read_listing(folder / "training_set", boxes=False)
+    table = read_sheet(folder / "training_set_pixel_size_and_HC.csv", ["filename"])
+    names, sizes = table.require(["filename"], "filename"), table.require(["pixelsizemm"], "pixel size(mm)")
+    spacing = dict(zip(table.filled(names), table.numbers(sizes).tolist(), strict=True))
+    for entry in found.entries:
+        # 010_HC and 010_2HC are one examination.
+        entry.patient, entry.spacing_mm = entry.id.partition("_")[0], spacing.get(entry.image.name)
+    return replace(found, classes=("head",), outlines=True)
+
+
+def _kermany(folder: Path) -> Listing:
+    found = read_listing(folder / "pairs.csv", boxes=False)
+    for entry in found.entries:
+        child = re.match(r"person\d+|.*IM-\d+", entry.image.stem)
+        # All come from the collection's training split, so ours are drawn afresh.
+        entry.id, entry.patient, entry.split = entry.image.stem, child and child[0], None
+    return replace(found, classes=("lung",), ignore=127, notes=[])
+
+
+def _hippocampus(folder: Path) -> Listing:
+    found = read_listing(folder / "Task04_Hippocampus", boxes=False)
+    for entry in found.entries:
+        number = re.search(r"\d+$", entry.id)
+        entry.patient = number and f"{(int(number[0]) + 1) // 2:03}"
+    note = "Volumes 2k − 1 and 2k count as one person's two hippocampi: their intensity scales match."
+    return replace(found, classes=("anterior", "posterior"), notes=[*found.notes, note])
+
+
+def _bccd(folder: Path) -> Listing:
+    note = "BCCD has no patient ids, so its own split lists are used, and intervals resample images."
+    return replace(read_listing(folder / "BCCD", boxes=True), classes=("RBC", "WBC", "Platelets"), notes=[note])
+
+
+SETS = {
+    entry.name: entry
+    for entry in (
+        PublicSet("hc18", ("segmentation2d", "ellipse"), "training_set", _hc18, "CC BY 4.0", "Zenodo record 1327317"),
+        PublicSet(
+            "kermany_lung_cxr",
+            ("classification", "segmentation2d"),
+            "pairs.csv",
+            _kermany,
+            "CC BY 4.0",
+            "doi:10.17632/rscbjbr9sj.2 and V7 Labs' covid-19-xray-dataset",
+        ),
+        PublicSet(
+            "msd_hippocampus",
+            ("segmentation3d",),
+            "Task04_Hippocampus",
+            _hippocampus,
+            "CC BY-SA 4.0",
+            "the Medical Segmentation Decathlon",
+        ),
+        PublicSet(
+            "bccd", ("localization", "detection"), "BCCD", _bccd, "MIT", "Shenggan/BCCD_Dataset on GitHub", "Platelets"
+        ),
+    )
+}

@@ -1,0 +1,43 @@
+"""Scoring a run's predictions, alone and against a baseline's."""
+
+import numpy as np
+import pandas as pd
+
+from medbench.benchmarks.base import Benchmark
+from medbench.data.predictions import Predictions
+from medbench.judging import scorer_for
+from medbench.metrics.comparison import comparison_table
+from medbench.metrics.scorer import ALL
+from medbench.metrics.scores import COLUMNS, score_table
+
+BASELINE_COLUMNS = ["metric", "split", "baseline", "difference", "low", "high", "n", "p"]
+
+
+def score_splits(
+    benchmark: Benchmark, predictions: Predictions, baseline: Predictions | None
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The scores, with `attrs["notes"]`; then the baseline's scores, and ours less the baseline's."""
+    scores, differences, notes = [], [], []
+    for name, split in predictions.splits.items():
+        if split.labels is None:
+            continue
+        metrics = benchmark.metrics(predictions.task, split)
+        scorer = scorer_for(predictions, name, metrics)
+        scores.append(score_table(scorer, split.patients, split=name))
+        notes += [f"{name}: {note}" for note in scores[-1].attrs.pop("notes")]
+        if baseline is not None:
+            trivial = scorer_for(baseline, name, metrics)
+            own = trivial.evaluate(np.ones((1, trivial.cases)))
+            table = comparison_table({"baseline": [trivial], "model": [scorer]}, split.patients, split=name)
+            table = table.assign(
+                baseline=[own[metric, ALL][0] for metric in table["metric"]], difference=table["value"]
+            )
+            table.attrs.clear()
+            differences.append(table[BASELINE_COLUMNS])
+    joined = _joined(scores, COLUMNS)
+    joined.attrs["notes"] = notes
+    return joined, _joined(differences, BASELINE_COLUMNS)
+
+
+def _joined(tables: list[pd.DataFrame], columns: list[str]) -> pd.DataFrame:
+    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=columns)

@@ -1,0 +1,223 @@
+"""From a listing to a dataset of images with masks, boxes or ellipses."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from medbench import files
+from medbench.data import geometry
+from medbench.data.cases import IGNORED, SPLITS, Dataset, Fault, RegionTask, Scans, Split, lazy, objects, packed
+from medbench.data.inspection import Case, Skip, inspect
+from medbench.data.labels import TRUTH_VALUES, canonical
+from medbench.data.listing import Entry, Listing, draw_splits
+from medbench.data.scan_files import read_scan
+from medbench.errors import MedbenchError, listing, unknown
+
+
+class _Labelled(NamedTuple):
+    case: Case
+    flags: np.ndarray | None
+    truth: Callable[[], np.ndarray] | None
+
+
+@dataclass(frozen=True)
+class _Labelling:
+    """`regions` is "mask", "annotation" or empty. To localise, `stated` gives each label's meaning, or else `target`
+    the class to find.
+    """
+
+    task: RegionTask
+    classes: tuple[str, ...]
+    regions: str
+    target: int | None = None
+    stated: dict[str, bool] | None = None
+
+    def __call__(self, case: Case, faults: list[Fault]) -> _Labelled:
+        truth = self._from_mask(case) if case.mask else None if case.boxes is None else self._from_boxes(case, faults)
+        flags = None if truth is None else presence(truth, self.task, len(self.classes))
+        if self.stated is not None:
+            flags = np.array([self.stated[str(case.entry.label)]])
+            if truth is None and self.regions and not flags[0]:
+                truth = np.zeros(case.shape[:-1], np.uint8)
+        if truth is None and self.regions and not (self.stated and case.entry.split == "train"):
+            raise Skip(f"missing {self.regions}", f"{case.entry.image} has no {self.regions}.")
+        return _Labelled(case, flags, None if truth is None else packed(truth))
+
+    def _from_mask(self, case: Case) -> np.ndarray:
+        assert case.mask is not None
+        # A class that is named by a number stands for that value in a mask, and others for their position.
+        numbered = all(map(str.isdecimal, self.classes))
+        values = [int(name) if numbered else index for index, name in enumerate(self.classes, start=1)]
+        if strangers := sorted(set(case.values) - set(values)):
+            known = f"the classes are {listing(values, 20)}"
+            raise Skip("unknown class", f"{case.entry.mask} holds the value {listing(strangers)}, and {known}.")
+        renumbered = np.zeros(IGNORED + 1, np.uint8)
+        for index, value in enumerate(values):
+            renumbered[min(value, IGNORED)] = self.target in (None, index) if self.task == "localization" else index + 1
+        renumbered[[0, IGNORED]] = 0, IGNORED
+        mask = renumbered[case.mask()]
+        if self.task not in ("detection", "ellipse"):
+            return mask
+        find = geometry.boxes_in if self.task == "detection" else geometry.ellipses_in
+        return np.concatenate([objects(index, find(mask == index + 1)) for index in range(max(len(values), 1))])
+
+    def _from_boxes(self, case: Case, faults: list[Fault]) -> np.ndarray:
+        index, rows = {canonical(name): at for at, name in enumerate(self.classes)}, []
+        for box in case.boxes or ():
+            if canonical(box.name) in index:
+                rows.append([index[canonical(box.name)], 1, box.crowd, box.difficult, *box.geometry])
+            else:
+                message = f"{box.place}: {box.name!r} is none of {listing(self.classes, 20)}."
+                faults.append(Fault("unknown class", "box", message))
+        table = np.array(rows, float).reshape(-1, 8)
+        if self.task != "localization":
+            return table
+        chosen = table if self.target is None else table[table[:, 0] == self.target]
+        return geometry.fill_boxes(chosen[:, 4:], case.shape[:-1]).view(np.uint8)
+
+
+def read_regions(
+    found: Listing,
+    task: RegionTask,
+    *,
+    classes: tuple[str, ...] = (),
+    finding: str | None = None,
+    training: bool = True,
+) -> Dataset:
+    """`classes` overrides the listing's. Without `training`, every case is a test case, and may lack its truth."""
+    entries = sorted(found.entries, key=lambda entry: entry.id)
+    boxed = any(entry.boxes is not None for entry in entries)
+    regions = "mask" if any(entry.mask for entry in entries) else "annotation" * boxed
+    stated = _stated_labels(found, finding) if task == "localization" else None
+    takes_boxes = task in ("detection", "localization")
+    if regions != "mask" and not stated and (not takes_boxes if boxed else training):
+        raise MedbenchError(
+            f"{found.root} has no {'masks or boxes' if takes_boxes else 'masks'}, which {task} needs. "
+            "docs/openmedia-data.md shows the layouts; to predict without them, set checkpoint."
+        )
+    faults, cases, kept = list(found.faults), [], []
+    for entry in tqdm(entries, "checking", unit="case", leave=False, delay=2, mininterval=1):
+        try:
+            cases.append(inspect(entry, found, task, faults))
+        except Skip as skip:
+            faults.append(skip.fault)
+    notes = (*found.notes, *_assign_splits(entries, training))
+
+    names = classes or found.classes or _seen_in_training(cases)
+    target = _target(names, finding, found) if task == "localization" and not stated else None
+    labelling = _Labelling(task, names, regions, target, stated)
+    for case in cases:
+        try:
+            kept.append(labelling(case, faults))
+        except Skip as skip:
+            faults.append(skip.fault)
+    _check_usable(found, [each.case for each in kept], faults)
+
+    members = {split: [each for each in kept if each.case.entry.split == split] for split in SPLITS}
+    splits = {
+        split: _split(labelled, any(entry.patient for entry in entries))
+        for split, labelled in members.items()
+        if labelled
+    }
+    contents = [[_content(each.case) for each in labelled] for labelled in members.values()]
+    checksum = files.fingerprint(contents, names, found.ignore, found.outlines, target, stated)
+    if task == "localization":
+        names = (finding or "finding",) if target is None else (names[target],)
+    return Dataset(found.name, task, names, splits, checksum, "user", notes=notes, faults=tuple(faults))
+
+
+def presence(truth: np.ndarray, task: RegionTask, classes: int) -> np.ndarray:
+    """Which classes a case's truth holds."""
+    if task in ("detection", "ellipse"):
+        return np.isin(np.arange(classes), truth[:, 0])
+    return np.array([(truth == index + 1).any() for index in range(1 if task == "localization" else classes)])
+
+
+def _assign_splits(entries: list[Entry], training: bool) -> list[str]:
+    """Drawn over every listed case, so that repairing a file moves no other. Returns a note on what was drawn."""
+    splits, drawn = draw_splits([entry.patient or entry.id for entry in entries], [entry.split for entry in entries])
+    for entry, split in zip(entries, splits, strict=True):
+        entry.split = split if training else "test"
+    unit = "patient" if any(entry.patient for entry in entries) else "image, as no patient ids were found"
+    return [f"Drawn by medbench, by {unit}: {' and '.join(drawn)}."] * bool(training and drawn)
+
+
+def _seen_in_training(cases: list[Case]) -> tuple[str, ...]:
+    """A class that only held-out cases have cannot be learnt, and is most often a slip."""
+    cases = [case for case in cases if case.entry.split == "train"] or cases
+    spellings = Counter(box.name for case in cases for box in case.boxes or () if box.name)
+    commonest = {canonical(name): name for name, _ in reversed(spellings.most_common())}
+    values = sorted({value for case in cases for value in case.values})
+    return tuple(commonest[key] for key in sorted(commonest)) or tuple(map(str, values))
+
+
+def _target(names: tuple[str, ...], finding: str | None, found: Listing) -> int | None:
+    keys = [canonical(name) for name in names]
+    if finding is None and len(names) > 1:
+        raise MedbenchError(f"{found.root} has several classes. Set finding to one of: {listing(names, 20)}.")
+    if finding is not None and names and canonical(finding) not in keys:
+        raise unknown("finding", finding, names)
+    return None if not names else 0 if finding is None else keys.index(canonical(finding))
+
+
+def _stated_labels(found: Listing, finding: str | None) -> dict[str, bool] | None:
+    """Whether each of a table's labels says that the finding is there. None if there are no labels."""
+    labels = sorted({entry.label for entry in found.entries if entry.label is not None})
+    words = {label: [canonical(word) for word in label.split("|")] for label in labels}
+    flags = {label: TRUTH_VALUES.get(canonical(label), canonical(label)) for label in labels}
+    if set(flags.values()) <= {"0", "1"}:
+        return {label: flag == "1" for label, flag in flags.items()} or None
+    choices = sorted({word for each in words.values() for word in each})
+    if finding is None:
+        raise MedbenchError(
+            f"The labels of {found.root} are not 0 or 1. Set finding to one of: {listing(choices, 20)}."
+        )
+    if canonical(finding) not in choices:
+        raise unknown("finding", finding, choices)
+    return {label: canonical(finding) in each for label, each in words.items()}
+
+
+def _check_usable(found: Listing, cases: list[Case], faults: list[Fault]) -> None:
+    """Losing most of a dataset points to a wrong layout or option, and not to a few bad files."""
+    total_boxes = sum(len(entry.boxes or ()) for entry in found.entries)
+    for unit, plural, total in (("case", "cases", len(found.entries)), ("box", "boxes", total_boxes)):
+        lost = [fault for fault in faults if fault.lost == unit]
+        count = total - len(cases) if unit == "case" else len(lost)
+        if 2 * count > total:
+            kinds = ", ".join(
+                f"{kind} ({number})" for kind, number in Counter(each.kind for each in lost).most_common()
+            )
+            examples = " ".join(fault.message for fault in lost[-3:])
+            raise MedbenchError(f"{count} of the {total} {plural} in {found.root} cannot be used: {kinds}. {examples}")
+    channels = {case.shape[-1]: case.entry.image for case in cases}
+    if len(channels) > 1 and set(channels) != {1, 3}:
+        examples = listing(f"{path} has {count}" for count, path in channels.items())
+        raise MedbenchError(f"The images differ in their channels: {examples}. Give them all the same ones.")
+
+
+def _pixels(path: Path) -> np.ndarray:
+    return read_scan(path).pixels
+
+
+def _split(members: list[_Labelled], known_patients: bool) -> Split:
+    cases, flags, truths = zip(*members, strict=True)
+    return Split(
+        Scans.of_cases([partial(_pixels, case.entry.image) for case in cases], [case.shape for case in cases]),
+        None if flags[0] is None else np.array(flags, int),
+        np.array([case.entry.id for case in cases]),
+        np.array([case.entry.patient or case.entry.id for case in cases]) if known_patients else None,
+        truth=None if None in truths else lazy(truths),
+        spacing_mm=np.array([case.spacing_mm or [np.nan] * len(case.shape[:-1]) for case in cases]),
+        sources=np.array([str(case.entry.image) for case in cases]),
+    )
+
+
+def _content(case: Case) -> list[object]:
+    boxes = [(box.name, box.geometry, box.crowd, box.difficult) for box in case.boxes or ()]
+    return [case.entry.id, case.entry.patient, case.entry.label, case.spacing_mm, case.checksum, boxes]

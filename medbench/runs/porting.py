@@ -1,0 +1,87 @@
+"""A finished run's weights on the other framework: do the two agree, and how do their speeds compare?"""
+
+from dataclasses import asdict, dataclass
+
+import pandas as pd
+
+from medbench import backends, files
+from medbench.errors import Unavailable
+from medbench.models import custom
+from medbench.reporting import tables
+from medbench.reporting.speed import PAIR_COLUMNS, pairs_markdown
+from medbench.runs import stages, store
+from medbench.runs.keys import PACKAGE, digest
+from medbench.runs.pairs import side_by_side
+from medbench.runs.run import Run
+from medbench.training.checkpoint import FILE_NAME, read_card
+from medbench.training.networks import output_count
+from medbench.training.parity.api import Parity, parity
+
+PARITY = "parity.json"
+
+
+@dataclass(frozen=True, repr=False)
+class Port:
+    """`parity` is None if the check was not made, and `reason` then says why."""
+
+    parity: Parity | None
+    pairs: pd.DataFrame
+    reason: str = ""
+
+    def markdown(self) -> str:
+        if self.parity is None:
+            return f"The port was not checked. {tables.escape(self.reason)}\n"
+        checks = self.parity.table.assign(
+            passed=[{True: "yes", False: "NO", None: ""}[row[-1]] for row in self.parity.rows]
+        )
+        for column in ("error", "limit"):
+            checks[column] = ["" if pd.isna(value) else f"{value:.1e}" for value in checks[column]]
+        parts = [
+            f"**{tables.escape(self.parity.verdict)}**",
+            tables.markdown(checks),
+            *map(tables.escape, self.parity.notes),
+        ]
+        parts += [pairs_markdown(self.pairs) if len(self.pairs) else tables.escape(self.reason)]
+        return "\n\n".join(parts) + "\n"
+
+    __repr__ = _repr_markdown_ = markdown
+
+
+def check_port(run: Run) -> Port:
+    """Check parity, predict with the run's checkpoint on the other framework, and time both if the run asks for it."""
+    params, nothing = run.params, pd.DataFrame(columns=PAIR_COLUMNS)
+    if not params.parity:
+        return Port(None, nothing, "Set parity=True to check it.")
+    if run.plan.framework not in backends.NAMES:
+        return Port(None, nothing, f"The model {run.plan.model} runs on neither framework.")
+    own = custom.is_custom(params.model)
+    if own and params.port is None:
+        return Port(None, nothing, 'Name your network on the other framework: port="file.py:factory".')
+    stages.infer(run)
+    (backend,) = set(backends.NAMES) - {params.backend}
+    try:
+        model = params.port if own else "auto"
+        other = run.but(backend=backend, model=model, port=None, checkpoint=run.folder, epochs=None, lr=None)
+        other.dataset = run.dataset
+        checked = _parity(run, other)
+    except Unavailable as error:
+        return Port(None, nothing, str(error))
+    if not checked.passed or any("order of execution" in note for note in checked.notes):
+        reason = "The port predicts with the run's weights once it passes, with layers named as the original's are."
+        return Port(checked, nothing, reason)
+    stages.infer(other)
+    for each in (run, other) if params.timing else ():
+        stages.efficiency(each)
+    return Port(checked, side_by_side([run.folder, other.folder]))
+
+
+def _parity(run: Run, other: Run) -> Parity:
+    card, params = read_card(run.folder / FILE_NAME), run.params
+    models = (params.model, params.port) if custom.is_custom(params.model) else (card.model, None)
+    key = files.fingerprint(other.keys["inference"], digest(sorted((PACKAGE / "training/parity").glob("*.py"))))
+
+    def check() -> dict[str, object]:
+        options = {"classes": output_count(card), "device": params.device, "threads": params.thread_count}
+        return {"parity": asdict(parity(*models, card.preprocessing.shape, **options))}  # type: ignore[arg-type]
+
+    return Parity(**store.extra(run.folder, PARITY, key, check)["parity"])

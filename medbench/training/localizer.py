@@ -1,0 +1,43 @@
+"""Weakly supervised localisation: a map of logits is pooled into one per image, and trained on the image's label."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from medbench.backends.base import Layers, Network
+from medbench.training.method import Method
+from medbench.training.views import View
+
+_LARGEST_LOGIT = 60.0  # whose exponential float32 still holds
+
+
+class Localizer(Method):
+    weak = True
+
+    def prepare(self, truth: np.ndarray, space: Sequence[int], working: Sequence[int]) -> np.ndarray:
+        return truth.astype(np.float32)
+
+    def targets(self, prepared: np.ndarray, view: View, grid: Sequence[int]) -> list[np.ndarray]:
+        return [prepared]
+
+    def objective(self, layers: Layers, network: Network) -> Network:
+        class PooledCrossEntropy(layers.Module):  # type: ignore[name-defined]
+            """Log-mean-exp pooling (Pinheiro and Collobert, 2015): a small finding counts, and all of it is trained."""
+
+            def __init__(self) -> None:
+                super().__init__()
+                self.network, self.softplus = network, layers.softplus()
+
+            def forward(self, x: Any, labels: Any) -> Any:
+                logits = self.network(x).reshape((labels.shape[0], labels.shape[1], -1))
+                pooled = logits.clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT).exp().mean(2).log()
+                return (self.softplus(pooled) - pooled * labels).mean()
+
+        return PooledCrossEntropy()
+
+    def decode(self, output: np.ndarray, space: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """The map stays on the network's grid; scoring enlarges it."""
+        scores = special.expit(output[0])
+        return scores, scores.max()[None]

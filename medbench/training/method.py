@@ -1,0 +1,35 @@
+"""What a task with masks, boxes or ellipses adds to a network that maps an image to a grid of outputs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from medbench.backends.base import Layers, Network
+from medbench.training.views import View
+
+
+class Method(ABC):
+    """`truth` and what is found are at the image's own resolution, `space`; `working` is the size that is shown."""
+
+    mirrors: ClassVar[bool] = True  # whether the outputs of a mirrored image can simply be mirrored back
+    weak: ClassVar[bool] = False  # whether training and validation get only image labels
+
+    def __init__(self, classes: int) -> None:
+        self.classes = self.outputs = classes
+
+    @abstractmethod
+    def prepare(self, truth: np.ndarray, space: Sequence[int], working: Sequence[int]) -> Any:
+        """One case's truth, in the form that `targets` takes."""
+
+    @abstractmethod
+    def targets(self, prepared: Any, view: View, grid: Sequence[int]) -> list[np.ndarray]:
+        """What the objective takes beside one view, for a network whose output is shaped `grid`."""
+
+    @abstractmethod
+    def objective(self, layers: Layers, network: Network) -> Network: ...
+
+    @abstractmethod
+    def decode(self, output: np.ndarray, space: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """What one image's (outputs, *grid) shows, and each class's highest probability in it."""

@@ -1,0 +1,187 @@
+"""`medbench.parity`. docs/porting.md describes the checks."""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+import pandas as pd
+
+from medbench import settings
+from medbench.backends import NAMES, open_backend
+from medbench.backends.base import Backend, Call, Network, Weights
+from medbench.errors import MedbenchError, first_line
+from medbench.models import catalog, custom
+from medbench.training.parity import checks
+from medbench.training.parity.checks import TOLERANCE, Finding, Pair
+from medbench.training.parity.pairing import Pairing
+
+if TYPE_CHECKING:
+    from medbench.backends.pytorch import PyTorch
+
+COLUMNS = ["check", "layer", "error", "limit", "passed"]
+_BATCH = 4
+
+
+@dataclass(frozen=True, repr=False)
+class Parity:
+    """`rows` hold COLUMNS: each check at its first failing layer, or else at its worst. Paths are PyTorch's."""
+
+    rows: list[list[Any]]
+    first_layer: str | None
+    verdict: str
+    notes: list[str]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame(self.rows, columns=COLUMNS).astype({"error": float, "limit": float})
+
+    @property
+    def passed(self) -> bool:
+        return all(passed is not False for *_, passed in self.rows)
+
+    def __repr__(self) -> str:
+        table = self.table.assign(passed=[{True: "yes", False: "NO", None: ""}[row[-1]] for row in self.rows])
+        text = table.to_string(index=False, float_format="{:.1e}".format, na_rep="")
+        return "\n".join([text, "", *self.notes, f"Errors are relative L2. {self.verdict}"])
+
+
+def parity(
+    model: Any,
+    port: Any = None,
+    shape: Sequence[int] | None = None,
+    *,
+    classes: int = 3,
+    training: bool = True,
+    device: str = "cpu",
+    threads: int | None = None,
+) -> Parity:
+    """Load one set of weights into both frameworks, and compare outputs, gradients and optimiser steps.
+
+    `model` names a built-in network. Or `model` and `port` are a `torch.nn.Module` and a `mindspore.nn.Cell`, in
+    either order, or "file.py:factory" for each; they are not changed. `shape` is that of one input, without the batch.
+    """
+    built_in = isinstance(model, str) and not custom.names_factory(model)
+    if built_in != (port is None):
+        raise MedbenchError("Name one built-in network, or give both of your own: PyTorch's and MindSpore's.")
+    shape = _shape(model if built_in else None, shape)
+    if classes < 1:
+        raise MedbenchError(f"classes is {classes}. Give 1 or more.")
+    backends = [open_backend(name, device, threads or settings.default_threads()) for name in NAMES]
+    if built_in:
+        networks = [catalog.build(backend, model, shape, classes, seed=0) for backend in backends]
+    else:
+        networks = _own(backends, [model, port], shape, classes)
+    rng = np.random.default_rng(0)
+    batch = rng.standard_normal((_BATCH, *shape), np.float32)
+
+    original = backends[0].trace(networks[0], batch)
+    if original.failure or original.output is None:
+        cause = original.failure or "it does not return one tensor"
+        raise MedbenchError(f"The PyTorch network fails on a batch shaped {batch.shape}: {cause}. Check the shape.")
+    # The built-in networks have one definition, so tracing the port, which is slow, could tell nothing.
+    ported = original if built_in else backends[1].trace(networks[1], batch)
+    templates = [backend.weights(network) for backend, network in zip(backends, networks, strict=True)]
+    pairing, weights = Pairing.of([original.calls, ported.calls], templates), _like_trained(templates[0], rng)
+    carried, misfits = pairing.carry(weights, templates[1])
+    pair = Pair(cast("PyTorch", backends[0]), backends[1], (networks[0], networks[1]), (weights, carried), pairing)
+    findings = [Finding("weights", layer, math.inf, detail=detail) for layer, detail in misfits]
+    findings = findings or [Finding("weights", None, 0.0)]
+    notes = ["The layers have other names in the port, and were paired in their order of execution."] * pairing.by_order
+
+    try:
+        if ported.failure:
+            findings.append(Finding("outputs", None, math.inf))
+            notes.append(f"The MindSpore network fails ({ported.failure}).")
+        else:
+            findings.append(checks.outputs(pair, batch))
+        findings += [] if built_in else checks.activations(pair, batch)
+        replayable = [
+            ours for ours, theirs in pairing.calls(original.calls, ported.calls) if ours.shapes == theirs.shapes
+        ]
+        findings += checks.layers(pair, replayable, rng)
+        findings.append(checks.optimiser(pair))
+        if any(call.random for call in original.calls):
+            notes += ["With dropout, whole training steps cannot be compared. Set its rate to 0 to do so."] * training
+        elif training and ported.output is not None and ported.output.shape == original.output.shape:
+            findings += checks.training(pair, batch, rng.standard_normal(original.output.shape, np.float32))
+    except (RuntimeError, ValueError, TypeError, AttributeError, IndexError, NameError) as error:
+        if built_in:
+            raise
+        findings.append(Finding("compiling and training", None, math.inf))
+        notes.append(f"A network does not compile in graph mode or cannot be differentiated ({first_line(error)}).")
+    return _judged(findings, original.calls, pairing, notes)
+
+
+def _shape(built_in: str | None, shape: Sequence[int] | None) -> tuple[int, ...]:
+    if built_in is None:
+        if not shape or min(shape) < 1:
+            raise MedbenchError("Give the shape of one input, without the batch, such as 3 32 32.")
+        return tuple(shape)
+    side = 224 if built_in.endswith("-224") else 64 if built_in in catalog.GRID_NETWORKS else 28
+    shape = tuple(shape or (3, *[side] * catalog.spatial_dims(built_in)[0]))
+    if len(shape) not in (3, 4) or shape[0] < 1 or min(shape[1:]) < 5:
+        raise MedbenchError(f"The shape is {shape}. Give the channels, then two or three sides of at least 5.")
+    return shape
+
+
+def _own(backends: list[Backend], given: list[Any], shape: tuple[int, ...], classes: int) -> list[Network]:
+    for backend in backends:
+        backend.seed(0)
+    made = [
+        custom.call_factory(each, shape, classes) if isinstance(each, str) else copy.deepcopy(each) for each in given
+    ]
+    networks = [next(filter(backend.is_network, made), None) for backend in backends]
+    if any(network is None for network in networks):
+        kinds = " and ".join(f"{type(each).__module__.partition('.')[0]}'s {type(each).__name__}" for each in made)
+        raise MedbenchError(f"Parity needs a torch.nn.Module and a mindspore.nn.Cell, and was given {kinds}.")
+    return [backend.place(network, built_in=False) for backend, network in zip(backends, networks, strict=True)]
+
+
+def _like_trained(weights: Weights, rng: np.random.Generator) -> Weights:
+    """Fresh normalisation is the identity and some layers start at zero, which would hide an ignored weight."""
+
+    def fresh(name: str, array: np.ndarray) -> bool:
+        learnt = name.endswith(("weight", "bias", "running_mean", "running_var"))
+        return learnt and array.dtype == np.float32 and (array.ndim == 1 or not array.any())
+
+    return {
+        name: array + rng.uniform(-0.2, 0.2, array.shape).astype(np.float32) if fresh(name, array) else array
+        for name, array in weights.items()
+    }
+
+
+def _judged(findings: list[Finding], calls: list[Call], pairing: Pairing, notes: list[str]) -> Parity:
+    order = list(dict.fromkeys(call.path for call in calls))
+
+    def position(finding: Finding) -> tuple[int, bool]:
+        return order.index(finding.layer) if finding.layer in order else len(order) + (
+            finding.layer is None
+        ), not finding.before
+
+    # Everything after the first wrong activation is wrong too, and not to blame.
+    spoilt = next((finding for finding in findings if finding.check == "activations" and finding.failed), None)
+    findings = [each for each in findings if each.check != "activations" or not each.failed or each is spoilt]
+    failures = sorted((finding for finding in findings if finding.failed), key=position)
+    rows = []
+    for check in dict.fromkeys(finding.check for finding in findings):
+        worst = max((each for each in findings if each.check == check), key=lambda each: each.error)
+        shown = next((each for each in failures if each.check == check), worst)
+        error = shown.error if math.isfinite(shown.error) else None
+        rows.append([check, shown.layer or "", error, shown.limit, None if shown.limit is None else not shown.failed])
+    if not failures:
+        return Parity(rows, None, f"Parity at {TOLERANCE:g}: passed.", notes)
+    first = failures[0]
+    if first.layer is None:
+        after = " Every paired layer agrees, so look at the code after the last, or between them." * bool(order)
+        return Parity(rows, None, f"Parity FAILED in: {first.check}.{after}", notes)
+    port = pairing.layers.get(first.layer, first.layer)
+    name = (first.layer or "the network itself") + (f" ({port} in MindSpore)" if port != first.layer else "")
+    how = first.detail or f"its {first.check} differ by {first.error:.1e}"
+    if first.before:
+        how = (
+            f"its input already differs ({first.detail or f'by {first.error:.1e}'}), so look at the code just before it"
+        )
+    return Parity(rows, first.layer, f"Parity FAILED. The first layer that differs is {name}: {how}.", notes)

@@ -1,0 +1,57 @@
+"""Segmentation with one logit per foreground class. A pixel is background where none is above zero."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from medbench.backends.base import Layers, Network
+from medbench.data.cases import IGNORED
+from medbench.data.geometry import resize
+from medbench.training.method import Method
+from medbench.training.views import View
+
+_PRIOR = -2.0  # added to every logit, so that training starts from "mostly background"
+
+
+class Segmenter(Method):
+    def prepare(self, truth: np.ndarray, space: Sequence[int], working: Sequence[int]) -> np.ndarray:
+        """How much of each working pixel each class covers, out of 255; then the same for unscored pixels, if any."""
+        values = [*range(1, self.classes + 1), *[IGNORED] * bool((truth == IGNORED).any())]
+        return np.stack([np.rint(255 * resize(truth == value, working)).astype(np.uint8) for value in values])
+
+    def targets(self, prepared: np.ndarray, view: View, grid: Sequence[int]) -> list[np.ndarray]:
+        shares = resize(view(prepared), grid) / np.float32(255)
+        return [shares[: self.classes], 1 - shares[self.classes :].sum(axis=0, keepdims=True)]
+
+    def objective(self, layers: Layers, network: Network) -> Network:
+        class DiceAndCrossEntropy(layers.Module):  # type: ignore[name-defined]
+            """Soft Dice per class over the whole batch (Milletari et al., 2016), plus binary cross-entropy."""
+
+            def __init__(self) -> None:
+                super().__init__()
+                self.network, self.softplus = network, layers.softplus()
+
+            def forward(self, x: Any, truth: Any, scored: Any) -> Any:
+                flat = (truth.shape[0], truth.shape[1], -1)
+                logits = self.network(x).reshape(flat) + _PRIOR
+                truth, scored = truth.reshape(flat), scored.reshape((flat[0], 1, -1))
+                found = logits.sigmoid() * scored
+                dice = (2 * (found * truth).sum(2).sum(0) + 1) / ((found + truth).sum(2).sum(0) + 1)
+                return (self.softplus(logits) * scored - logits * truth).mean() + 1 - dice.mean()
+
+        return DiceAndCrossEntropy()
+
+    def decode(self, output: np.ndarray, space: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        return likeliest(output + _PRIOR, space), special.expit(output.reshape(len(output), -1).max(axis=1) + _PRIOR)
+
+
+def likeliest(logits: np.ndarray, space: Sequence[int]) -> np.ndarray:
+    """Class indices at the original resolution. One class is enlarged at a time, as a volume may be large."""
+    mask, best = np.zeros(space, np.uint8), np.zeros(space, np.float32)
+    for index, channel in enumerate(logits, start=1):
+        enlarged = resize(channel, space)
+        mask[enlarged > best] = index
+        np.maximum(best, enlarged, out=best)
+    return mask
