@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from medbench.cli import main
 
@@ -73,3 +74,46 @@ def resampled(scorer, seed):
 def printed(capsys, *arguments):
     assert main([*map(str, arguments), "--json"]) == 0
     return json.loads(capsys.readouterr().out)
+
+
+def save_masked(root, count=11):
+    """Grey pictures of unlike sizes, each with a bright rectangle that its mask marks with 1."""
+    rng = np.random.default_rng(0)
+    for folder in ("images", "masks"):
+        Path(root, folder).mkdir(parents=True)
+    for at in range(count):
+        mask = np.zeros((30 + at, 40), np.uint8)
+        top, left = rng.integers(2, 18, 2)
+        mask[top : top + 10, left : left + 14] = 1
+        Image.fromarray(mask).save(Path(root, "masks", f"case{at}.png"))
+        Image.fromarray(rng.integers(90, size=mask.shape, dtype=np.uint8) + 120 * mask).save(
+            Path(root, "images", f"case{at}.png")
+        )
+
+
+def save_voc(root, boxes_per_image):
+    """Colour pictures 32 wide and 24 high. A box is its class and its corners."""
+    rng = np.random.default_rng(0)
+    for folder in ("JPEGImages", "Annotations"):
+        Path(root, folder).mkdir(parents=True)
+    corners = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>"
+    for at, boxes in enumerate(boxes_per_image):
+        Image.fromarray(rng.integers(256, size=(24, 32, 3), dtype=np.uint8)).save(
+            Path(root, "JPEGImages", f"case{at}.png")
+        )
+        objects = [
+            f"<object><name>{name}</name><bndbox>{corners.format(*box)}</bndbox></object>" for name, *box in boxes
+        ]
+        size = "<size><width>32</width><height>24</height></size>"
+        Path(root, "Annotations", f"case{at}.xml").write_text(f"<annotation>{size}{''.join(objects)}</annotation>")
+
+
+def save_dicom(path, pixels, PhotometricInterpretation="MONOCHROME2", **elements):
+    import pydicom
+
+    dicom = pydicom.Dataset()
+    dicom.SOPClassUID, dicom.SOPInstanceUID = pydicom.uid.SecondaryCaptureImageStorage, "1.2.3"
+    dicom.set_pixel_data(pixels, PhotometricInterpretation, 8 * pixels.itemsize, generate_instance_uid=False)
+    for name, value in elements.items():
+        setattr(dicom, name, value)
+    dicom.save_as(path, enforce_file_format=True)

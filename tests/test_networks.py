@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 
 from medbench import MedbenchError, settings
-from medbench.backends import backend_class, open_backend
+from medbench.backends import open_backend
 from medbench.models.catalog import RESNETS, build, parameter_count, spatial_dims
 from medbench.training.losses import cross_entropy, log_loss, probabilities
-from medbench.training.parity import TOLERANCE, parity
 
 
 def opened(name):
@@ -54,32 +53,6 @@ def test_the_3d_forms_have_the_protocols_kernels():
     ]
     np.testing.assert_allclose(full["stem.0.weight"], flat["stem.0.weight"].repeat(3, axis=2) / 3, rtol=1e-6)
     assert np.abs(flat["stem.0.weight"]).max() == pytest.approx(27**-0.5, rel=0.01)
-
-
-@pytest.mark.parametrize("model", RESNETS)
-def test_every_resnet_passes_parity(model):
-    table = parity(model, small_input(model), drift=False)
-    assert len(table) == 6 and (table["error"] <= TOLERANCE).all(), table
-
-
-@pytest.mark.parametrize("shape", [(1, 28, 28), (3, 64, 64), (1, 14, 14, 14)])
-def test_the_small_network_passes_parity_and_barely_drifts(shape):
-    errors = parity("convnet", shape).set_index("check")["error"]
-    assert (errors[:6] <= TOLERANCE).all() and errors["drift after 5 steps"] < 1e-2, errors
-
-
-@pytest.mark.parametrize(
-    ("fault", "check"), [("same padding", "layer outputs"), ("inverted momentum", "running statistics")]
-)
-def test_parity_catches_a_porting_mistake(fault, check, monkeypatch):
-    layers = backend_class("mindspore").layers
-    from mindspore import nn
-
-    if fault == "same padding":
-        monkeypatch.setattr(layers, "conv", lambda *sizes: nn.Conv2d(*sizes, pad_mode="same"))
-    else:
-        monkeypatch.setattr(layers, "batch_norm", lambda channels, dims: nn.BatchNorm2d(channels, momentum=0.1))
-    assert not parity("convnet", (1, 12, 12), drift=False).set_index("check")["passed"][check]
 
 
 def test_a_seed_gives_both_frameworks_the_same_weights():

@@ -39,7 +39,7 @@ def test_stored_notebooks_have_the_packages_defaults_and_the_phantoms_outputs(pa
     (cell,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))
     namespace = {}
     exec(cell.source, namespace)
-    assert Run.from_notebook(namespace, load=False).params == Run().params
+    assert Run.from_notebook(namespace, load=False).params == Run(namespace["benchmark"]).params
     assert notebook.metadata.kernelspec.name == "python3"
     outputs = json.dumps([cell.get("outputs") for cell in notebook.cells])
     assert "SYNTHETIC DATA" in outputs and str(ROOT) not in outputs

@@ -48,7 +48,7 @@ class Parameters(BaseModel):
         except ValidationError as error:
             fault = error.errors()[0]
             name = str(fault["loc"][0])
-            if choices := cls._choices(name):
+            if (choices := cls._choices(name)) and fault["type"] != "value_error":
                 raise unknown(name, given[name], choices) from None
             wanted = (
                 fault["msg"].removeprefix("Value error, ").replace("Input should", "It should").split(", unable")[0]

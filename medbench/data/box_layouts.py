@@ -109,7 +109,8 @@ def _texts(sheet: Sheet, header: str) -> list[str]:
 
 def _numbers(sheet: Sheet, *headers: str) -> np.ndarray:
     absent = np.full(len(sheet), np.nan)
-    return np.column_stack([sheet.numbers_or_nan(name) if name in sheet.columns else absent for name in headers])
+    found = [sheet.find([name]) for name in headers]
+    return np.column_stack([sheet.numbers_or_nan(header) if header else absent for header in found])
 
 
 def _boxes(sheet: Sheet, names: list[str], geometry: np.ndarray, places: list[str]) -> list[Box]:

@@ -80,6 +80,7 @@ def _is_mask(relative: Path) -> bool:
 def _case_id(relative: Path) -> str:
     """The path without the folder that gives its role, and without nnU-Net's channel number."""
     folders = [part for part in relative.parts[:-1] if part.lower() not in (*_IMAGE_FOLDERS, *_MASK_FOLDERS)]
+    folders += ["test"] * any(part.lower() in ("imagests", "labelsts") for part in relative.parts)
     stem = _stem(relative.name)
     return "/".join([*folders, stem.removesuffix("_0000") if _decathlon(relative) else stem])
 

@@ -150,7 +150,7 @@ def _assign_splits(entries: list[Entry], training: bool) -> list[str]:
 
 def _seen_in_training(cases: list[Case]) -> tuple[str, ...]:
     """A class that only held-out cases have cannot be learnt, and is most often a slip."""
-    cases = [case for case in cases if case.entry.split == "train"] or cases
+    cases = [case for case in cases if case.entry.split == "train" and (case.values or case.boxes)] or cases
     spellings = Counter(box.name for case in cases for box in case.boxes or () if box.name)
     commonest = {canonical(name): name for name, _ in reversed(spellings.most_common())}
     values = sorted({value for case in cases for value in case.values})

@@ -133,7 +133,6 @@ def _grey_if_it_is(pixels: np.ndarray) -> np.ndarray:
 def _read_dicom(path: Path) -> Scan:
     """One file, or a folder that holds one series."""
     import pydicom
-    from pydicom.errors import BytesLengthException, InvalidDicomError
 
     paths = (
         [path] if path.is_file() else sorted(file for file in path.glob("[!.]*") if file.is_file() and is_dicom(file))
@@ -144,7 +143,7 @@ def _read_dicom(path: Path) -> Scan:
             slices = [pydicom.dcmread(file) for file in paths]
             scan = _series(slices) if len(slices) != 1 else _single(slices[0])
             return replace(scan, patient=str(slices[0].get("PatientID") or "") or None)
-    except (InvalidDicomError, BytesLengthException, AttributeError, TypeError, KeyError, NotImplementedError) as error:
+    except Exception as error:  # damage surfaces from pydicom as almost any exception
         raise ValueError(str(error)) from error
 
 

@@ -16,11 +16,9 @@ from medbench.training.method import Method
 from medbench.training.views import View
 
 _PRIOR = -4.0  # added to the heat logits, or the empty background swamps the first steps
-_SPREAD = 0.25  # a peak's standard deviation, as a share of its object's half-size
 _NARROWEST_PEAK = 0.5  # in cells
 _TYPICAL_SIZE = 6.0  # in cells; the size heads give log multiples of it
-_LOWEST_SCORE, _MOST_OBJECTS, _MOST_OVERLAP = 0.01, 300, 0.45
-_SHAPE_WEIGHT = 3.0
+_LOWEST_SCORE, _MOST_OBJECTS, _MOST_OVERLAP = 0.01, 300, 0.6
 _GEOMETRY = slice(len(OBJECT), None)
 
 
@@ -30,6 +28,8 @@ class Detector(Method):
     mirrors = False
     heads: ClassVar[int] = 2
     voters: ClassVar[int] = 1  # cells up to this far from a peak vote on its object
+    peak_width: ClassVar[float] = 0.25  # a peak's standard deviation, as a share of its object's half-size
+    shape_weight: ClassVar[float] = 1.5  # of the offset's and the shape's loss, against the heat map's
 
     def __init__(self, classes: int) -> None:
         super().__init__(classes)
@@ -77,7 +77,7 @@ class Detector(Method):
         for label, centre, half, head in zip(labels, centres, halves, heads, strict=True):
             if (centre < 0).any() or (centre >= grid[::-1]).any():
                 continue
-            sigma, cell = np.maximum(_SPREAD * half, _NARROWEST_PEAK), centre.astype(int)
+            sigma, cell = np.maximum(self.peak_width * half, _NARROWEST_PEAK), centre.astype(int)
             low, high = (
                 np.maximum(cell - 3 * sigma, 0).astype(int),
                 np.minimum(cell + 3 * sigma + 1, grid[::-1]).astype(int),
@@ -97,22 +97,22 @@ class Detector(Method):
         return [(1 - heat) ** 4, peaks, values[:2], values[2:], weights[0], weights[1]]
 
     def objective(self, layers: Layers, network: Network) -> Network:
-        classes, shape_error = self.classes, self.shape_error(layers)
+        classes, shape_error, shape_weight = self.classes, self.shape_error(layers), self.shape_weight
 
         class FocalAndShape(layers.Module):  # type: ignore[name-defined]
             def __init__(self) -> None:
                 super().__init__()
                 self.network, self.softplus, self.shape_error = network, layers.softplus(), shape_error
-                self.sizes = [classes, 2, -1]
+                self.classes, self.shape_weight = classes, shape_weight
 
             def forward(self, x: Any, empty: Any, peaks: Any, offsets: Any, shapes: Any, near: Any, share: Any) -> Any:
                 output = self.network(x)
-                logits = output[:, : self.sizes[0]] + _PRIOR
+                logits = output[:, : self.classes] + _PRIOR
                 heat, surprise = logits.sigmoid(), self.softplus(logits)
                 focal = peaks * (1 - heat) * (1 - heat) * (surprise - logits) + empty * heat * heat * surprise
-                offset = (output[:, self.sizes[0] : self.sizes[0] + 2] - offsets).abs().sum(1) * near
-                shape = self.shape_error(output[:, self.sizes[0] + 2 :], shapes) * share
-                return (focal.sum() + _SHAPE_WEIGHT * (offset + shape).sum()) / (peaks.sum() + 1)
+                offset = (output[:, self.classes : self.classes + 2] - offsets).abs().sum(1) * near
+                shape = self.shape_error(output[:, self.classes + 2 :], shapes) * share
+                return (focal.sum() + self.shape_weight * (offset + shape).sum()) / (peaks.sum() + 1)
 
         return FocalAndShape()
 
@@ -144,6 +144,8 @@ class EllipseDetector(Detector):
 
     heads = 4
     voters = 2
+    peak_width = 0.4
+    shape_weight = 60.0
 
     @staticmethod
     def unpack(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -34,9 +34,9 @@ class TaskRecipe:
 
 
 _DENSE = Recipe(
-    epochs=60,
-    lr=8e-3,
-    batch_size=8,
+    epochs=100,
+    lr=4e-3,
+    batch_size=4,
     schedule="cosine",
     weight_decay=0.05,
     keep_partial_batch=False,
@@ -48,23 +48,24 @@ _CLASSIFICATION = {
     2: TaskRecipe(_CLASSIFIERS, MEDMNIST["fast"][2], views=150_000),
     3: TaskRecipe(_CLASSIFIERS, MEDMNIST["fast"][3], views=15_000),
 }
+_SEGMENTERS = ("unet", "unetr")
 RECIPES = {
-    "segmentation2d": TaskRecipe(
-        ("unet", "unetr"), replace(_DENSE, epochs=80), 12_000, 160, Jitter(20, 0.25, 0.08, 0.08, gain=0.3)
-    ),
+    "segmentation2d": TaskRecipe(_SEGMENTERS, _DENSE, 15_000, 128, Jitter(15, 0.15, 0.08, 0.05, gain=0.3)),
     "segmentation3d": TaskRecipe(
-        ("unet", "unetr"),
-        replace(_DENSE, epochs=24, batch_size=2, validations=2),
-        4_000,
+        _SEGMENTERS,
+        replace(_DENSE, epochs=30, lr=8e-3, batch_size=2, validations=2),
+        2_600,
         96,
         Jitter(shift=0.06, gain=0.15),
     ),
     "localization": TaskRecipe(
-        ("cam",), replace(_DENSE, epochs=100, lr=1e-2), 20_000, 80, Jitter(shift=0.02, gain=0.1)
+        ("cam",), replace(_DENSE, lr=1e-2, batch_size=8), 20_000, 80, Jitter(shift=0.02, gain=0.1)
     ),
-    "detection": TaskRecipe(("centernet",), _DENSE, 8_000, 256, Jitter(0, 0.15, 0.05, 0.1, gain=0.2, tint=0.1)),
+    "detection": TaskRecipe(
+        ("centernet",), replace(_DENSE, lr=5e-3), 7_400, 192, Jitter(0, 0.15, 0.05, 0.1, gain=0.2, tint=0.1)
+    ),
     "ellipse": TaskRecipe(
-        ("centernet",), replace(_DENSE, epochs=100), 15_000, 160, Jitter(20, 0.25, 0.08, 0.08, gain=0.3)
+        ("centernet",), replace(_DENSE, epochs=130), 19_000, 96, Jitter(20, 0.2, 0.08, 0.08, gain=0.3)
     ),
 }
 
