@@ -8,10 +8,17 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pandas as pd
 
-from benchmarks import compute, coverage, loop, memory, scoring
+from benchmarks import compute, coverage, inference, loop, memory, scoring
 from medbench.runs.provenance import hardware
 
-MEASUREMENTS = {"compute": compute, "loop": loop, "memory": memory, "scoring": scoring, "coverage": coverage}
+MEASUREMENTS = {
+    "compute": compute,
+    "loop": loop,
+    "inference": inference,
+    "memory": memory,
+    "scoring": scoring,
+    "coverage": coverage,
+}
 
 
 def main(names: list[str]) -> int:

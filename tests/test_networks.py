@@ -3,7 +3,7 @@ import pytest
 
 from medbench import MedbenchError, settings
 from medbench.backends import open_backend
-from medbench.models.catalog import RESNETS, build, parameter_count, spatial_dims
+from medbench.models.catalog import GRID_NETWORKS, RESNETS, build, build_folded, parameter_count, spatial_dims
 from medbench.training.losses import cross_entropy, log_loss, probabilities
 
 
@@ -85,3 +85,20 @@ def test_loading_is_strict(backend):
     del weights["head.weight"]
     with pytest.raises(MedbenchError, match=r"missing: head.weight; surplus: extra; misshapen: head.bias \(3,\)"):
         backend.load(network, weights)
+
+
+@pytest.mark.parametrize("model", ["convnet", "resnet", "resnet18-acs", *GRID_NETWORKS])
+def test_folding_batch_normalisation_changes_no_output(model):
+    backend, rng = opened("pytorch"), np.random.default_rng(0)
+    shape = (2, 8, 8, 8) if 3 in spatial_dims(model) else (2, 32, 32)
+    network = build(backend, model, shape, 3, 0)
+    weights = {
+        name: array + (array.ndim == 1) * rng.uniform(-0.3, 0.3, array.shape).astype(np.float32)
+        for name, array in backend.weights(network).items()
+    }
+    backend.load(network, weights)
+    folded, batch = build_folded(backend, model, shape, 3, weights), rng.standard_normal((2, *shape), np.float32)
+    assert not any("running" in name for name in backend.weights(folded))
+    np.testing.assert_allclose(
+        backend.predictor(folded)(batch), backend.predictor(network)(batch), rtol=1e-4, atol=1e-5
+    )

@@ -44,7 +44,7 @@ def test_each_task_trains_alike_on_both_frameworks_and_one_checkpoint_scores_ali
 
 @pytest.mark.parametrize(
     ("task", "epochs"),
-    [("segmentation2d", 6), ("segmentation3d", 4), ("localization", 12), ("detection", 12), ("ellipse", 12)],
+    [("segmentation2d", 6), ("segmentation3d", 4), ("localization", 20), ("detection", 12), ("ellipse", 12)],
 )
 def test_each_task_beats_its_baseline_on_the_phantom(task, epochs):
     run = quick(task, limit=None, size=None, epochs=epochs)

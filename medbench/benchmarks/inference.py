@@ -14,10 +14,10 @@ from medbench.models.weights import read_weights
 from medbench.training import baseline, checkpoint
 from medbench.training.checkpoint import Card
 from medbench.training.classifier import Predictor
-from medbench.training.networks import network_for
+from medbench.training.networks import trained_network
 from medbench.training.preprocessing import Preprocessing
 
-Trained = tuple[Card, Weights, Predictor, dict[str, Any]]
+Trained = tuple[Card, Weights, dict[str, Any]]
 
 
 def card_for(dataset: Dataset, plan: Plan, preprocessing: Preprocessing, **details: Any) -> Card:
@@ -34,14 +34,9 @@ def card_for(dataset: Dataset, plan: Plan, preprocessing: Preprocessing, **detai
     )
 
 
-def load(backend: Backend | None, model: str, given: str) -> Trained:
+def load(given: str) -> Trained:
     path = checkpoint.find_checkpoint(given)
-    card, weights = checkpoint.read_card(path), read_weights(path)[0]
-    if backend is None:
-        return card, weights, baseline.linear_predictor(weights, card), {}
-    network = network_for(backend, card, model)
-    backend.load(network, weights)
-    return card, weights, backend.predictor(network), {}
+    return checkpoint.read_card(path), read_weights(path)[0], {}
 
 
 def conclude(
@@ -53,7 +48,11 @@ def conclude(
     folder: Path,
 ) -> Outcome:
     """Predict the held-out splits, and save the checkpoint."""
-    card, weights, predictor, record = trained
+    card, weights, record = trained
+    if backend is None:
+        predictor = baseline.linear_predictor(weights, card)
+    else:
+        predictor = backend.predictor(trained_network(backend, card, params.model, weights))
     if params.checkpoint is not None:
         dataset = checkpoint.in_terms_of(card, dataset)
     # For external validation, every case that the user brought is a test case.

@@ -3,12 +3,14 @@
 import math
 import zlib
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
-from medbench.backends.base import Backend, Network, Weights
+from medbench.backends.base import Backend, Layers, Network, Weights
 from medbench.errors import MedbenchError, unknown
 from medbench.models.convnet import convnet
+from medbench.models.folding import FoldedLayers, folded
 from medbench.models.resnet import BLOCKS, Form, resnet, small_resnet
 from medbench.models.unet import cam, centernet, unet
 from medbench.models.unetr import unetr
@@ -50,21 +52,33 @@ def side_multiple(name: str, dims: int) -> int:
 
 def build(backend: Backend, name: str, shape: tuple[int, ...], outputs: int, seed: int) -> Network:
     """`shape` is one input's (channels, *space). A seed gives the same weights on every backend."""
+    network = backend.place(_construct(backend.layers, name, shape, outputs), built_in=True)
+    backend.load(network, initial_weights(backend.weights(network), seed, inflate=name.endswith("-3d")))
+    return network
+
+
+def build_folded(backend: Backend, name: str, shape: tuple[int, ...], outputs: int, weights: Weights) -> Network:
+    """The trained network in a form that only predicts, and does so faster."""
+    # Loaded plainly first, so that a misfit is reported under the checkpoint's own names.
+    backend.load(backend.place(_construct(backend.layers, name, shape, outputs), built_in=True), weights)
+    layers = cast(Layers, FoldedLayers(backend.layers))
+    network = backend.place(_construct(layers, name, shape, outputs), built_in=True)
+    backend.load(network, folded(weights))
+    return network
+
+
+def _construct(layers: Layers, name: str, shape: tuple[int, ...], outputs: int) -> Network:
     dims = len(shape) - 1
     check_fits(name, dims)
     if any(side % side_multiple(name, dims) for side in shape[1:]):
         raise MedbenchError(f"The shape is {shape}, and {name} needs sides divisible by {side_multiple(name, dims)}.")
     if name in GRID_NETWORKS:
         factory, widths = GRID_NETWORKS[name]
-        network = factory(backend.layers, shape, outputs, widths[dims])
-    elif name in _SMALL:
-        network = _SMALL[name](backend.layers, shape, outputs)
-    else:
-        depth, form = RESNETS[name]
-        network = resnet(backend.layers, shape[0], outputs, depth=depth, form=form, imagenet_stem=name.endswith("-224"))
-    network = backend.place(network, built_in=True)
-    backend.load(network, initial_weights(backend.weights(network), seed, inflate=name.endswith("-3d")))
-    return network
+        return factory(layers, shape, outputs, widths[dims])
+    if name in _SMALL:
+        return _SMALL[name](layers, shape, outputs)
+    depth, form = RESNETS[name]
+    return resnet(layers, shape[0], outputs, depth=depth, form=form, imagenet_stem=name.endswith("-224"))
 
 
 def initial_weights(template: Weights, seed: int, *, inflate: bool = False) -> Weights:

@@ -132,7 +132,7 @@ def outputs(predictor: Predictor, card: Card, images: Iterable[np.ndarray]) -> I
     mirrorings = [[axis + 2 for axis in axes] for axes in flip_combinations(card.flips * method_for(card).mirrors)]
 
     def averaged(batch: np.ndarray) -> np.ndarray:
-        batch = card.preprocessing.normalise(batch.astype(np.float32, copy=False))
+        batch = card.preprocessing.normalise(batch)
         total = predictor(batch)
         for axes in mirrorings[1:]:
             total += np.flip(predictor(np.ascontiguousarray(np.flip(batch, axes))), axes)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import ndimage, special
 
 from medbench.backends.base import Layers, Network
 from medbench.training.method import Method
@@ -38,6 +38,9 @@ class Localizer(Method):
         return PooledCrossEntropy()
 
     def decode(self, output: np.ndarray, space: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        """The map stays on the network's grid; scoring enlarges it."""
-        scores = special.expit(output[0])
+        """The map stays on the network's grid, and scoring enlarges it.
+
+        Each cell takes the highest score beside it, because a label is learnt from a finding's core and not its rim.
+        """
+        scores = special.expit(ndimage.maximum_filter(output[0], 3))
         return scores, scores.max()[None]

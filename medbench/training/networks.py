@@ -1,6 +1,6 @@
 """The network that a checkpoint's card describes."""
 
-from medbench.backends.base import Backend, Network
+from medbench.backends.base import Backend, Network, Weights
 from medbench.data.cases import REGION_TASKS
 from medbench.models import catalog, custom
 from medbench.training.checkpoint import Card
@@ -17,3 +17,12 @@ def network_for(backend: Backend, card: Card, model: str, seed: int = 0) -> Netw
     if custom.is_custom(model):
         return custom.build_custom(backend, model, shape, outputs, seed, grid=card.task in REGION_TASKS)
     return catalog.build(backend, card.model, shape, outputs, seed)
+
+
+def trained_network(backend: Backend, card: Card, model: str, weights: Weights) -> Network:
+    """For prediction only."""
+    if not custom.is_custom(model):
+        return catalog.build_folded(backend, card.model, card.preprocessing.shape, output_count(card), weights)
+    network = network_for(backend, card, model)
+    backend.load(network, weights)
+    return network

@@ -17,7 +17,7 @@ from medbench.models.custom import blamed_on
 from medbench.models.weights import read_weights
 from medbench.training.checkpoint import read_card
 from medbench.training.classifier import Predictor
-from medbench.training.networks import network_for
+from medbench.training.networks import trained_network
 
 WARM_UP_CALLS = 3
 _FEWEST_CALLS, _MOST_CALLS, _SECONDS = 20, 500, 1.0
@@ -46,8 +46,7 @@ def measure(
 ) -> dict[str, Any]:
     card, opened = read_card(Path(checkpoint)), open_backend(backend, device, threads)
     framework_mb = _peak_megabytes()
-    network = network_for(opened, card, model)
-    opened.load(network, read_weights(Path(checkpoint))[0])
+    network = trained_network(opened, card, model, read_weights(Path(checkpoint))[0])
     predictor, rng, rows = opened.predictor(network), np.random.default_rng(0), []
     started, own, everyone = time.perf_counter(), time.process_time(), _busy_seconds()
     for size in batch_sizes:

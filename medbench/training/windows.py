@@ -3,9 +3,10 @@
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
+from operator import add, lt
 
 import numpy as np
 
@@ -28,12 +29,17 @@ def window_starts(side: int, window: int) -> list[int]:
     return np.rint(np.linspace(0, max(side - window, 0), count)).astype(int).tolist()
 
 
+@lru_cache(maxsize=256)
+def _places(space: tuple[int, ...], window: tuple[int, ...]) -> list[tuple[slice, ...]]:
+    starts = (window_starts(*sides) for sides in zip(space, window, strict=True))
+    return [tuple(map(slice, corner, map(add, corner, window))) for corner in itertools.product(*starts)]
+
+
 def sliding_window(
     predictor: Callable[[np.ndarray], np.ndarray],
     inputs: Iterable[np.ndarray],
-    window: Sequence[int],
+    window: tuple[int, ...],
     batch_size: int,
-    padding: float = 0.0,
 ) -> Iterator[np.ndarray]:
     """The (outputs, *space) of each (channels, *space). One that is exactly a window keeps the network's own grid."""
     bells = [np.exp(-((np.linspace(-0.5, 0.5, side) / _EDGE_WEIGHT_SIGMA) ** 2) / 2) for side in window]
@@ -42,22 +48,20 @@ def sliding_window(
 
     def windows() -> Iterator[tuple[_Canvas, tuple[slice, ...], np.ndarray]]:
         for x in inputs:
-            space = x.shape[1:]
-            starts = [window_starts(*sides) for sides in zip(space, window, strict=True)]
-            canvases.append(_Canvas(space, math.prod(map(len, starts))))
-            if (short := np.maximum(np.subtract(window, space), 0)).any():
-                x = np.pad(x, [(0, 0), *((0, extra) for extra in short)], constant_values=padding)
-            for corner in itertools.product(*starts):
-                place = tuple(slice(start, start + side) for start, side in zip(corner, window, strict=True))
+            space, places = x.shape[1:], _places(x.shape[1:], window)
+            canvases.append(_Canvas(space, len(places)))
+            if any(map(lt, space, window)):
+                x = np.pad(x, [(0, 0), *((0, extra) for extra in np.maximum(np.subtract(window, space), 0))])
+            for place in places:
                 yield canvases[-1], place, x[:, *place]
 
     stream = windows()
     while batch := list(itertools.islice(stream, batch_size)):
         crops = [crop for _, _, crop in batch]
-        outputs = predictor(np.stack(crops + crops[-1:] * (batch_size - len(crops))))
+        outputs = predictor(np.array(crops + crops[-1:] * (batch_size - len(crops)), np.float32, order="C"))
         for (canvas, place, _), output in zip(batch, outputs, strict=False):
             canvas.pending -= 1
-            if canvas.space == tuple(window):
+            if canvas.space == window:
                 canvas.total = output
                 continue
             if canvas.total is None or canvas.weight is None:

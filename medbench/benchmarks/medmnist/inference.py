@@ -24,7 +24,7 @@ def infer(params: MedMNISTParameters, dataset: Dataset, plan: Plan, folder: Path
     backend = None if plan.model == baseline.NAME else open_backend(params.backend, params.device, params.thread_count)
     with custom.blamed_on(params.model):
         if params.checkpoint is not None:
-            trained = load(backend, params.model, params.checkpoint)
+            trained = load(params.checkpoint)
         elif backend is None:
             trained = _train_baseline(params, dataset, plan)
         else:
@@ -40,7 +40,7 @@ def _train_baseline(params: MedMNISTParameters, dataset: Dataset, plan: Plan) ->
     train, val = dataset.splits["train"], dataset.splits["val"]
     card = card_for(dataset, plan, baseline.coarse_pixels(train))
     weights, history = baseline.train_baseline(card, train, val, params.thread_count)
-    return card, weights, baseline.linear_predictor(weights, card), {"history": history}
+    return card, weights, {"history": history}
 
 
 def _train_network(backend: Backend, params: MedMNISTParameters, dataset: Dataset, plan: Plan, folder: Path) -> Trained:
@@ -72,4 +72,4 @@ def _train_network(backend: Backend, params: MedMNISTParameters, dataset: Datase
         "training_cpu_seconds": time.process_time() - started - backend.compile_cpu_seconds,
         "compile_cpu_seconds": backend.compile_cpu_seconds,
     }
-    return card, backend.weights(network), backend.predictor(network), record
+    return card, backend.weights(network), record

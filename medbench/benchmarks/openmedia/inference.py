@@ -29,7 +29,7 @@ def infer(params: OpenMedIAParameters, dataset: Dataset, plan: Plan, folder: Pat
             if params.checkpoint is None:
                 trained = _train(backend, params, dataset, plan, folder)
             else:
-                trained = shared.load(backend, params.model, params.checkpoint)
+                trained = shared.load(params.checkpoint)
             outcome = shared.conclude(backend, params, dataset, trained, dense.predict, folder)
     if params.checkpoint is not None:
         dataset = in_terms_of(read_card(find_checkpoint(params.checkpoint)), dataset)
@@ -56,4 +56,4 @@ def _train(backend: Backend, params: OpenMedIAParameters, dataset: Dataset, plan
         resume_file=folder / RESUME_FILE,
     )
     record = progress.record | {"augmentation": vars(jitter) | {"flips": flips}}
-    return card, backend.weights(network), backend.predictor(network), record
+    return card, backend.weights(network), record
