@@ -127,8 +127,12 @@ def test_a_checkpoint_predicts_on_unlabelled_images_at_their_own_size(capsys):
     save_masked("mine")
     trained = quick("segmentation2d", dataset="mine")
     stages.infer(trained)
-    shutil.copytree("mine/images", "new")
-    run = quick("segmentation2d", dataset="new", checkpoint=trained.folder)
+    # The training set is known by its content, and not by its folder's name.
+    shutil.copytree("mine", "renamed")
+    again = quick("segmentation2d", dataset="renamed", checkpoint=trained.folder)
+    assert stages.infer(again).split()[1].ids.tolist() == stages.infer(trained).split()[1].ids.tolist()
+    shutil.copytree("mine/images", "elsewhere/mine")
+    run = quick("segmentation2d", dataset="elsewhere/mine", checkpoint=trained.folder)
     assert stages.summarize(run).scores.empty
     _, cases = stages.infer(run).split()
     assert sorted(load().shape for load in cases.found) == [(30 + at, 40) for at in range(11)]
@@ -137,7 +141,7 @@ def test_a_checkpoint_predicts_on_unlabelled_images_at_their_own_size(capsys):
         assert 'task="segmentation2d"' in message
 
 
-def test_runs_compare_only_on_the_same_truth():
+def test_stored_runs_are_compared_by_the_commands_of_any_predictions():
     runs = [quick("ellipse", seed=seed) for seed in (0, 1)]
     values = [headline(run)["value"] for run in runs]
     assert overall(compare(None, dict(zip("ab", runs, strict=True))))["dice"] == pytest.approx(values[1] - values[0])

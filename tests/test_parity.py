@@ -8,7 +8,7 @@ from helpers import refused
 from medbench import parity
 from medbench.backends import backend_class
 from medbench.cli import main
-from medbench.models.catalog import GRID_NETWORKS, NETWORKS, RESNETS, side_multiple, spatial_dims
+from medbench.models.catalog import GRID_NETWORKS, NETWORKS, side_multiple, spatial_dims
 from medbench.training.parity.checks import TOLERANCE
 
 SHAPE = (3, 8, 8)
@@ -164,3 +164,37 @@ def test_objects_are_compared_with_their_dropout_rates_and_left_unchanged(rate, 
 def test_a_wrong_request_is_refused(arguments, message, capsys):
     pair()
     assert message in refused(capsys, "parity", *arguments)
+
+
+def added(line):
+    return "        self.head =", f"        {line}\n        self.head ="
+
+
+GATE = ("self.mix(x)", "self.mix(x) * (1 + self.gamma)")
+TORCH_GATE = [
+    ("from torch import nn", "import torch\nfrom torch import nn"),
+    added("self.gamma = nn.Parameter(torch.zeros(1, 8, 1, 1))"),
+    GATE,
+]
+PORT_GATE = [("nn, ops", "Parameter, nn, ops"), added("self.gamma = Parameter(ops.zeros((1, 8, 1, 1)))"), GATE]
+
+
+@pytest.mark.parametrize(
+    ("original", "port", "words"),
+    [
+        (TORCH_GATE, [], "MindSpore's layer has no gamma"),
+        ([], [("momentum=0.9", "momentum=0.9, affine=False")], "norm: its weight is trained only in PyTorch"),
+        (TORCH_GATE, PORT_GATE, "passed"),
+        ([("nn.GELU()", "nn.PReLU()")], [("nn.GELU(approximate=False)", "nn.PReLU()")], "passed"),
+        ([("BatchNorm2d(8", "BatchNorm2d(8, affine=False")], [("0.9", "0.9, affine=False")], "passed"),
+        ([added("self.norm.running_var.fill_(0.01)")], [], "passed"),
+        (
+            [("self.mix(x)", "self.mix(functional.dropout(x, 0.3, self.training))")],
+            [("self.mix(x)", "self.mix(ops.dropout(x, 0.3, self.training))")],
+            "passed",
+        ),
+    ],
+)
+def test_weights_and_randomness_outside_the_usual_layers(original, port, words):
+    result = parity(*pair(*port, original=original), SHAPE, training="dropout" in str(original))
+    assert words in repr(result) and result.passed == (words == "passed"), result

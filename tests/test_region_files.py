@@ -329,3 +329,59 @@ def test_real_sets_are_whole_and_split_by_patient(name, task, count, real_data):
     patients = [set(split.patients) for split in dataset.splits.values()]
     assert sum(map(len, dataset.splits.values())) == count and not dataset.faults
     assert sum(map(len, patients)) == len(set.union(*patients)) < count
+
+
+def test_a_table_keeps_the_splits_that_its_folders_name_and_a_missing_one_is_drawn():
+    save_masked("mine/train")
+    save_masked("mine/val", count=3)
+    rows = [
+        f"{split}/images/case{at}.png,{split}/masks/case{at}.png"
+        for split, count in (("train", 11), ("val", 3))
+        for at in range(count)
+    ]
+    Path("mine/list.csv").write_text("\n".join(["image,mask", *rows]))
+    for path in ("mine", "mine/list.csv"):
+        splits = load(path).splits
+        assert [len(split) for split in splits.values()] == [9, 3, 2]
+        assert all(case.startswith("val/") for case in splits["val"].ids)
+
+
+def test_labels_choose_among_classes_of_boxes_and_need_no_folder_in_their_names():
+    save_voc("mine", [BOXES, BOXES[:1]] * 5)
+    Path("mine/cases.csv").write_text("image,label\n" + "".join(f"case{at}.png,{1 - at % 2}\n" for at in range(10)))
+    found = cases(load("mine", "localization", finding="dot"))
+    assert (found["case0"][2].sum(), found["case1"][2].sum()) == (48, 0)
+    shutil.rmtree("mine/Annotations")
+    assert sum(map(len, load("mine", "localization").splits.values())) == 10
+
+
+def test_an_annotation_whose_image_is_missing_does_not_take_a_namesake():
+    save_voc("mine/train", [BOXES] * 6)
+    save_voc("mine/test", [BOXES[:1]] * 2)
+    Path("mine/train/JPEGImages/case0.png").unlink()
+    dataset = load("mine", "detection")
+    assert [fault.kind for fault in dataset.faults] == ["missing image"]
+    assert [len(truth()) for truth in dataset.splits["test"].truth] == [1, 1]
+
+
+def test_a_flat_nifti_mask_is_turned_to_fit_its_picture_unless_that_is_ambiguous():
+    save_masked("mine")
+    before = cases(load("mine"))
+    for path in list(Path("mine/masks").iterdir()):
+        nibabel.save(
+            nibabel.Nifti1Image(np.asarray(Image.open(path)).T[..., None], np.eye(4)), path.with_suffix(".nii")
+        )
+        path.unlink()
+    dataset = load("mine")
+    (fault,) = dataset.faults
+    assert "case10.nii and its image are square" in fault.message
+    del before["case10"]
+    np.testing.assert_equal(cases(dataset), before)
+
+
+def test_a_second_channel_in_a_file_of_its_own_is_refused():
+    save_volumes("mine")
+    for channel in range(2):
+        shutil.copy("mine/imagesTr/case0.nii.gz", f"mine/imagesTr/other_000{channel}.nii.gz")
+    with pytest.raises(MedbenchError, match="other_0001.nii.gz is a case's second channel"):
+        load("mine", "segmentation3d")

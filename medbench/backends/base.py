@@ -93,7 +93,6 @@ class Call:
     kind: str
     input: np.ndarray | None
     output: np.ndarray | None
-    random: bool
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
@@ -158,6 +157,10 @@ class Backend(ABC):
         """Copies, under framework-neutral names: the layer's path, then weight, bias, running_mean or running_var."""
 
     @abstractmethod
+    def trainable(self, network: Network) -> set[str]:
+        """The names of the weights that training changes through their gradients."""
+
+    @abstractmethod
     def _assign(self, network: Network, weights: Weights) -> None: ...
 
     @abstractmethod
@@ -194,9 +197,7 @@ class Backend(ABC):
         def leave(layer: Network, inputs: tuple[Any, ...], output: Any) -> None:
             earlier, given = entered.pop()
             if earlier == len(calls):
-                kind = type(layer).__name__.lower()
-                random = "dropout" in kind and getattr(layer, "p", None) != 0
-                calls.append(Call(paths[id(layer)], kind, given, self._floats(output), random))
+                calls.append(Call(paths[id(layer)], type(layer).__name__.lower(), given, self._floats(output)))
 
         hooks = [layer.register_forward_pre_hook(enter) for layer in layers.values()]
         hooks += [layer.register_forward_hook(leave) for layer in layers.values()]

@@ -36,6 +36,7 @@ _NEUTRAL_NAMES = {
     "moving_mean": "running_mean",
     "moving_variance": "running_var",
     "embedding_table": "weight",
+    "w": "weight",
 }
 _process_settings: tuple[str, int] | None = None
 
@@ -139,7 +140,10 @@ def _parameters(cell: Network, path: str = "") -> dict[str, ms.Parameter]:
     if isinstance(cell, nn.BatchNorm3d):
         cell = cell.bn2d
     prefix = f"{path}." if path else ""
-    own = {prefix + _NEUTRAL_NAMES.get(name, name): value for name, value in cell._params.items() if value is not None}
+    # A user's own gamma or beta has that name in PyTorch too.
+    native = any(kind.__module__.startswith("mindspore.nn.layer") for kind in type(cell).__mro__)
+    names = _NEUTRAL_NAMES if native else {}
+    own = {prefix + names.get(name, name): value for name, value in cell._params.items() if value is not None}
     for name, child in cell.name_cells().items():
         own |= _parameters(child, prefix + name)
     return own
@@ -297,6 +301,9 @@ class MindSpore(base.Backend):
 
     def weights(self, network: Network) -> Weights:
         return {name: _array(parameter) for name, parameter in _parameters(network).items()}
+
+    def trainable(self, network: Network) -> set[str]:
+        return {name for name, parameter in _parameters(network).items() if parameter.requires_grad}
 
     def _assign(self, network: Network, weights: Weights) -> None:
         for name, parameter in _parameters(network).items():

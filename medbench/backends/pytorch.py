@@ -200,6 +200,9 @@ class PyTorch(base.Backend):
         tensors = network.state_dict()
         return {name: _array(tensor) for name, tensor in tensors.items() if not name.endswith("num_batches_tracked")}
 
+    def trainable(self, network: Network) -> set[str]:
+        return {name for name, weight in network.named_parameters(remove_duplicate=False) if weight.requires_grad}
+
     def _assign(self, network: Network, weights: Weights) -> None:
         network.load_state_dict(network.state_dict() | {name: torch.tensor(array) for name, array in weights.items()})
 
@@ -239,6 +242,14 @@ class PyTorch(base.Backend):
 
     def _floats(self, value: Any) -> np.ndarray | None:
         return _array(value.float()) if isinstance(value, torch.Tensor) and value.is_floating_point() else None
+
+    @torch.no_grad()
+    def is_random(self, network: Network, batch: np.ndarray) -> bool:
+        """Whether it draws random numbers in training mode, as dropout of any kind does."""
+        generator = torch if self.device == "cpu" else getattr(torch, self.target.type)
+        before = generator.get_rng_state()
+        network.train()(torch.tensor(batch, device=self.target))
+        return not torch.equal(before, generator.get_rng_state())
 
     def other_kernels(self) -> AbstractContextManager[None]:
         """Switch oneDNN off, to see how far PyTorch drifts from itself through rounding alone."""

@@ -28,6 +28,7 @@ def card_for(dataset: Dataset, plan: Plan, preprocessing: Preprocessing, **detai
         preprocessing=preprocessing,
         recipe=plan.recipe,
         trained_on=dataset.name,
+        data_identity=dataset.identity,
         synthetic=plan.synthetic,
         reduced=plan.reduced,
         **details,
@@ -56,7 +57,7 @@ def conclude(
     if params.checkpoint is not None:
         dataset = checkpoint.in_terms_of(card, dataset)
     # For external validation, every case that the user brought is a test case.
-    everything = params.checkpoint is not None and dataset.origin == "user" and dataset.name != card.trained_on
+    everything = params.checkpoint is not None and dataset.origin == "user" and dataset.identity != card.data_identity
     splits = {
         name: predict(predictor, card, split, f"predicting {name}")
         for name, split in dataset.splits.items()

@@ -23,11 +23,16 @@ def from_voc(root: Path, xml_files: list[Path], entries: list[Entry]) -> Listing
     found = Listing(root.name, root, entries)
     index = _Index(root, [entry.image for entry in entries])
     by_image = {entry.image: entry for entry in entries}
+    claimed: dict[Path, Path] = {}
     for path in xml_files:
         if (image := index.find(path.stem, path)) is None:
             found.faults.append(Fault("missing image", "case", f"{path} has no image."))
             continue
         entry = by_image[image]
+        if claimed.setdefault(image, path) != path:
+            raise MedbenchError(
+                f"{claimed[image]} and {path} both describe {image}. Keep one, or add the other's image."
+            )
         try:
             annotation = read_voc(path)
         except MedbenchError as error:
@@ -80,7 +85,7 @@ class _Index:
     """Finds an annotation's image by its stem, and among namesakes by the folders that their paths share."""
 
     def __init__(self, root: Path, images: list[Path]) -> None:
-        self.root = root
+        self.root, self.folders = root, {image.parent.name for image in images}
         self.by_stem = defaultdict(list)
         for image in images:
             self.by_stem[_folded(image.stem)].append(image)
@@ -88,15 +93,22 @@ class _Index:
     def find(self, stem: str, source: Path, written: Path | None = None) -> Path | None:
         split = split_named_in(source.relative_to(self.root))
 
+        namesakes = self.by_stem[_folded(stem)]
+        folder = written.parent.name if written else ""
+        # A missing image must not be replaced by a namesake from another split, or from a folder that was not named.
+        candidates = [
+            image
+            for image in namesakes
+            if (split is None or split_named_in(image.relative_to(self.root).parent) in (None, split))
+            and (folder not in self.folders or image.parent.name == folder)
+        ]
+
         def likeness(image: Path) -> tuple[bool, bool, int]:
             named = written is not None and image.parts[-len(written.parts) :] == written.parts
-            return (
-                named,
-                split_named_in(image.relative_to(self.root).parent) == split,
-                len({*image.parents} & {*source.parents}),
-            )
+            same_split = split_named_in(image.relative_to(self.root).parent) == split
+            return named, same_split, len({*image.parents} & {*source.parents})
 
-        return max(self.by_stem[_folded(stem)], key=likeness, default=None)
+        return max(candidates, key=likeness, default=None)
 
 
 def _folded(name: str) -> str:

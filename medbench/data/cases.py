@@ -149,11 +149,17 @@ class Dataset:
     reduced: bool = False
     notes: tuple[str, ...] = ()
     faults: tuple[Fault, ...] = ()
+    files_checksum: str | None = None  # where `checksum` also covers how the files were read and split
 
     @property
     def shape(self) -> tuple[int, ...]:
         """Of one image: (*space, channels)."""
         return next(iter(self.splits.values())).images.shape
+
+    @property
+    def identity(self) -> str:
+        """By which a checkpoint knows the data that it was trained on, whatever they are called."""
+        return self.files_checksum or self.checksum
 
     @property
     def synthetic(self) -> bool:

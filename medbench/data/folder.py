@@ -65,6 +65,7 @@ def read_folder(path: Path, size: int, task: Task | None = None, *, training: bo
         files.fingerprint(content, columns, encoded.classes, assigned.tolist()),
         "user",
         notes=(*notes, *encoded.notes),
+        files_checksum=content,
     )
 
 

@@ -62,7 +62,8 @@ def inspect(entry: Entry, found: Listing, task: str, faults: list[Fault]) -> Cas
         indices = None if pixels is None else _indices(str(entry.mask), pixels, found, fill=task != "ellipse")
     except MedbenchError as error:
         raise Skip(kind, error) from error
-    spacing = (entry.spacing_mm,) * dims if entry.spacing_mm else scan.spacing_mm
+    # One figure cannot describe a volume whose slices are thick.
+    spacing = (entry.spacing_mm,) * 2 if entry.spacing_mm and dims == 2 else scan.spacing_mm
     case = Case(entry, scan.pixels.shape, spacing, checksum)
     if indices is not None:
         values = np.flatnonzero(np.bincount(indices[indices > 0])[:IGNORED])

@@ -90,6 +90,9 @@ def _decathlon(relative: Path) -> str | None:
 
 
 def _cases(root: Path, images: list[Path]) -> list[Entry]:
+    extra = [path for path in images if _decathlon(path.relative_to(root)) and _stem(path.name).endswith("_0001")]
+    if extra and extra[0].with_name(extra[0].name.replace("_0001", "_0000")) in images:
+        raise MedbenchError(f"{extra[0]} is a case's second channel. Stack each case's channels in one 4D NIfTI file.")
     entries = [
         Entry(
             _case_id(relative), image, split="test" if _decathlon(relative) == "ts" else split_named_in(relative.parent)
@@ -141,16 +144,14 @@ def _described(found: Listing, source: Path) -> Listing:
     roles = {**HEADERS, "mask": _MASK_HEADERS, "spacing": _SPACING_HEADERS}
     headers = {role: table.find(spellings) for role, spellings in roles.items()}
     names = table.filled(table.require(HEADERS["path"], "image"))
+    counts = Counter(entry.image.name for entry in found.entries)
+    known: dict[object, Entry] = {entry.image.name: entry for entry in found.entries if counts[entry.image.name] == 1}
+    known |= {key: entry for entry in found.entries for key in (entry.id, entry.image)}
+    rows = [known.get(_relative(source, name)) or known.get(name) or _listed(source, name) for name in names]
     if headers["mask"] or not any(entry.mask or entry.boxes is not None for entry in found.entries):
-        paths = [_relative(source, name) for name in names]
-        ids = [_stem(name.replace("\\", "/").removeprefix("./")) for name in names]
-        found = Listing(found.name, found.root, list(map(Entry, ids, paths)), _declared_classes(found.root))
-        rows = found.entries
-    else:
-        known = {key: entry for entry in found.entries for key in (entry.image.name, entry.id, entry.image)}
-        rows = [known.get(name) or known.get(_relative(source, name)) or Entry(name, Path(name)) for name in names]
-        if unlisted := {entry.id for entry in found.entries} - {entry.id for entry in rows}:
-            raise MedbenchError(f"{source} has no row for {listing(sorted(unlisted))}. Give every image one.")
+        found = Listing(found.name, found.root, rows, _declared_classes(found.root))
+    elif unlisted := {entry.id for entry in found.entries} - {entry.id for entry in rows}:
+        raise MedbenchError(f"{source} has no row for {listing(sorted(unlisted))}. Give every image one.")
     _refuse_repeats([(entry.id, Path(table.where(row))) for row, entry in enumerate(rows)])
     columns = {
         "patient": filled_column(table, headers["patient"]),
@@ -168,6 +169,12 @@ def _described(found: Listing, source: Path) -> Listing:
             entry.mask = None if blank else _relative(source, name)
     found.notes += table.unused(headers.values())
     return found
+
+
+def _listed(source: Path, name: str) -> Entry:
+    written = Path(name.replace("\\", "/"))
+    split = None if written.is_absolute() else split_named_in(written.parent)
+    return Entry(_stem(written.as_posix()), _relative(source, name), split=split)
 
 
 def _relative(source: Path, name: str) -> Path:

@@ -66,8 +66,7 @@ def draw_splits(patients: Sequence[str], given: Sequence[str | None]) -> tuple[l
     Patients are ranked by a hash of their id, so the draw depends neither on the files' order nor on the run's seed.
     """
     assigned, owners = np.array([split or "train" for split in given], "U5"), np.array(patients)
-    wanted = {"test": _TEST_SHARE} if set(assigned) == {"train"} else {}
-    wanted |= {} if "val" in assigned else {"val": _VAL_SHARE}
+    wanted = {split: share for split, share in (("test", _TEST_SHARE), ("val", _VAL_SHARE)) if split not in assigned}
     for split, share in wanted.items():
         ranked = sorted(set(owners[assigned == "train"].tolist()), key=files.fingerprint)
         count = min(max(1, round(share * len(ranked))), len(ranked) - 1)

@@ -37,6 +37,7 @@ class _Labelling:
     regions: str
     target: int | None = None
     stated: dict[str, bool] | None = None
+    outlines: bool = False
 
     def __call__(self, case: Case, faults: list[Fault]) -> _Labelled:
         truth = self._from_mask(case) if case.mask else None if case.boxes is None else self._from_boxes(case, faults)
@@ -64,6 +65,8 @@ class _Labelling:
         mask = renumbered[case.mask()]
         if self.task not in ("detection", "ellipse"):
             return mask
+        if self.outlines:
+            return objects(0, np.array([geometry.fit_outline(geometry.pixel_centres(mask))]))
         find = geometry.boxes_in if self.task == "detection" else geometry.ellipses_in
         return np.concatenate([objects(index, find(mask == index + 1)) for index in range(max(len(values), 1))])
 
@@ -88,15 +91,18 @@ def read_regions(
     *,
     classes: tuple[str, ...] = (),
     finding: str | None = None,
-    training: bool = True,
+    trained_on: str | None = None,
 ) -> Dataset:
-    """`classes` overrides the listing's. Without `training`, every case is a test case, and may lack its truth."""
+    """`classes` overrides the listing's. `trained_on` is the identity of a checkpoint's data.
+
+    Any other data are then an external test set: every case is a test case, and the truth may be absent.
+    """
     entries = sorted(found.entries, key=lambda entry: entry.id)
     boxed = any(entry.boxes is not None for entry in entries)
     regions = "mask" if any(entry.mask for entry in entries) else "annotation" * boxed
     stated = _stated_labels(found, finding) if task == "localization" else None
     takes_boxes = task in ("detection", "localization")
-    if regions != "mask" and not stated and (not takes_boxes if boxed else training):
+    if regions != "mask" and not stated and (not takes_boxes if boxed else trained_on is None):
         raise MedbenchError(
             f"{found.root} has no {'masks or boxes' if takes_boxes else 'masks'}, which {task} needs. "
             "docs/openmedia-data.md shows the layouts; to predict without them, set checkpoint."
@@ -107,11 +113,14 @@ def read_regions(
             cases.append(inspect(entry, found, task, faults))
         except Skip as skip:
             faults.append(skip.fault)
-    notes = (*found.notes, *_assign_splits(entries, training))
+    identity = files.fingerprint(sorted(case.checksum for case in cases))
+    notes = (*found.notes, *_assign_splits(entries, training=trained_on in (None, identity)))
 
     names = classes or found.classes or _seen_in_training(cases)
-    target = _target(names, finding, found) if task == "localization" and not stated else None
-    labelling = _Labelling(task, names, regions, target, stated)
+    # Labels may name a finding that the regions do not, if those have no classes of their own to choose among.
+    chosen = task == "localization" and (not stated or len(names) > 1)
+    target = _target(names, finding, found) if chosen else None
+    labelling = _Labelling(task, names, regions, target, stated, found.outlines)
     for case in cases:
         try:
             kept.append(labelling(case, faults))
@@ -129,7 +138,9 @@ def read_regions(
     checksum = files.fingerprint(contents, names, found.ignore, found.outlines, target, stated)
     if task == "localization":
         names = (finding or "finding",) if target is None else (names[target],)
-    return Dataset(found.name, task, names, splits, checksum, "user", notes=notes, faults=tuple(faults))
+    return Dataset(
+        found.name, task, names, splits, checksum, "user", notes=notes, faults=tuple(faults), files_checksum=identity
+    )
 
 
 def presence(truth: np.ndarray, task: RegionTask, classes: int) -> np.ndarray:

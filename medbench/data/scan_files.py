@@ -81,6 +81,16 @@ def as_stored(volume: np.ndarray, affine: np.ndarray) -> np.ndarray:
 def on_grid_of(scan: Scan, mask: Mask) -> np.ndarray:
     """The mask's pixels, turned as the scan's were. Raises if they do not lie on the scan's."""
     pixels, affine = mask.pixels, scan.affine if mask.affine is None else mask.affine
+    if pixels.ndim == 2 and (scan.affine is None) != (mask.affine is None):
+        # Viewers write a NIfTI's columns first, and scripts often its rows.
+        if pixels.shape[0] == pixels.shape[1]:
+            raise MedbenchError(
+                f"{mask.name} and its image are square and only one is NIfTI, so which axis is which is unknown. "
+                "Save both alike."
+            )
+        pixels = pixels.T if pixels.T.shape == scan.space else pixels
+    if pixels.ndim == 3 and scan.affine is None and mask.affine is not None:
+        raise MedbenchError(f"{mask.name} has a position in the scanner, and its image has none. Save both as NIfTI.")
     if pixels.ndim == 3 and affine is not None:
         pixels = upright(pixels, affine)
     if pixels.shape != scan.space:

@@ -100,8 +100,11 @@ def _clear_outdated(folder: Path, plan: dict[str, Any]) -> None:
         )
         if not timing or timing["busy"]:
             record.unlink()
-    if plan != earlier:
-        for name in OUTPUTS:
+    wanted = [("cells", name) for name, cell in plan["cells"].items() if "run" in cell]
+    wanted += [("timings", name) for name, cell in plan["cells"].items() if cell.get("timed")]
+    # Snakemake would not remake the missing inputs of a summary that exists.
+    if plan != earlier or not all((folder / kind / f"{name}.json").exists() for kind, name in wanted):
+        for name in (*OUTPUTS, ".cells-finished"):
             (folder / name).unlink(missing_ok=True)
         files.write_json(folder / PLAN, plan)
 

@@ -70,8 +70,9 @@ def side_by_side(folders: Iterable[Path]) -> pd.DataFrame:
             sides.setdefault(manifest["setup_key"], _Side([], manifest)).folders.append(folder)
     families: dict[tuple[str, ...], list[_Side]] = {}
     for side in sides.values():
-        # A user's network and its port have different names.
-        model = "" if is_custom(side.manifest["model"]) else side.manifest["model"]
+        # A user's network and its port have different names, and the same number of parameters.
+        model, size = side.manifest["model"], side.manifest["stages"]["inference"]["parameters"]
+        model = str(size) if is_custom(model) else model
         families.setdefault((side.manifest["benchmark"], side.manifest["dataset"]["key"], model), []).append(side)
     rows = [
         _row(min(earlier, key=side.distance), side)

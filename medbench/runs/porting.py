@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 import pandas as pd
 
 from medbench import backends, files
-from medbench.errors import Unavailable
+from medbench.errors import MedbenchError, Unavailable
 from medbench.models import custom
 from medbench.reporting import tables
 from medbench.reporting.speed import PAIR_COLUMNS, pairs_markdown
@@ -31,14 +31,9 @@ class Port:
     def markdown(self) -> str:
         if self.parity is None:
             return f"The port was not checked. {tables.escape(self.reason)}\n"
-        checks = self.parity.table.assign(
-            passed=[{True: "yes", False: "NO", None: ""}[row[-1]] for row in self.parity.rows]
-        )
-        for column in ("error", "limit"):
-            checks[column] = ["" if pd.isna(value) else f"{value:.1e}" for value in checks[column]]
         parts = [
             f"**{tables.escape(self.parity.verdict)}**",
-            tables.markdown(checks),
+            tables.markdown(self.parity.shown),
             *map(tables.escape, self.parity.notes),
         ]
         parts += [pairs_markdown(self.pairs) if len(self.pairs) else tables.escape(self.reason)]
@@ -66,10 +61,12 @@ def check_port(run: Run) -> Port:
         checked = _parity(run, other)
     except Unavailable as error:
         return Port(None, nothing, str(error))
-    if not checked.passed or any("order of execution" in note for note in checked.notes):
-        reason = "The port predicts with the run's weights once it passes, with layers named as the original's are."
-        return Port(checked, nothing, reason)
-    stages.infer(other)
+    if not checked.passed:
+        return Port(checked, nothing, "The port predicts with the run's weights once it passes.")
+    try:
+        stages.infer(other)
+    except MedbenchError as error:
+        return Port(checked, nothing, f"The port did not predict. {error}")
     for each in (run, other) if params.timing else ():
         stages.efficiency(each)
     return Port(checked, side_by_side([run.folder, other.folder]))

@@ -44,20 +44,18 @@ class Report:
 
     @property
     def baselines(self) -> pd.DataFrame:
-        """Each run's headline test score beside the trivial baseline's, and what its data lost to faults."""
+        """Each run's headline test score beside the trivial baseline's."""
         rows = []
         for run, scores in self.scores[self.scores["split"] == "test"].groupby("run", sort=False):
             baseline, headline = stored_baseline(self.folders[run]), scores.iloc[0]
             if len(baseline):
                 paired = baseline[baseline["split"] == "test"].iloc[0]
-                skipped = store.read_manifest(self.folders[run])["stages"]["scoring"]["skipped"]
                 rows.append(
                     {
                         **headline[["setup", "seed", "metric"]],
                         "ours": tables.with_interval(*headline[["value", "low", "high"]]),
                         "baseline": f"{tables.figure(paired['baseline'])} ({paired['name']})",
                         "paired difference": tables.difference(*paired[["difference", "low", "high"]]),
-                        "skipped": ", ".join(f"{skipped[unit]} {unit}" for unit in ("cases", "boxes") if skipped[unit]),
                     }
                 )
         return pd.DataFrame(rows)
@@ -84,6 +82,9 @@ class Report:
             test = runs[runs["split"] == "test"].drop_duplicates(["seed", "metric"])
             figures = {metric: _spread(group["value"]) for metric, group in test.groupby("metric", sort=False)}
             rows.append({"setup": setup, "data": runs["data"].iloc[0], "seeds": runs["seed"].nunique(), **figures})
+            skipped = store.read_manifest(self.folders[runs["run"].iloc[0]])["stages"]["scoring"].get("skipped", {})
+            if lost := [f"{skipped[unit]} {unit}" for unit in ("cases", "boxes") if skipped.get(unit)]:
+                rows[-1]["skipped"] = ", ".join(lost)
         return pd.DataFrame(rows).fillna("")
 
     def markdown(self) -> str:

@@ -32,6 +32,7 @@ class Card(BaseModel):
     voxel_mm: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
     recipe: str
     trained_on: str
+    data_identity: str = ""
     synthetic: bool
     reduced: bool
 
@@ -75,6 +76,10 @@ def in_terms_of(card: Card, dataset: Dataset) -> Dataset:
     if (channels := {dataset.shape[-1], card.preprocessing.channels}) != {1, 3} and len(channels) > 1:
         raise MedbenchError(
             f"The checkpoint takes {card.preprocessing.channels} channels, and {dataset.name} has {dataset.shape[-1]}."
+        )
+    if dataset.identity == card.data_identity and "train" not in dataset.splits:
+        dataset = dataset.noting(
+            "The checkpoint was trained on these images. Give them a split column to keep them apart."
         )
     if all(split.labels is None for split in dataset.splits.values()):
         return replace(dataset, task=card.task, classes=card.classes)

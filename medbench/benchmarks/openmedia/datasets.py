@@ -82,9 +82,10 @@ def _own(path: Path, task: RegionTask, params: OpenMedIAParameters, card: Card |
     # Nothing may pass for a public set in a report.
     name = f"own-{found.name}" if found.name.lower() in (*SETS, "phantom") else found.name
     found = replace(found, name=name, ignore=params.ignore)
-    # For external validation, every case that the user brought is a test case.
-    training = card is None or card.trained_on == name
-    return read_regions(found, task, classes=_classes(found, params, card), finding=params.finding, training=training)
+    trained_on = card and card.data_identity
+    return read_regions(
+        found, task, classes=_classes(found, params, card), finding=params.finding, trained_on=trained_on
+    )
 
 
 def _classes(found: Listing, params: OpenMedIAParameters, card: Card | None) -> tuple[str, ...]:

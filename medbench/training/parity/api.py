@@ -12,17 +12,18 @@ import pandas as pd
 from medbench import settings
 from medbench.backends import NAMES, open_backend
 from medbench.backends.base import Backend, Call, Network, Weights
-from medbench.errors import MedbenchError, first_line
+from medbench.errors import MedbenchError, first_line, listing
 from medbench.models import catalog, custom
 from medbench.training.parity import checks
 from medbench.training.parity.checks import TOLERANCE, Finding, Pair
-from medbench.training.parity.pairing import Pairing
+from medbench.training.parity.pairing import STATISTICS, Pairing
 
 if TYPE_CHECKING:
     from medbench.backends.pytorch import PyTorch
 
 COLUMNS = ["check", "layer", "error", "limit", "passed"]
 _BATCH = 4
+_ROOT = "the network itself"
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,10 +43,20 @@ class Parity:
     def passed(self) -> bool:
         return all(passed is not False for *_, passed in self.rows)
 
+    @property
+    def shown(self) -> pd.DataFrame:
+        """The table as text."""
+        words = {True: "yes", False: "NO", None: ""}
+        rows = [
+            [check, layer, *("" if value is None else f"{value:.1e}" for value in figures), words[passed]]
+            for check, layer, *figures, passed in self.rows
+        ]
+        return pd.DataFrame(rows, columns=COLUMNS)
+
     def __repr__(self) -> str:
-        table = self.table.assign(passed=[{True: "yes", False: "NO", None: ""}[row[-1]] for row in self.rows])
-        text = table.to_string(index=False, float_format="{:.1e}".format, na_rep="")
-        return "\n".join([text, "", *self.notes, f"Errors are relative L2. {self.verdict}"])
+        return "\n".join(
+            [self.shown.to_string(index=False), "", *self.notes, f"Errors are relative L2. {self.verdict}"]
+        )
 
 
 def parity(
@@ -84,12 +95,20 @@ def parity(
     # The built-in networks have one definition, so tracing the port, which is slow, could tell nothing.
     ported = original if built_in else backends[1].trace(networks[1], batch)
     templates = [backend.weights(network) for backend, network in zip(backends, networks, strict=True)]
-    pairing, weights = Pairing.of([original.calls, ported.calls], templates), _like_trained(templates[0], rng)
-    carried, misfits = pairing.carry(weights, templates[1])
+    trained = [backend.trainable(network) for backend, network in zip(backends, networks, strict=True)]
+    pairing, weights = (
+        Pairing.of([original.calls, ported.calls], templates),
+        _like_trained(templates[0], trained[0], rng),
+    )
+    carried, misfits = pairing.carry(weights, templates[1], trained)
     pair = Pair(cast("PyTorch", backends[0]), backends[1], (networks[0], networks[1]), (weights, carried), pairing)
     findings = [Finding("weights", layer, math.inf, detail=detail) for layer, detail in misfits]
     findings = findings or [Finding("weights", None, 0.0)]
     notes = ["The layers have other names in the port, and were paired in their order of execution."] * pairing.by_order
+    if misfits:
+        notes.append(
+            f"Weights that do not match: {listing(f'{layer or _ROOT}: {detail}' for layer, detail in misfits)}."
+        )
 
     try:
         if ported.failure:
@@ -101,9 +120,10 @@ def parity(
         replayable = [
             ours for ours, theirs in pairing.calls(original.calls, ported.calls) if ours.shapes == theirs.shapes
         ]
-        findings += checks.layers(pair, replayable, rng)
+        random = not built_in and pair.pytorch.is_random(networks[0], batch)
+        findings += checks.layers(pair, replayable, rng, random)
         findings.append(checks.optimiser(pair))
-        if any(call.random for call in original.calls):
+        if random:
             notes += ["With dropout, whole training steps cannot be compared. Set its rate to 0 to do so."] * training
         elif training and ported.output is not None and ported.output.shape == original.output.shape:
             findings += checks.training(pair, batch, rng.standard_normal(original.output.shape, np.float32))
@@ -140,17 +160,16 @@ def _own(backends: list[Backend], given: list[Any], shape: tuple[int, ...], clas
     return [backend.place(network, built_in=False) for backend, network in zip(backends, networks, strict=True)]
 
 
-def _like_trained(weights: Weights, rng: np.random.Generator) -> Weights:
-    """Fresh normalisation is the identity and some layers start at zero, which would hide an ignored weight."""
-
-    def fresh(name: str, array: np.ndarray) -> bool:
-        learnt = name.endswith(("weight", "bias", "running_mean", "running_var"))
-        return learnt and array.dtype == np.float32 and (array.ndim == 1 or not array.any())
-
-    return {
-        name: array + rng.uniform(-0.2, 0.2, array.shape).astype(np.float32) if fresh(name, array) else array
-        for name, array in weights.items()
-    }
+def _like_trained(weights: Weights, trained: set[str], rng: np.random.Generator) -> Weights:
+    """Fresh normalisation is the identity and some weights start at zero, which would hide an ignored one."""
+    changed = dict(weights)
+    for name, array in weights.items():
+        if (name in trained and (array.ndim <= 1 or not array.any())) or name.endswith(STATISTICS):
+            noise = rng.uniform(-0.2, 0.2, array.shape)
+            changed[name] = np.array(
+                array * (1 + noise) if name.endswith("running_var") else array + noise, array.dtype
+            )
+    return changed
 
 
 def _judged(findings: list[Finding], calls: list[Call], pairing: Pairing, notes: list[str]) -> Parity:
@@ -178,7 +197,7 @@ def _judged(findings: list[Finding], calls: list[Call], pairing: Pairing, notes:
         after = " Every paired layer agrees, so look at the code after the last, or between them." * bool(order)
         return Parity(rows, None, f"Parity FAILED in: {first.check}.{after}", notes)
     port = pairing.layers.get(first.layer, first.layer)
-    name = (first.layer or "the network itself") + (f" ({port} in MindSpore)" if port != first.layer else "")
+    name = (first.layer or _ROOT) + (f" ({port} in MindSpore)" if port != first.layer else "")
     how = first.detail or f"its {first.check} differ by {first.error:.1e}"
     if first.before:
         how = (

@@ -94,12 +94,16 @@ def activations(pair: Pair, batch: np.ndarray) -> Iterator[Finding]:
             yield _compared("activations", None, traces[0].output, traces[1].output)
 
 
-def layers(pair: Pair, calls: list[Call], rng: np.random.Generator) -> Iterator[Finding]:
+def layers(pair: Pair, calls: list[Call], rng: np.random.Generator, any_random: bool) -> Iterator[Finding]:
     """Each of PyTorch's `calls` by itself, in training mode, on the same input and output gradient."""
     chosen = {call.path: call for call in calls if len(call.shapes) == 2}
     if not chosen:
         return
-    inputs = [np.ones_like(call.input) if call.random else _unit(call.input) for call in chosen.values()]
+    parts = pair.pytorch.sublayers(pair.networks[0])
+    random = {
+        path for path, call in chosen.items() if any_random and pair.pytorch.is_random(parts[path], _unit(call.input))
+    }
+    inputs = [np.ones_like(call.input) if path in random else _unit(call.input) for path, call in chosen.items()]
     cotangents = [rng.standard_normal(call.shapes[1], np.float32) for call in chosen.values()]
     results, after = [], []
     for (backend, network), paths in zip(pair.reset(), (chosen, map(pair.pairing.layers.get, chosen)), strict=True):
@@ -108,10 +112,12 @@ def layers(pair: Pair, calls: list[Call], rng: np.random.Generator) -> Iterator[
         after.append(backend.weights(network))
     ours, theirs = results
     for at, (path, call) in enumerate(chosen.items()):
-        if call.random:
-            # Which values are dropped is chance, but those that remain are scaled by 1 / (1 − p).
+        if path in random:
+            # Which values dropout drops is chance, but those that remain are scaled by 1 / (1 − p).
             error = relative_error(ours.outputs[at].max(), theirs.outputs[at].max())
-            yield Finding("layer outputs", path, error, detail="the dropout rates differ")
+            yield from [Finding("layer outputs", path, error, detail="the dropout rates differ")] * (
+                "dropout" in call.kind
+            )
         else:
             yield _compared("layer outputs", path, ours.outputs[at], theirs.outputs[at])
             yield _compared("input gradients", path, ours.inputs[at], theirs.inputs[at])

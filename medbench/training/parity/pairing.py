@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from medbench.backends.base import Call, Weights
 
-_ROLES = ("weight", "bias", "running_mean", "running_var")
+STATISTICS = ("running_mean", "running_var")
 
 
 @dataclass(frozen=True)
@@ -50,23 +50,32 @@ class Pairing:
         }
         return [pairs[id(call)] for call in first if id(call) in pairs]
 
-    def carry(self, weights: Weights, template: Weights) -> tuple[Weights, list[tuple[str, str]]]:
-        """The port's `template` with every weight that fits put in, and each misfit's layer and description."""
+    def carry(
+        self, weights: Weights, template: Weights, trained: Sequence[set[str]]
+    ) -> tuple[Weights, list[tuple[str, str]]]:
+        """The port's `template` with every weight that fits put in, and each misfit's layer and description.
+
+        `trained` names each side's trainable weights. A constant needs no counterpart: the outputs show if it is right.
+        """
         carried, faults = dict(template), []
         for name, array in weights.items():
-            target, role = self.weight(name), name.rpartition(".")[2]
+            target, (layer, _, role) = self.weight(name), name.rpartition(".")
             if target not in template:
-                # Other buffers, such as constants, need no counterpart: the outputs show whether they are right.
-                faults += [(layer_of(name), f"MindSpore's layer has no {role}")] * (role in _ROLES)
+                faults += [(layer, f"MindSpore's layer has no {role}")] * (name in trained[0] or role in STATISTICS)
             elif template[target].squeeze().shape != array.squeeze().shape:
-                shapes = f"{array.shape} in PyTorch and {template[target].shape} in MindSpore"
-                faults.append((layer_of(name), f"its {role} is {shapes}"))
+                faults.append(
+                    (layer, f"its {role} is {array.shape} in PyTorch and {template[target].shape} in MindSpore")
+                )
             else:
                 carried[target] = array.reshape(template[target].shape)
-        originals, taken = {port: path for path, port in self.layers.items()}, set(map(self.weight, weights))
-        for name in (name for name in template if name not in taken):
-            layer = originals.get(layer_of(name), layer_of(name))
-            faults.append((layer, f"PyTorch's layer has no {name.rpartition('.')[2]}"))
+                if (name in trained[0]) != (target in trained[1]):
+                    faults.append(
+                        (layer, f"its {role} is trained only in {'PyTorch' if name in trained[0] else 'MindSpore'}")
+                    )
+        originals = {port: path for path, port in self.layers.items()}
+        for name in sorted(trained[1] - set(map(self.weight, weights))):
+            layer, _, role = name.rpartition(".")
+            faults.append((originals.get(layer, layer), f"PyTorch's layer has no {role}"))
         return carried, faults
 
 
