@@ -46,7 +46,8 @@ def test_masks_are_paired_by_name_and_split_alike_whatever_their_form():
 
 def test_a_table_gives_patients_splits_and_spacing():
     save_masked("mine")
-    rows = [f"images\\case{at}.png;masks/case{at}.png;p{at // 2};0,5" for at in range(11)]
+    spaces = " \xa0"
+    rows = [f"images\\case{at}.png;masks/case{at}.png;p{spaces[at % 2]}{at // 2};0,5" for at in range(11)]
     Path("mine/list.csv").write_text("\n".join(["Image;Mask;Patient ID;spacing", *rows]))
     dataset = load("mine/list.csv")
     patients = [set(split.patients) for split in dataset.splits.values()]

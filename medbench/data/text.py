@@ -46,7 +46,9 @@ def read_text(path: Path) -> str:
 
 
 def tidy(cell: str) -> str:
-    return (cell if cell.isascii() else unicodedata.normalize("NFC", cell).replace("\u200b", "")).strip()
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFC", cell).replace("\u200b", "").replace("\xa0", " ")
+    return cell.strip()
 
 
 def rows_of(path: Path, text: str, delimiter: str, *, whole: bool = True) -> Iterator[tuple[int, list[str]]]:
