@@ -72,7 +72,7 @@ class _Layers:
         return _Offset(shape)
 
     def relu(self) -> Network:
-        return nn.ReLU()
+        return nn.ReLU(inplace=True)
 
     def gelu(self) -> Network:
         return nn.GELU(approximate="none")
@@ -94,7 +94,7 @@ class _Layers:
 
 
 def _array(tensor: torch.Tensor) -> np.ndarray:
-    return tensor.detach().cpu().numpy().copy(order="C")
+    return tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format).numpy()
 
 
 class _Trainer:

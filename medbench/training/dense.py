@@ -41,8 +41,8 @@ def method_for(card: Card) -> Method:
 
 
 def batch_size_for(card: Card) -> int:
-    """For prediction: about what stays in a processor's cache."""
-    return min(_MOST_CASES_PER_BATCH, max(1, _MOST_PIXELS_PER_BATCH // math.prod(card.preprocessing.space)))
+    """For prediction: about what stays in a processor's cache. Never 1, for which PyTorch takes slow 3D kernels."""
+    return min(_MOST_CASES_PER_BATCH, max(2, _MOST_PIXELS_PER_BATCH // math.prod(card.preprocessing.space)))
 
 
 def working_images(card: Card, split: Split) -> Iterator[np.ndarray]:

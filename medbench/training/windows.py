@@ -20,7 +20,6 @@ class _Canvas:
     space: tuple[int, ...]
     pending: int
     total: np.ndarray | None = None
-    weight: np.ndarray | None = None
 
 
 def window_starts(side: int, window: int) -> list[int]:
@@ -35,6 +34,19 @@ def _places(space: tuple[int, ...], window: tuple[int, ...]) -> list[tuple[slice
     return [tuple(map(slice, corner, map(add, corner, window))) for corner in itertools.product(*starts)]
 
 
+def _bell(side: int) -> np.ndarray:
+    return np.exp(-((np.linspace(-0.5, 0.5, side) / _EDGE_WEIGHT_SIGMA) ** 2) / 2).astype(np.float32)
+
+
+@lru_cache(maxsize=1024)
+def _inverse_weights(side: int, window: int) -> np.ndarray:
+    """Along one axis. The weights of a grid of windows are the product of each axis's own."""
+    total = np.zeros(max(side, window), np.float32)
+    for start in window_starts(side, window):
+        total[start : start + window] += _bell(window)
+    return 1 / total
+
+
 def sliding_window(
     predictor: Callable[[np.ndarray], np.ndarray],
     inputs: Iterable[np.ndarray],
@@ -42,8 +54,7 @@ def sliding_window(
     batch_size: int,
 ) -> Iterator[np.ndarray]:
     """The (outputs, *space) of each (channels, *space). One that is exactly a window keeps the network's own grid."""
-    bells = [np.exp(-((np.linspace(-0.5, 0.5, side) / _EDGE_WEIGHT_SIGMA) ** 2) / 2) for side in window]
-    bell = reduce(np.multiply.outer, bells).astype(np.float32)
+    bell = reduce(np.multiply.outer, map(_bell, window))
     canvases: deque[_Canvas] = deque()
 
     def windows() -> Iterator[tuple[_Canvas, tuple[slice, ...], np.ndarray]]:
@@ -64,12 +75,16 @@ def sliding_window(
             if canvas.space == window:
                 canvas.total = output
                 continue
-            if canvas.total is None or canvas.weight is None:
-                canvas.weight = np.zeros(np.maximum(canvas.space, window), np.float32)
-                canvas.total = np.zeros((len(output), *canvas.weight.shape), np.float32)
-            canvas.total[:, *place] += resize(output, window) * bell
-            canvas.weight[place] += bell
+            if canvas.total is None:
+                canvas.total = np.zeros((len(output), *map(max, canvas.space, window)), np.float32)
+            weighted = resize(output, window)
+            weighted *= bell
+            region = canvas.total[:, *place]
+            region += weighted
         while canvases and not canvases[0].pending:
             done = canvases.popleft()
             assert done.total is not None
-            yield done.total if done.weight is None else (done.total / done.weight)[:, *map(slice, done.space)]
+            if done.space != window:
+                done.total *= reduce(np.multiply.outer, map(_inverse_weights, done.space, window))
+                done.total = done.total[:, *map(slice, done.space)]
+            yield done.total
