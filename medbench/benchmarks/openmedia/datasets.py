@@ -82,7 +82,7 @@ def _own(path: Path, task: RegionTask, params: OpenMedIAParameters, card: Card |
     # Nothing may pass for a public set in a report.
     name = f"own-{found.name}" if found.name.lower() in (*SETS, "phantom") else found.name
     found = replace(found, name=name, ignore=params.ignore)
-    trained_on = card and card.data_identity
+    trained_on = None if card is None else card.data_identity
     return read_regions(
         found, task, classes=_classes(found, params, card), finding=params.finding, trained_on=trained_on
     )
