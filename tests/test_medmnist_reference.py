@@ -9,8 +9,9 @@ import pytest
 from helpers import refused
 
 from medbench import Run, stages
-from medbench.benchmarks.medmnist import scoring
+from medbench.benchmarks.medmnist import BENCHMARK, scoring
 from medbench.benchmarks.medmnist.official import SETS
+from medbench.benchmarks.scoring import score_splits
 from medbench.cli import main
 from medbench.data.cases import Dataset
 from medbench.data.predictions import Predicted, Predictions
@@ -44,10 +45,10 @@ def test_the_official_evaluator_reads_our_csv_and_agrees(name, seed, tmp_path, m
     np.savez(tmp_path / f"{name}.npz", test_labels=labels.reshape(count, -1))
     ids = np.arange(count)
     predictions = Predictions(entry.task, entry.classes, {"test": Predicted(ids, ids, scores, labels)})
-    table = scoring.score_splits(predictions)
+    table, _ = score_splits(BENCHMARK, predictions, None)
     dataset = Dataset(name, entry.task, entry.classes, {}, "", "official")
     ((file_name, text),) = scoring.standard_files(predictions, table, dataset, "ours").items()
-    (tmp_path / file_name).write_text(text)
+    (tmp_path / file_name).write_bytes(text)
 
     monkeypatch.setattr(Evaluator.__init__, "__defaults__", (None, str(tmp_path)))
     theirs = Evaluator.parse_and_evaluate(str(tmp_path / file_name))
