@@ -58,8 +58,9 @@ def test_the_earliest_best_epoch_is_the_one_that_predicts(backend, monkeypatch):
     monkeypatch.setattr(classifier, "validation", lambda task, val, scores: (seen.append(scores) or next(merits), {}))
     inference = stages.infer(Run(**QUICK | {"epochs": 4}, recipe="paper", model="convnet", backend=backend))
     assert inference.record["selected_epoch"] == 2
-    np.testing.assert_array_equal(inference.split("val")[1].scores, seen[1])
-    assert not np.array_equal(seen[1], seen[3])
+    # Prediction folds batch normalisation away, which changes the rounding.
+    matches = [np.abs(inference.split("val")[1].scores - scores).max() < 1e-6 for scores in seen]
+    assert matches == [False, True, False, False]
 
 
 def test_an_interrupted_run_ends_as_an_undisturbed_one_does(backend, monkeypatch):

@@ -107,7 +107,7 @@ def class_indices(name: str, pixels: np.ndarray, ignore: int | None) -> np.ndarr
     if (pixels.dtype.kind == "f" and (pixels % 1).any()) or pixels.min() < 0 or pixels.max() > LARGEST_CLASS_INDEX:
         raise MedbenchError(
             f"{name} holds values from {pixels.min():g} to {pixels.max():g} that are not class indices. "
-            "Threshold it, set the option ignore, or use the task localization."
+            "Threshold it, set --ignore, or use the task localization."
         )
     pixels = pixels.astype(np.uint16)
     white = int(pixels.max())
@@ -117,6 +117,6 @@ def class_indices(name: str, pixels: np.ndarray, ignore: int | None) -> np.ndarr
     if len(values[values > 0]) > 1:
         raise MedbenchError(
             f"{name} holds the values {listing(values)}, so it is neither 0/{white} nor class indices. "
-            "Name a value that marks unscored pixels with the option ignore, or threshold it."
+            "Name a value that marks unscored pixels with --ignore (in a run, -p ignore), or threshold it."
         )
     return (pixels > 0).astype(np.uint16)
