@@ -97,6 +97,10 @@ def _array(tensor: torch.Tensor) -> np.ndarray:
     return tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format).numpy()
 
 
+def _generator(target: torch.device) -> Any:
+    return torch if target.type == "cpu" else getattr(torch, target.type)
+
+
 class _Trainer:
     def __init__(self, objective: Network, weight_decay: float, target: torch.device) -> None:
         self.objective, self.target = objective, target
@@ -108,7 +112,7 @@ class _Trainer:
             weight_decay=weight_decay,
             fused=target.type != "npu",
         )
-        self.generator = torch if target.type == "cpu" else getattr(torch, target.type)
+        self.generator = _generator(target)
         self.switched = [objective, *objective.children()]
         objective.train()
 
@@ -246,7 +250,7 @@ class PyTorch(base.Backend):
     @torch.no_grad()
     def is_random(self, network: Network, batch: np.ndarray) -> bool:
         """Whether it draws random numbers in training mode, as dropout of any kind does."""
-        generator = torch if self.device == "cpu" else getattr(torch, self.target.type)
+        generator = _generator(self.target)
         before = generator.get_rng_state()
         network.train()(torch.tensor(batch, device=self.target))
         return not torch.equal(before, generator.get_rng_state())
