@@ -11,8 +11,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from medbench.errors import MedbenchError
 
 
@@ -73,6 +71,8 @@ def read_json(path: Path) -> dict[str, Any]:
 @contextmanager
 def locked(lock_file: Path, purpose: str) -> Iterator[None]:
     """Exclude other processes. The system releases the lock if its holder is killed."""
+    from filelock import FileLock, Timeout  # slow to import, and the scorer's commands lock nothing
+
     lock = FileLock(lock_file)
     with _explained(lock_file.parent):
         lock_file.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,67 @@
+"""A hidden note beside each parsed file, on how that was made. Without it, the work is simply done again."""
+
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+import medbench
+from medbench import files
+from medbench.measuring.columns import Columns
+from medbench.measuring.tasks import DETECTION, TaskType
+
+
+class Evidence(msgspec.Struct):
+    """`origin` identifies the raw file and the limit, and `output` the parsed file as it was left.
+
+    `columns` spares a Detection summary from decoding that again. AD and TL figures depend on images too.
+    """
+
+    task: str
+    rules: str
+    origin: list[Any]
+    samples: int
+    figures: dict[str, Any]
+    tally: dict[str, int]
+    warnings: list[str]
+    columns: bytes = b""
+    output: list[int] = []
+    version: str = medbench.__version__
+
+
+def note(evidence: Evidence, columns: Columns, parsed: Path) -> None:
+    noted = msgspec.structs.replace(evidence, output=version_of(parsed))
+    # Text that is not valid Unicode, or an id beyond 64 bits, cannot be packed.
+    with suppress(UnicodeEncodeError, OverflowError):
+        noted.columns = columns.packed() if evidence.task == DETECTION.name else b""
+        content = msgspec.msgpack.encode(noted)
+        files.write_bytes(path_beside(parsed), zlib.crc32(content).to_bytes(4) + content)
+
+
+def about(parsed: Path, task: TaskType, rules: str) -> Evidence | None:
+    """If it is intact, and this version made it for the same task and rules."""
+    with suppress(OSError, msgspec.DecodeError):
+        content = path_beside(parsed).read_bytes()
+        if zlib.crc32(content[4:]).to_bytes(4) == content[:4]:
+            evidence = msgspec.msgpack.decode(content[4:], type=Evidence)
+            if (evidence.task, evidence.rules, evidence.version) == (task.name, rules, medbench.__version__):
+                return evidence
+    return None
+
+
+def columns_of(parsed: Path, task: TaskType, rules: str) -> Columns | None:
+    evidence = about(parsed, task, rules)
+    untouched = evidence and evidence.columns and evidence.output == version_of(parsed)
+    return Columns.unpacked(evidence.columns) if evidence and untouched else None
+
+
+def path_beside(parsed: Path) -> Path:
+    return parsed.with_name(f".{files.fingerprint(parsed.name)[:16]}.note")
+
+
+def version_of(path: Path) -> list[int]:
+    """The size, then the times of the last write and of the last change of any kind."""
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]

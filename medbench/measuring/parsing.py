@@ -1,0 +1,156 @@
+"""The parse step: each raw file becomes one in parsed/, with every sample's numbers and scores."""
+
+import shutil
+from collections import Counter
+from functools import partial
+from itertools import accumulate, groupby
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from medbench import files
+from medbench.errors import MedbenchError, listing
+from medbench.measuring import evidence, outputs, samples
+from medbench.measuring.columns import Columns
+from medbench.measuring.evidence import Evidence
+from medbench.measuring.parsed_fields import file_figures, new_fields, results_file
+from medbench.measuring.records import Record, fault_in, read_records
+from medbench.measuring.remarks import faults_line, warn
+from medbench.measuring.request import PARSED, Request
+from medbench.measuring.rewriting import rewritten
+from medbench.measuring.tasks import SUFFIXES, BadInput, SampleFile, contents, is_sample_file, sample_files
+
+
+class _Parsed(NamedTuple):
+    evidence: Evidence
+    kept: bool = False
+
+
+def parse_models(request: Request) -> None:
+    """A file that cannot be read stops no other. The error at the end names them all."""
+    sources = [file for folder in request.model_folders() for file in _raw_files(folder, request)]
+    if not sources:
+        raise BadInput(
+            f"{request.task_dir or request.model_dir} holds no STAMP_samples_TASK.jsonl. --model_dir takes the folder "
+            "that holds such files, and --task_dir the one above it."
+        )
+    errors = []
+    outcomes = zip(sources, request.each(partial(_attempt, request), sources), strict=True)
+    for folder, members in groupby(outcomes, lambda outcome: outcome[0].path.parent):
+        attempts = dict(members)
+        done = {file: parsed for file, parsed in attempts.items() if isinstance(parsed, _Parsed)}
+        errors += [str(error) for error in attempts.values() if isinstance(error, MedbenchError)]
+        _conclude(folder, done, request)
+        if request.rm_old and len(done) == len(attempts):
+            _remove_others(folder / PARSED, done)
+    if errors:
+        raise BadInput("\n".join(errors))
+
+
+def _raw_files(folder: Path, request: Request) -> list[SampleFile]:
+    if strangers := [
+        path.name for path in contents(folder) if path.name.endswith(SUFFIXES) and not is_sample_file(path)
+    ]:
+        warn(f"{folder}: not named STAMP_samples_TASK.jsonl, and so not read: {listing(strangers)}.")
+    found = sample_files(folder, everything=True)
+    target = (folder / PARSED).resolve()
+    for file in found:
+        file.require(request.task)
+        if file.path.resolve().is_relative_to(target):
+            raise BadInput(f"{file.path} lies in {folder / PARSED} through a link, and would be overwritten.")
+    if reruns := [name for name, count in Counter(file.task_name for file in found).items() if count > 1]:
+        warn(f"{folder}: under more than one stamp, so that samples may be repeated: {listing(reruns)}.")
+    return found
+
+
+def _output(file: SampleFile) -> Path:
+    return file.path.parent / PARSED / file.path.name.removesuffix(".gz")
+
+
+def _attempt(request: Request, file: SampleFile) -> _Parsed | MedbenchError:
+    origin, output = [*evidence.version_of(file.path)[:2], request.limit], _output(file)
+    if request.skip_existing and not request.rm_old and output.is_file():
+        earlier = evidence.about(output, request.task, request.rules)
+        # A judge may have added to the output, which is no reason to undo that.
+        if earlier and earlier.origin == origin and earlier.output[0] <= output.stat().st_size:
+            return _Parsed(replace(earlier, columns=b""), kept=True)
+        warn(f"{output} is not known to come from this input, limit and rules, so it is made again.")
+    try:
+        columns, warnings = _parse_file(file, request)
+        tally = samples.tally_of(columns.remarks, columns.scores)
+        figures = file_figures(columns.scores, request, tally)
+        made = Evidence(request.task.name, request.rules, origin, len(columns), figures, dict(tally), warnings)
+        evidence.note(made, columns, output)
+    except MedbenchError as error:
+        return error
+    return _Parsed(made)
+
+
+def _parse_file(file: SampleFile, request: Request) -> tuple[Columns, list[str]]:
+    """Records are written as they are read, and put in order afterwards if they turn out to need it."""
+    task, rules, parts, ids, sizes = request.task, request.rules, [], list[int | None](), list[int]()
+    with files.atomic(_output(file)) as unfinished:
+        with unfinished.open("wb") as output:
+            for records in read_records(file.path):
+                part = Columns.of(records, samples.read_answers(records, task, rules), file, task, rules)
+                lines = rewritten(records, new_fields(records, part, request))
+                output.write(b"\n".join([*lines, b""]))
+                ids += [each if type(each := record.doc_id) is int else _doc_id(record, file) for record in records]
+                sizes += map(len, lines)
+                part.metas = []
+                parts.append(part)
+        columns, keys = Columns.joined(parts, task), [each or 0 for each in ids]
+        order = sorted(range(len(ids)), key=keys.__getitem__)[: request.limit]
+        if order != list(range(len(ids))):
+            _rearrange(unfinished, sizes, order)
+            columns = columns.at(order)
+    warnings = [f"{file.path} holds no samples."] * (not ids)
+    if repeated := [each for each, count in Counter(ids).items() if count > 1 and each is not None]:
+        warnings.append(f"{file.path}: {len(repeated)} doc_ids are repeated: {listing(repeated)}.")
+    return columns, warnings
+
+
+def _doc_id(record: Record, file: SampleFile) -> int | None:
+    try:
+        return None if record.doc_id is None else int(record.doc_id)
+    except (TypeError, ValueError, OverflowError):
+        raise fault_in(file.path, record, f"doc_id is {record.doc_id!r:.40}, and not a whole number") from None
+
+
+def _rearrange(path: Path, sizes: list[int], order: list[int]) -> None:
+    starts = list(accumulate((size + 1 for size in sizes), initial=0))
+    with files.atomic(path) as arranged, path.open("rb", 0) as source, arranged.open("wb", 1 << 20) as output:
+        for at in order:
+            source.seek(starts[at])
+            output.write(source.read(sizes[at] + 1))
+
+
+def _conclude(folder: Path, done: dict[SampleFile, _Parsed], request: Request) -> None:
+    """Write the results files, and say what happened."""
+    for name in dict.fromkeys(file.results_name for file in done):
+        members = {file.task_name: parsed for file, parsed in done.items() if file.results_name == name}
+        figures = {task_name: parsed.evidence.figures for task_name, parsed in members.items()}
+        if not all(parsed.kept for parsed in members.values()) or not (folder / PARSED / name).exists():
+            outputs.save(folder / PARSED / name, results_file(folder / name, figures, request.rules))
+    tally = sum((Counter(parsed.evidence.tally) for parsed in done.values()), Counter[str]())
+    for message in (message for parsed in done.values() for message in parsed.evidence.warnings):
+        warn(message)
+    if line := faults_line(tally, request.rules):
+        warn(f"{folder}: {line}")
+    kept = sum(parsed.kept for parsed in done.values())
+    count = sum(parsed.evidence.samples for parsed in done.values())
+    print(
+        f"{folder / PARSED}: {count} samples in {len(done)} files" + f", {kept} of them up to date already" * bool(kept)
+    )
+
+
+def _remove_others(folder: Path, done: dict[SampleFile, _Parsed]) -> None:
+    """Last, and not first, so that a run that fails takes nothing away."""
+    current = {
+        name
+        for file in done
+        for name in (_output(file).name, evidence.path_beside(_output(file)).name, file.results_name)
+    }
+    for path in (path for path in folder.iterdir() if path.name not in current):
+        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()

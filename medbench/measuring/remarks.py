@@ -1,0 +1,26 @@
+"""Telling the user, on stderr, what was left out and where a known fault bears on a figure."""
+
+import sys
+from collections import Counter
+
+from medbench.measuring.tasks import CORRECTED
+
+# Keys of a tally. Each is a clause of the one line that the official and legacy rules print.
+AMBIGUOUS_ANSWERS = "{} answers are ambiguous or misread"
+NO_IMAGE = "nMAE is missing for {} samples whose image or stored value could not be read"
+STALE_NMAE = "{} stored nMAE values disagree with their sample's error"
+TINY_TARGETS = "the results files' MRE includes {} targets below 0.1"
+LAST_BUCKET = "the share below 1.0 counts {} errors of 1 or more"
+DROPPED_GROUPS = "the report leaves out {} groups in which every answer failed"
+ERRORLESS_GROUPS = "the overall errors count {} labels in which every answer failed as exact"
+IGNORED_FILES = "{} files of datasets other than Ceph-Biometrics-400 and FeTA24 are not read"
+
+
+def warn(message: str) -> None:
+    print(f"medbench: {message}", file=sys.stderr)
+
+
+def faults_line(tally: Counter[str], rules: str) -> str:
+    """Empty if no figure is affected."""
+    clauses = "; ".join(clause.format(count) for clause, count in tally.items() if count)
+    return f"Under the {rules} rules, {clauses}. See --rules corrected." if clauses and rules != CORRECTED else ""

@@ -1,0 +1,21 @@
+"""Extract the numbers from each model's raw sample files, and write them with their scores to parsed/."""
+
+import argparse
+from typing import Any
+
+from medbench.measuring.parsing import parse_models
+from medbench.measuring.request import PARSING, Request, parse_flags, run_command
+from medbench.measuring.tasks import task_named
+
+
+def main(**kwargs: Any) -> None:
+    """Takes the command's flags as keywords."""
+    parse_models(Request.of(task_named(kwargs.pop("task_type", None)), **kwargs))
+
+
+def parse_args() -> argparse.Namespace:
+    return parse_flags(__doc__, PARSING)
+
+
+if __name__ == "__main__":
+    run_command(main, parse_args())

@@ -1,0 +1,99 @@
+"""Summarise parsed angles and distances by label, and report on all models."""
+
+import argparse
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from medbench.measuring import piecewise
+from medbench.measuring.gathering import OFFICIAL_AD_SETS
+from medbench.measuring.groups import Figures
+from medbench.measuring.piecewise import PathLike
+from medbench.measuring.records import ANSWER_KEY
+from medbench.measuring.request import PARSED, SUMMARY, parse_flags, run_command
+from medbench.measuring.summaries import landmark_values
+from medbench.measuring.tasks import AD, OFFICIAL, sample_files
+
+
+def cal_metrics_AD_task(results: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """One sample's scores, from its `filtered_resps`, `target` and perhaps `doc_meta`."""
+    return piecewise.score_sample(AD, results)
+
+
+def process_label_group(label: str, data: Mapping[str, Sequence[Any]]) -> tuple[str, Figures | None]:
+    """The label with the figures of its `targets` and `responses`, or with None if no target reaches 0.1."""
+    return label, piecewise.score_group(AD, data)
+
+
+def calculate_summary_metrics_per_anatomy_AD_task(
+    all_data: Iterable[Mapping[str, Any]], processes: int | None = None
+) -> dict[str, Figures]:
+    """Each label's figures, from what `process_jsonl_file` returns. This is too quick to gain from `processes`."""
+    grouped: dict[str, dict[str, list[Any]]] = {}
+    for sample in all_data:
+        group = grouped.setdefault(sample["label"], {"targets": [], "responses": [], "doc_metas": []})
+        group["targets"].append(sample["targets"])
+        group["responses"].append(next(iter(sample["responses"]), None))
+        group["doc_metas"].append(sample.get("doc_meta"))
+    return piecewise.score_groups(AD, grouped)
+
+
+def find_and_group_jsonl_files(model_path: PathLike) -> dict[str, list[str]]:
+    """The folder's files that the official rules read: each cephalogram file by itself, and FeTA24's together."""
+    alone, together = OFFICIAL_AD_SETS
+    grouped: dict[str, list[str]] = {}
+    for path in (file.path for file in sample_files(Path(model_path))):
+        if alone in path.name or together in path.name:
+            grouped.setdefault(path.name if alone in path.name else f"{together}_combined", []).append(str(path))
+    return grouped
+
+
+def process_jsonl_file(jsonl_path: PathLike, limit: int | None, resps_key: str = ANSWER_KEY) -> list[dict[str, Any]]:
+    """Each parsed sample's `label`, `targets`, `responses` and `doc_meta`."""
+    return landmark_values(piecewise.read_file(AD, jsonl_path, limit=limit, resps_key=resps_key))
+
+
+def process_combined_jsonl_files(
+    jsonl_paths: Iterable[PathLike], limit: int | None, resps_key: str = ANSWER_KEY
+) -> list[dict[str, Any]]:
+    """The same for several files, with `limit` applying to each."""
+    return [sample for path in jsonl_paths for sample in process_jsonl_file(path, limit, resps_key)]
+
+
+def process_parsed_file_in_model_folder(
+    model_dir: PathLike,
+    limit: int | None = None,
+    processes: int | None = None,
+    parsed_dirname: str = PARSED,
+    resps_key: str = ANSWER_KEY,
+    *,
+    rules: str = OFFICIAL,
+) -> None:
+    """Write one model's values and metrics files."""
+    piecewise.summarize_one(AD, **locals())
+
+
+def print_model_summaries(
+    task_dir: PathLike,
+    limit: int | None = None,
+    skip_model_wo_parsed_files: bool = False,
+    parsed_dirname: str = PARSED,
+    models: Sequence[str] | None = None,
+    *,
+    rules: str = OFFICIAL,
+) -> None:
+    """Print and save the report, from the models' metrics files."""
+    piecewise.report(AD, **locals())
+
+
+def main(**kwargs: Any) -> None:
+    """Takes the command's flags as keywords."""
+    piecewise.summarize(AD, **kwargs)
+
+
+def parse_args() -> argparse.Namespace:
+    return parse_flags(__doc__, SUMMARY)
+
+
+if __name__ == "__main__":
+    run_command(main, parse_args())

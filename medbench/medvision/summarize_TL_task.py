@@ -1,0 +1,83 @@
+"""Summarise parsed tumour and lesion sizes by group, and report on all models."""
+
+import argparse
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from medbench.measuring import piecewise
+from medbench.measuring.gathering import Removed
+from medbench.measuring.groups import Figures
+from medbench.measuring.piecewise import PathLike
+from medbench.measuring.records import ANSWER_KEY
+from medbench.measuring.request import PARSED, REMOVAL, SUMMARY, parse_flags, run_command
+from medbench.measuring.tasks import OFFICIAL, TL
+
+
+def cal_metrics_TL_task(results: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """One sample's scores, from its `filtered_resps`, `target` and perhaps `doc_meta`."""
+    return piecewise.score_sample(TL, results)
+
+
+def process_label_group_TL(parent_class: str, data: Mapping[str, Sequence[Any]]) -> tuple[str, Figures | None]:
+    """The group with the figures of its `targets` and `responses`, or with None if it has no name or no samples."""
+    return parent_class, piecewise.score_groups(TL, {parent_class: data}).get(parent_class)
+
+
+def calculate_summary_metrics_per_anatomy_TL_task(
+    grouped_data: Mapping[str, Mapping[str, Sequence[Any]]], processes: int | None = None
+) -> dict[str, Figures]:
+    """Each group's figures, from the content of a values file. This is too quick to gain from `processes`."""
+    return piecewise.score_groups(TL, grouped_data)
+
+
+def process_jsonl_file_TL_task(
+    jsonl_path: PathLike, limit: int | None = None, removed_set: Removed | None = None, resps_key: str = ANSWER_KEY
+) -> list[tuple[Any, ...]]:
+    """Each parsed sample's modality, label name, target, [numbers], task id, slice_dim and meta.
+
+    `removed_set` holds (the image's path within its dataset, slice_dim, slice_idx, task id) of samples to leave out.
+    """
+    return piecewise.as_tuples(piecewise.read_file(TL, jsonl_path, removed_set, limit=limit, resps_key=resps_key))
+
+
+def process_parsed_file_in_model_folder(
+    model_dir: PathLike,
+    limit: int | None = None,
+    processes: int | None = None,
+    removed_samples_dir: PathLike | None = None,
+    removed_samples_filename: str | None = None,
+    parsed_dirname: str = PARSED,
+    resps_key: str = ANSWER_KEY,
+    *,
+    rules: str = OFFICIAL,
+    label_tables: Sequence[PathLike] = (),
+) -> None:
+    """Write one model's values and metrics files."""
+    piecewise.summarize_one(TL, **locals())
+
+
+def print_model_summaries(
+    task_dir: PathLike,
+    limit: int | None = None,
+    skip_model_wo_parsed_files: bool = False,
+    removed_samples_dir: PathLike | None = None,
+    parsed_dirname: str = PARSED,
+    models: Sequence[str] | None = None,
+    *,
+    rules: str = OFFICIAL,
+) -> None:
+    """Print and save the report, from the models' metrics files."""
+    piecewise.report(TL, **locals())
+
+
+def main(**kwargs: Any) -> None:
+    """Takes the command's flags as keywords."""
+    piecewise.summarize(TL, **kwargs)
+
+
+def parse_args() -> argparse.Namespace:
+    return parse_flags(__doc__, (*SUMMARY, "label_tables", *REMOVAL))
+
+
+if __name__ == "__main__":
+    run_command(main, parse_args())
