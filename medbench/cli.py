@@ -28,8 +28,8 @@ _LIST = {"type": _commas, "action": "extend", "metavar": "A,B"}
 _SCORING_OPTIONS: dict[str, dict[str, Any]] = {
     "truth": {"metavar": "PATH", "help": "unless the predictions hold or name it"},
     "task": {
-        "help": "binary, multiclass, ordinal, multilabel, segmentation, localization, detection, ellipse, retrieval "
-        "or report; default: what the files imply"
+        "help": "binary, multiclass, ordinal, multilabel, segmentation, localization, detection, ellipse, retrieval, "
+        "report, AD, TL or Detection; default: what the files imply"
     },
     "metrics": {**_LIST, "help": "default: all that suit the task"},
     "by": {**_LIST, "help": "columns whose subgroups get rows of their own"},
@@ -44,6 +44,8 @@ _SCORING_OPTIONS: dict[str, dict[str, Any]] = {
     "label_column": {"metavar": "NAME"},
     "score_columns": _LIST,
     "patient_column": {"metavar": "NAME"},
+    "rules": {"help": "for MedVision's sample files: corrected (the default), official or legacy"},
+    "label_tables": {**_LIST, "help": "for those files: JSON that names further datasets' labels"},
     "split": {"help": "a run's split to score, or else the rows' name; default: test"},
     "resamples": {"metavar": "N", "help": "default: 1000; 0 gives no intervals"},
     "seed": {"metavar": "N", "help": "of the resamples; default: 0"},
@@ -234,12 +236,15 @@ def _doctor(options: argparse.Namespace) -> Result:
 def _dataset_run(options: argparse.Namespace) -> "Run":
     """Unless -p names the benchmark, it is the one that lists the dataset or takes the task."""
     from medbench.benchmarks.openmedia.public import SETS
-    from medbench.data.cases import REGION_TASKS
+    from medbench.data.cases import MEASURING_TASKS, REGION_TASKS
 
     given, public = dict(options.p), SETS.get(options.dataset.lower())
-    if public or given.get("task") in ("classification", *REGION_TASKS):
+    implied = {}
+    if given.get("task") in MEASURING_TASKS or given.get("benchmark") == "medvision":
+        implied = {"benchmark": "medvision"}
+    elif public or given.get("task") in ("classification", *REGION_TASKS):
         implied = {"benchmark": "openmedia"} | ({"task": public.tasks[-1]} if public else {})
-        options.p = [*options.p, *((name, value) for name, value in implied.items() if name not in given)]
+    options.p = [*options.p, *((name, value) for name, value in implied.items() if name not in given)]
     return _configured(options, dataset=options.dataset)
 
 

@@ -55,6 +55,13 @@ def write_text(target: Path, text: str) -> None:
     write_bytes(target, text.encode())
 
 
+def append_text(target: Path, text: str) -> None:
+    with _explained(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with target.open("ab") as file:
+            file.write(text.encode())
+
+
 def write_json(target: Path, content: object) -> None:
     write_text(target, json.dumps(content, indent=2, allow_nan=False, ensure_ascii=False) + "\n")
 

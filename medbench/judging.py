@@ -8,6 +8,7 @@ import pandas as pd
 from medbench.data.cases import IGNORED, OBJECT
 from medbench.data.geometry import resize
 from medbench.data.predictions import Predicted, Predictions
+from medbench.measuring.scorer import UnderBothRules
 from medbench.metrics import detection, ellipses, localization, segmentation
 from medbench.metrics.classification import Classification
 from medbench.metrics.scorer import ALL, Scorer
@@ -45,6 +46,8 @@ def scorer_for(
 ) -> Scorer:
     task, classes, cases = predictions.task, predictions.classes, predictions.splits[split]
     assert cases.labels is not None
+    if cases.texts is not None:
+        return UnderBothRules(cases.ids, cases.texts, [classes[at] for at in cases.labels], task, metrics)
     if cases.truth is None or cases.found is None or cases.spacing_mm is None:
         kind = "multilabel" if task in AVAILABLE else task
         return Classification(kind, cases.labels, cases.scores, metrics, classes, threshold)

@@ -11,6 +11,8 @@ from medbench.benchmarks.parameters import Parameters
 from medbench.data.cases import Dataset
 from medbench.data.predictions import Predicted, Predictions
 
+JOURNAL = "resume.journal"  # the answers so far; like the training loop's file, it goes when inference has finished
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -40,7 +42,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Benchmark:
-    """The functions take the benchmark's own `parameters` class.
+    """The functions take the benchmark's own `parameters` class, and the dataset that its `load` gave.
 
     The cache keys follow the folder's layout: `datasets.py` belongs to the data stage, `scoring.py` to scoring,
     `published.csv` to the summary, and every other module to inference.
@@ -51,8 +53,8 @@ class Benchmark:
     data_parameters: tuple[str, ...]  # those on which `load` depends
     catalogue: Callable[[], pd.DataFrame]
     load: Callable[[Any], Dataset]
-    plan: Callable[[Any, Dataset], Plan]
-    infer: Callable[[Any, Dataset, Plan, Path], Outcome]
+    plan: Callable[[Any, Any], Plan]
+    infer: Callable[[Any, Any, Plan, Path], Outcome]
     metrics: Callable[[str, Predicted], tuple[str, ...]]  # for a task and a split; the first is the headline
     export: Callable[[Predictions, pd.DataFrame, Dataset, str], Mapping[str, bytes | pd.DataFrame]]  # files, by name
     published: Callable[[str], pd.DataFrame] | None  # a dataset's figures: one row per method, one column per metric

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from medbench.backends.base import Backend, Weights
 from medbench.benchmarks.base import Outcome, Plan
 from medbench.benchmarks.parameters import Parameters
-from medbench.data.cases import Dataset, Split
+from medbench.data.cases import Dataset, RegionTask, Split, Task
 from medbench.data.predictions import Predicted, Predictions
 from medbench.models.catalog import parameter_count
 from medbench.models.weights import read_weights
@@ -23,7 +23,7 @@ Trained = tuple[Card, Weights, dict[str, Any]]
 def card_for(dataset: Dataset, plan: Plan, preprocessing: Preprocessing, **details: Any) -> Card:
     return Card(
         model=plan.model,
-        task=dataset.task,
+        task=cast(Task | RegionTask, dataset.task),
         classes=dataset.classes,
         preprocessing=preprocessing,
         recipe=plan.recipe,

@@ -73,4 +73,5 @@ class Parameters(BaseModel):
         word = value.strip().lower()
         if field.default is None and word in _UNSET:
             return None
-        return _ALIASES.get(word, word) if cls._choices(str(info.field_name)) else value.strip()
+        spellings = {choice.lower(): choice for choice in cls._choices(str(info.field_name))}
+        return spellings.get(word) or _ALIASES.get(word, word) if spellings else value.strip()

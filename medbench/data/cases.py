@@ -12,6 +12,8 @@ import pandas as pd
 Task = Literal["binary", "multiclass", "ordinal", "multilabel"]
 RegionTask = Literal["segmentation2d", "segmentation3d", "localization", "detection", "ellipse"]
 REGION_TASKS: tuple[RegionTask, ...] = get_args(RegionTask)
+MeasuringTask = Literal["AD", "TL", "Detection"]
+MEASURING_TASKS: tuple[MeasuringTask, ...] = get_args(MeasuringTask)
 SPLITS = ("train", "val", "test")
 IGNORED = 255  # a true mask's value for pixels that are neither trained on nor scored
 OBJECT = ("label", "score", "crowd", "difficult")  # the columns of a box or an ellipse that precede its geometry
@@ -140,7 +142,7 @@ class Split:
 @dataclass(frozen=True, repr=False)
 class Dataset:
     name: str
-    task: Task | RegionTask
+    task: Task | RegionTask | MeasuringTask
     classes: tuple[str, ...]
     splits: dict[str, Split]
     checksum: str

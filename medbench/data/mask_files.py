@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image
 
 from medbench.data.archive import DAMAGE
-from medbench.data.sheet_files import read_npy
 from medbench.errors import MedbenchError, first_line, listing
 
 SUFFIXES = (".png", ".nii", ".nii.gz", ".tif", ".tiff", ".bmp", ".npy")
@@ -48,6 +47,8 @@ class Mask:
 
 def read_mask(path: Path) -> Mask:
     if path.suffix.lower() == ".npy":
+        from medbench.data.sheet_files import read_npy  # brings pandas, which the scorer's commands do without
+
         return Mask.checked(str(path), np.asarray(read_npy(path)))
     try:
         if not is_nifti(path):
@@ -92,13 +93,17 @@ def read_nifti(path: Path) -> tuple[np.ndarray, dict[str, Any]]:
     if math.prod(image.shape) > MOST_VOXELS:
         raise MedbenchError(f"{path} is shaped {image.shape}; the limit is {MOST_VOXELS:,} voxels.")
     pixels = np.asarray(image.dataobj)
-    unit = _MILLIMETRES.get(image.header.get_xyzt_units()[0], 1.0)
+    unit = millimetres_per_unit(image.header)
     axes = [axis for axis, side in enumerate(pixels.shape) if side > 1 or pixels.ndim == 2]
     return pixels.reshape([pixels.shape[axis] for axis in axes]), {
         "spacing_mm": tuple(unit * float(image.header.get_zooms()[axis]) for axis in axes),
         "affine": image.affine,
         "orientation": "".join(code or "?" for code in nibabel.aff2axcodes(image.affine)),
     }
+
+
+def millimetres_per_unit(header: Any) -> float:
+    return _MILLIMETRES.get(header.get_xyzt_units()[0], 1.0)
 
 
 def class_indices(name: str, pixels: np.ndarray, ignore: int | None) -> np.ndarray:

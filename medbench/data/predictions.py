@@ -1,6 +1,7 @@
 """A model's scores for each case, kept with everything that scoring needs."""
 
 import io
+import json
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import numpy as np
 
 from medbench import files
-from medbench.data.cases import RegionTask, Split, Task, lazy
+from medbench.data.cases import MeasuringTask, RegionTask, Split, Task, lazy
 
 _COLUMNS, _PER_CASE = ("ids", "patients", "scores", "labels", "spacing_mm"), ("found", "truth")
 
@@ -19,7 +20,8 @@ _COLUMNS, _PER_CASE = ("ids", "patients", "scores", "labels", "spacing_mm"), ("f
 class Predicted:
     """One split. `scores` is (cases, classes). A case whose patient is unknown counts as its own patient.
 
-    A region task's masks, score maps or objects are `found`, a `lazy` column like the split's `truth`.
+    A region task's masks, score maps or objects are `found`, a `lazy` column like the split's `truth`. An answer
+    in words is one of `texts`; for a measurement that is its whole record, and `labels` numbers its group.
     """
 
     ids: np.ndarray
@@ -29,6 +31,7 @@ class Predicted:
     found: np.ndarray | None = None
     truth: np.ndarray | None = None
     spacing_mm: np.ndarray | None = None
+    texts: np.ndarray | None = None
 
     @classmethod
     def of(cls, split: Split, scores: np.ndarray, found: np.ndarray | None = None) -> "Predicted":
@@ -38,7 +41,7 @@ class Predicted:
 
 @dataclass(frozen=True)
 class Predictions:
-    task: Task | RegionTask
+    task: Task | RegionTask | MeasuringTask
     classes: tuple[str, ...]
     splits: dict[str, Predicted]
 
@@ -53,6 +56,9 @@ class Predictions:
             for name, array in (("task", self.task), ("classes", self.classes), ("splits", list(self.splits))):
                 write(name, array)
             for name, split in self.splits.items():
+                if split.texts is not None:
+                    # As JSON, since an array of strings gives each the room of the longest.
+                    write(f"{name}_texts", np.frombuffer(json.dumps(split.texts.tolist()).encode(), np.uint8))
                 for field in (field for field in (*_COLUMNS, *_PER_CASE) if getattr(split, field) is not None):
                     if field in _COLUMNS:
                         write(f"{name}_{field}", getattr(split, field))
@@ -70,5 +76,7 @@ class Predictions:
             for field in (field for field in _PER_CASE if f"{name}_{field}_0" in arrays):
                 keys = (f"{name}_{field}_{row}" for row in range(len(columns["ids"])))
                 columns[field] = lazy([partial(arrays.__getitem__, key) for key in keys])
+            if f"{name}_texts" in arrays:
+                columns["texts"] = np.array(json.loads(arrays[f"{name}_texts"].tobytes()), object)
             splits[name] = Predicted(**columns)
         return cls(cast(Task, str(arrays["task"])), tuple(arrays["classes"].tolist()), splits)

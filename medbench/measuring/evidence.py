@@ -12,6 +12,8 @@ from medbench import files
 from medbench.measuring.columns import Columns
 from medbench.measuring.tasks import DETECTION, TaskType
 
+_VERSION = f"{medbench.__version__}/1"  # count up when the rules or the packed columns change
+
 
 class Evidence(msgspec.Struct):
     """`origin` identifies the raw file and the limit, and `output` the parsed file as it was left.
@@ -28,7 +30,7 @@ class Evidence(msgspec.Struct):
     warnings: list[str]
     columns: bytes = b""
     output: list[int] = []
-    version: str = medbench.__version__
+    version: str = _VERSION
 
 
 def note(evidence: Evidence, columns: Columns, parsed: Path) -> None:
@@ -46,7 +48,7 @@ def about(parsed: Path, task: TaskType, rules: str) -> Evidence | None:
         content = path_beside(parsed).read_bytes()
         if zlib.crc32(content[4:]).to_bytes(4) == content[:4]:
             evidence = msgspec.msgpack.decode(content[4:], type=Evidence)
-            if (evidence.task, evidence.rules, evidence.version) == (task.name, rules, medbench.__version__):
+            if (evidence.task, evidence.rules, evidence.version) == (task.name, rules, _VERSION):
                 return evidence
     return None
 

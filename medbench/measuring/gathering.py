@@ -5,15 +5,16 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from medbench.data.text import parse_json, read_text
 from medbench.errors import listing
-from medbench.measuring import answers, evidence, labels, samples
+from medbench.measuring import evidence, labels, samples
 from medbench.measuring.columns import Columns, NoMetricKey, Place, first, stored_readings
 from medbench.measuring.diagonals import Meta
+from medbench.measuring.failures import Example, ending_of
 from medbench.measuring.labels import LabelTables, Subject, UnknownLabel
 from medbench.measuring.records import ANSWER_KEY, Record, read_records, response_in
 from medbench.measuring.remarks import IGNORED_FILES
@@ -22,14 +23,7 @@ from medbench.measuring.tasks import AD, CORRECTED, LEGACY, SMALLEST_AD_TARGET, 
 
 OFFICIAL_AD_SETS = ("Ceph-Biometrics-400", "FeTA24_BiometricsFromLandmarks_Task01")
 Removed = Collection[tuple[str, int, int, int]]  # the image within its dataset, slice_dim, slice_idx and the task's id
-_EXCERPT = 160
 _NULL = "a null target or prediction"
-
-
-class Example(NamedTuple):
-    reason: str
-    sample: str
-    ending: str
 
 
 @dataclass
@@ -171,13 +165,6 @@ def _add_examples(
         if remark and counts[remark] < most:
             counts[remark] += 1
             examples.append(Example(remark, f"{file.task_name}:{record.doc_id}", ending_of(response_in(record.resps))))
-
-
-def ending_of(response: str) -> str:
-    """The last words up to the end of the last answer block, fit to print."""
-    end = response.rfind(answers.CLOSE) + len(answers.CLOSE) if answers.CLOSE in response else len(response)
-    words = "".join(letter if letter.isprintable() else " " for letter in response[max(0, end - _EXCERPT) : end])
-    return "…" * (end > _EXCERPT) + words
 
 
 def _check_repeats(found: Gathered, rules: str) -> None:

@@ -50,8 +50,8 @@ class UnknownLabel(LookupError):
 class LabelTables:
     """A later file overrides an earlier one. A name that no table regroups is a group by itself."""
 
-    def __init__(self, paths: Iterable[Path] = ()) -> None:
-        self._own = [_read(path) for path in paths][::-1]
+    def __init__(self, sources: Iterable[Path | dict[str, Any]] = ()) -> None:
+        self._own = [_read(source) for source in sources][::-1]
 
     def subject(self, task: TaskType, dataset: str, task_id: Any, label: Any, slice_dim: Any) -> Subject:
         kind, number = "segmentation" if task is DETECTION else "biometry", _whole(task_id)
@@ -82,9 +82,10 @@ def _whole(value: Any) -> int:
         return -1
 
 
-def _read(path: Path) -> _Tables:
+def _read(path: Path | dict[str, Any]) -> _Tables:
+    content = path if isinstance(path, dict) else parse_json(read_text(path), path)
     try:
-        return msgspec.convert(parse_json(read_text(path), path), _Tables, strict=False, str_keys=True)
+        return msgspec.convert(content, _Tables, strict=False, str_keys=True)
     except msgspec.ValidationError as error:
         raise BadInput(f"{path} is not a label table ({error}). docs/medvision-scorer.md shows one.") from error
 

@@ -20,7 +20,8 @@ def warn(message: str) -> None:
     print(f"medbench: {message}", file=sys.stderr)
 
 
-def faults_line(tally: Counter[str], rules: str) -> str:
+def faults_line(tally: Counter[str], rules: str, *, hint: bool = True) -> str:
     """Empty if no figure is affected."""
     clauses = "; ".join(clause.format(count) for clause, count in tally.items() if count)
-    return f"Under the {rules} rules, {clauses}. See --rules corrected." if clauses and rules != CORRECTED else ""
+    line = f"Under the {rules} rules, {clauses}." + " See --rules corrected." * hint
+    return line if clauses and rules != CORRECTED else ""

@@ -85,6 +85,8 @@ class Request:
                 raise BadInput(f"--{name} is {value!r}. Give a whole number, {least} or more.")
         if Path(self.parsed_dirname).name != self.parsed_dirname or self.parsed_dirname == "..":
             raise BadInput(f"--parsed_dirname is {self.parsed_dirname!r}. Give the bare name of a subfolder.")
+        if self.removed_samples_dir and self.task is not TL:
+            raise BadInput("--removed_samples_dir applies to TL only. Leave it out.")
         if self.removed_samples_dir and not self.removed_samples_dir.is_dir():
             raise BadInput(f"--removed_samples_dir {self.removed_samples_dir} is not a folder. Check the path.")
 

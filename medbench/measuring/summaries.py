@@ -45,6 +45,20 @@ def summarize_model(folder: Path, request: Request) -> None:
     found, parsed = gather(sources, request), folder / request.parsed_dirname
     if found.unknown and not found.columns:
         raise BadInput(f"{folder}: {' '.join(found.warnings)}")
+    rows, figures = figures_by_group(found, request)
+    save_values = outputs.save_texts if request.task is DETECTION else outputs.save
+    save_values(parsed / metrics_name(request, "values"), values_of(found.columns, rows, request))
+    outputs.save(parsed / metrics_name(request), figures)
+    if request.task is DETECTION:
+        regroup(parsed, request)
+    for message in filter(None, [*found.warnings, remarks.faults_line(found.tally, request.rules)]):
+        warn(f"{folder}: {message}")
+    if request.task_dir is None:
+        print(f"Summary saved to {parsed / metrics_name(request)}")
+
+
+def figures_by_group(found: Gathered, request: Request) -> tuple[dict[str, list[int]], dict[str, Figures]]:
+    """Each group's rows and figures. The faults that bear on those go into the tally."""
     rows, wanted = rows_by_group(found.columns), counted(found.columns, request.task, request.rules)
     members = {key: np.array(each)[wanted[each]] for key, each in rows.items()}
     figures = {
@@ -52,16 +66,8 @@ def summarize_model(folder: Path, request: Request) -> None:
         for key, each in members.items()
         if len(each)
     }
-    save_values = outputs.save_texts if request.task is DETECTION else outputs.save
-    save_values(parsed / metrics_name(request, "values"), values_of(found.columns, rows, request))
-    outputs.save(parsed / metrics_name(request), figures)
-    if request.task is DETECTION:
-        regroup(parsed, request)
     _tally_faults(found, wanted, figures, request)
-    for message in filter(None, [*found.warnings, remarks.faults_line(found.tally, request.rules)]):
-        warn(f"{folder}: {message}")
-    if request.task_dir is None:
-        print(f"Summary saved to {parsed / metrics_name(request)}")
+    return rows, figures
 
 
 def values_of(found: Columns, rows: dict[str, list[int]], request: Request) -> Any:

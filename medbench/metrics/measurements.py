@@ -11,13 +11,13 @@ _GUARD = 1e-15
 
 def absolute_error(predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
     """The mean over each sample's numbers."""
-    return sum(np.abs(predicted - true).T) / true.shape[1]
+    return np.abs(predicted - true).mean(axis=1)
 
 
 def relative_error(predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
     """The mean over each sample's numbers, of the error as a share of the true value."""
     with np.errstate(all="ignore"):
-        return sum((np.abs(predicted - true) / (true + _GUARD)).T) / true.shape[1]
+        return (np.abs(predicted - true) / (true + _GUARD)).mean(axis=1)
 
 
 def overlaps(predicted: np.ndarray, true: np.ndarray) -> dict[str, np.ndarray]:

@@ -5,21 +5,27 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from medbench import judging
-from medbench.data.cases import REGION_TASKS, Dataset, Split
-from medbench.metrics.classification import Classification
+from medbench.benchmarks.medvision.questions import Questionnaire
+from medbench.data.cases import MEASURING_TASKS, REGION_TASKS, Dataset, Split
+from medbench.measuring.scorer import BESIDE
+from medbench.metrics.classification import TASKS, Classification
 from medbench.metrics.ranking import roc_curve
 from medbench.metrics.scorer import ratio
+from medbench.reporting import answer_plots
+from medbench.reporting.answer_plots import agreement as agreement
 from medbench.reporting.canvas import OURS, THEIRS, Canvas, gallery, short
 from medbench.reporting.overlays import Case, overlay
 from medbench.reporting.results import Inference, Summary
 from medbench.training.preprocessing import sample_rows
 
 _NO_LABELS = "These cases have no labels."
-_MOST_CLASSES_SHOWN = 20
+_MOST_CLASSES_SHOWN, _MOST_METRICS_SHOWN = 20, 5
 
 
 def samples(dataset: Dataset) -> Canvas:
     """The first few cases of each class."""
+    if isinstance(dataset, Questionnaire):
+        return answer_plots.questions(dataset)
     name, split = next(iter(dataset.splits.items()))
     if dataset.task in REGION_TASKS:
         shown = [_case(split, row, _name(split.ids[row])) for row in sample_rows(len(split), 8)]
@@ -39,7 +45,7 @@ def learning_curves(inference: Inference) -> Canvas:
     canvas = Canvas(f"Learning curves: {inference.title}", inference.mark, (9, 3.4))
     history = inference.history
     if history.empty:
-        return canvas.say("Nothing was trained: the weights came from a checkpoint.")
+        return canvas.say("Nothing was trained: the model came with its weights.")
     by_epoch = "epoch" in history
     x = history["epoch"] if by_epoch else np.log10(history["C"])
     loss, merit = canvas.panels(1, 2)
@@ -122,6 +128,8 @@ def worst_errors(inference: Inference, dataset: Dataset, split: str | None = Non
 
 def best_to_worst(inference: Inference, dataset: Dataset, split: str | None = None) -> Canvas:
     """The best, the median and the worst case by the task's headline metric, with what was predicted drawn on each."""
+    if inference.predictions.task in MEASURING_TASKS:
+        return answer_plots.ranked_answers(inference, dataset)
     (name, cases), (task, classes) = inference.split(split), (inference.predictions.task, inference.predictions.classes)
     metric, values = "", np.full(len(cases.ids), np.nan)
     if cases.truth is not None:
@@ -147,7 +155,19 @@ def best_to_worst(inference: Inference, dataset: Dataset, split: str | None = No
 def intervals(summary: Summary) -> Canvas:
     """Our scores with their 95% intervals, above the published figures where those are comparable."""
     ours = summary.scores[summary.scores["group"] == "all"]
-    splits, metrics, theirs = list(ours["split"].unique()), list(ours["metric"].unique()), summary.published
+    official = ours["metric"].str.startswith(BESIDE).to_numpy(bool)
+    ours = ours.assign(
+        split=[
+            f"{split}, official rules" if beside else split
+            for split, beside in zip(ours["split"], official, strict=True)
+        ],
+        metric=ours["metric"].str.removeprefix(BESIDE),
+    )
+    splits, metrics, theirs = (
+        list(ours["split"].unique()),
+        list(ours["metric"].unique())[:_MOST_METRICS_SHOWN],
+        summary.published,
+    )
     labels = [f"ours, {split}" for split in splits] + [f"{method}, test" for method in theirs.get("method", [])]
     crosses = f" (×: {summary.baseline['name'].iloc[0]})" if len(summary.baseline) else ""
     canvas = Canvas(f"Scores with 95% intervals{crosses}: {summary.title}", summary.mark, (9, 1.5 + 0.3 * len(labels)))
@@ -194,13 +214,13 @@ def seeds(scores: pd.DataFrame, metric: str | None = None) -> Canvas:
 
 def _judged(inference: Inference, split: str | None) -> tuple[str, Classification | None]:
     name, cases = inference.split(split)
-    if cases.labels is None or inference.predictions.task in REGION_TASKS:
+    if cases.labels is None or inference.predictions.task not in TASKS:
         return name, None
     return name, Classification(inference.predictions.task, cases.labels, cases.scores)
 
 
 def _why_not(inference: Inference) -> str:
-    return "This figure is for classification." if inference.predictions.task in REGION_TASKS else _NO_LABELS
+    return "This figure is for classification." if inference.predictions.task not in TASKS else _NO_LABELS
 
 
 def _name(case: object) -> str:

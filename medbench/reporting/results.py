@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from medbench.benchmarks.medvision.scoring import answer_table, failure_table
 from medbench.data.cases import marked
 from medbench.data.predictions import Predicted, Predictions
 from medbench.errors import unknown
+from medbench.measuring.scorer import BESIDE
 from medbench.reporting import tables
 
 
@@ -35,8 +37,13 @@ class Inference:
         return name, splits[name]
 
     def table(self, split: str | None = None) -> pd.DataFrame:
-        """One row per case: its patient, its label and its score for each class, which for regions is the highest."""
+        """One row per case: its patient, its label and its score for each class, which for regions is the highest.
+
+        For measurements, one row per question: its target, its answer and its score, or why it failed.
+        """
         _, cases = self.split(split)
+        if cases.texts is not None:
+            return marked(answer_table(self.predictions), self.mark)
         classes = np.array(self.predictions.classes)
         table = pd.DataFrame(cases.scores, pd.Index(cases.ids, name="id"), [f"score: {name}" for name in classes])
         if cases.labels is not None:
@@ -45,11 +52,17 @@ class Inference:
         table.insert(0, "patient", cases.patients)
         return marked(table, self.mark)
 
+    def failures(self) -> pd.DataFrame:
+        """Why answers in words could not be read, with examples. Empty if all could, and for other tasks."""
+        worded = self.split()[1].texts is not None
+        return marked(failure_table(self.table()), self.mark) if worded else pd.DataFrame()
+
     def __repr__(self) -> str:
         counts = ", ".join(f"{len(split.ids)} {name}" for name, split in self.predictions.splits.items())
         epoch = f"; epoch {self.record['selected_epoch']} selected" if "selected_epoch" in self.record else ""
         title = tables.titled(self.title, self.mark)
-        return f"{title}\n{self.record['parameters']:,} parameters{epoch}; predictions for {counts}"
+        size = f"{self.record['parameters']:,} parameters{epoch}; " if self.record["parameters"] else ""
+        return f"{title}\n{size}predictions for {counts}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,6 +79,7 @@ class Summary:
     citation: str
     notes: tuple[str, ...]
     baseline: pd.DataFrame = field(default_factory=pd.DataFrame)
+    failures: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     def markdown(self) -> str:
         overall = self.scores[self.scores["group"] == "all"]
@@ -73,8 +87,11 @@ class Summary:
         if overall.empty:
             parts.append("The cases have no labels, so there are predictions but no scores.")
         else:
-            table = tables.beside_baseline(overall, self.baseline) if len(self.baseline) else tables.by_split(overall)
+            by_metric = len(self.baseline) or overall["metric"].str.startswith(BESIDE).any()
+            table = tables.by_metric(overall, self.baseline) if by_metric else tables.by_split(overall)
             parts += [tables.markdown(table), "Brackets hold 95% bootstrap intervals."]
+        if len(self.failures):
+            parts += ["Answers that could not be read:", tables.markdown(self.failures.drop_duplicates("reason"))]
         if len(self.published):
             parts += [
                 f"Published test results on the 28-pixel data, from {self.citation}:",

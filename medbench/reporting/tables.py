@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from medbench.measuring.scorer import BESIDE
+
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _MARKUP = re.compile(r"[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])")
 
@@ -47,20 +49,19 @@ def by_split(scores: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows.values())
 
 
-def beside_baseline(scores: pd.DataFrame, baseline: pd.DataFrame) -> pd.DataFrame:
-    """One row per split and metric: our score, the baseline's, and the paired difference."""
-    rows = scores.merge(baseline, on=["split", "metric"], suffixes=("", "_paired"))
-    return pd.DataFrame(
-        {
-            "split": row.split,
-            "metric": row.metric,
-            "n": row.n,
-            "ours": with_interval(row.value, row.low, row.high),
-            f"baseline: {row.name}": figure(row.baseline),
-            "paired difference": difference(row.difference, row.low_paired, row.high_paired),
+def by_metric(scores: pd.DataFrame, baseline: pd.DataFrame) -> pd.DataFrame:
+    """One row per split and metric, with the score under the official rules and the baseline's, where there are any."""
+    rows: dict[tuple[str, str], dict[str, object]] = {}
+    for score in scores.itertuples():
+        metric, shown = score.metric.removeprefix(BESIDE), with_interval(score.value, score.low, score.high)
+        row = rows.setdefault((score.split, metric), {"split": score.split, "metric": metric, "n": score.n})
+        row["ours" if metric == score.metric else "under the official rules"] = shown
+    for paired in (each for each in baseline.itertuples() if (each.split, each.metric) in rows):
+        rows[paired.split, paired.metric] |= {
+            f"baseline: {paired.name}": figure(paired.baseline),
+            "paired difference": difference(paired.difference, paired.low, paired.high),
         }
-        for row in rows.itertuples()
-    )
+    return pd.DataFrame(rows.values())
 
 
 def with_interval(value: float, low: float, high: float) -> str:

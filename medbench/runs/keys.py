@@ -24,6 +24,7 @@ _STAGE_OF_CODE = (
     ("benchmarks/scoring.py", "scoring"),
     ("benchmarks/inference.py", "inference"),
     ("judging.py", "scoring"),
+    ("measuring/*.*", "scoring"),
     ("benchmarks/{benchmark}/published.csv", "summary"),
     ("benchmarks/{benchmark}/*.py", "inference"),
     ("backends/base.py", "inference"),

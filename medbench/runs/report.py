@@ -11,7 +11,7 @@ import pandas as pd
 
 from medbench import files
 from medbench.benchmarks import get_benchmark
-from medbench.data.cases import REGION_TASKS, mark
+from medbench.data.cases import MEASURING_TASKS, REGION_TASKS, mark
 from medbench.errors import MedbenchError
 from medbench.metrics.scores import COLUMNS
 from medbench.reporting import tables
@@ -175,7 +175,7 @@ def setup_names(manifests: list[dict[str, Any]]) -> list[str]:
     names, variants = [], dict[str, list[dict[str, Any]]]()
     for manifest in manifests:
         run, inference = _describe(manifest), manifest["stages"]["inference"]
-        task = f", {task}" if (task := manifest["dataset"]["task"]) in REGION_TASKS else ""
+        task = f", {task}" if (task := manifest["dataset"]["task"]) in (*REGION_TASKS, *MEASURING_TASKS) else ""
         label = f"{run['dataset']}{task}, {run['model']}, {run['recipe']}, {run['backend']} on {run['device']}"
         details = {
             "task": manifest["dataset"]["task"],

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from medbench import files
+from medbench.benchmarks.base import JOURNAL
 from medbench.benchmarks.scoring import score_splits
 from medbench.data import audit as auditing
-from medbench.data.cases import REGION_TASKS, Dataset, marked
+from medbench.data.cases import MEASURING_TASKS, REGION_TASKS, Dataset, marked
 from medbench.data.predictions import Predictions
 from medbench.errors import MedbenchError
 from medbench.reporting import tables
@@ -60,8 +61,9 @@ def infer(run: Run) -> Inference:
         return [*outcome.files, *written], outcome.record | {"hardware": hardware(), "threads": run.params.thread_count}
 
     record = _cached(run, "inference", work)
-    with suppress(OSError):  # a finished run may lie in a read-only store
-        (run.folder / RESUME_FILE).unlink()
+    for name in (RESUME_FILE, JOURNAL):
+        with suppress(OSError):  # a finished run may lie in a read-only store
+            (run.folder / name).unlink()
     return Inference(run.title, run.mark, Predictions.load(run.folder / PREDICTIONS), record)
 
 
@@ -91,13 +93,17 @@ def summarize(run: Run) -> Summary:
         published = run.benchmark.published(run.dataset.name)
     notes = (*run.notes, *audit(run).warnings, *scores.attrs["notes"])
     baseline = stored_baseline(run.folder)
-    summary = Summary(run.title, run.mark, scores, published, run.benchmark.citation, notes, baseline)
+    summary = Summary(
+        run.title, run.mark, scores, published, run.benchmark.citation, notes, baseline, inference.failures()
+    )
 
     def work() -> Written:
         from medbench.reporting import plots
 
         figures = {"intervals": plots.intervals(summary), "learning_curves": plots.learning_curves(inference)}
-        if inference.predictions.task in REGION_TASKS:
+        if inference.predictions.task in MEASURING_TASKS:
+            figures |= {"agreement": plots.agreement(inference), "answers": plots.best_to_worst(inference, run.dataset)}
+        elif inference.predictions.task in REGION_TASKS:
             figures["overlays"] = plots.best_to_worst(inference, run.dataset)
         else:
             figures |= {"roc": plots.roc(inference), "confusion": plots.confusion(inference)}

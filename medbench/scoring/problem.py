@@ -1,8 +1,9 @@
 """The options of a scoring request, and what a task's reader makes of it."""
 
+import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -14,7 +15,13 @@ from medbench.metrics.scores import RESAMPLES
 
 
 def _names(value: Any) -> Any:
-    return [value] if isinstance(value, str) else [str(item) for item in value] if np.iterable(value) else value
+    return (
+        [str(value)]
+        if isinstance(value, str | os.PathLike)
+        else [str(item) for item in value]
+        if np.iterable(value)
+        else value
+    )
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
@@ -41,6 +48,8 @@ class Options(BaseModel):
     score_columns: Names | None = None
     patient_column: str | None = None
     by: Names = ()
+    rules: Literal["official", "corrected", "legacy"] | None = None
+    label_tables: Names = ()
 
     @classmethod
     def parse(cls, given: dict[str, Any]) -> "Options":

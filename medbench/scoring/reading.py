@@ -1,6 +1,6 @@
 """From a caller's truth and predictions to a problem, whatever the task, with its patients and subgroups."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from medbench.data.archive import Archive
+from medbench.data.cases import MEASURING_TASKS
 from medbench.data.labels import canonical
 from medbench.data.sheet import PATIENT_HEADERS, Sheet
 from medbench.data.sheet_files import from_array
@@ -15,13 +16,13 @@ from medbench.data.text import read_text
 from medbench.errors import MedbenchError, unknown
 from medbench.metrics.classification import TASKS as CLASSIFICATION_TASKS
 from medbench.runs.store import MANIFEST
-from medbench.scoring import classification, masks, objects, reports, retrieval
+from medbench.scoring import classification, masks, measurements, objects, reports, retrieval
 from medbench.scoring.joining import Ids, as_path, id_header, locate, open_sheet
 from medbench.scoring.medmnist_csv import is_standard_file
 from medbench.scoring.problem import Options, Problem
 from medbench.scoring.stored import from_run
 
-READERS = {
+READERS: dict[str, Callable[[Any, Any, Options], Problem]] = {
     **dict.fromkeys(CLASSIFICATION_TASKS, classification.from_tables),
     "segmentation": masks.segmentation_problem,
     "localization": masks.localization_problem,
@@ -29,6 +30,7 @@ READERS = {
     "ellipse": objects.ellipse_problem,
     "retrieval": retrieval.retrieval_problem,
     "report": reports.report_problem,
+    **dict.fromkeys(MEASURING_TASKS, measurements.measurement_problem),
 }
 MOST_SUBGROUPS = 100
 _NEEDS_TRUTH = ("segmentation", "localization", "detection", "ellipse")
@@ -43,6 +45,8 @@ def run_folder(pred: Any) -> Path | None:
 
 
 def read_problem(truth: Any, pred: Any, options: Options) -> Problem:
+    if isinstance(pred, Problem):
+        return pred
     if options.task not in (None, *READERS):
         raise unknown("task", options.task, READERS)
     if folder := run_folder(pred):
@@ -50,6 +54,12 @@ def read_problem(truth: Any, pred: Any, options: Options) -> Problem:
             raise MedbenchError(f"{folder} is a run, which holds its own labels. Leave the truth out.")
         return from_run(folder, options)
     path = as_path(pred)
+    if options.task in MEASURING_TASKS or (
+        options.task is None and measurements.sample_files_in(path) and truth is None
+    ):
+        return measurements.measurement_problem(truth, pred, options)
+    if options.rules or options.label_tables:
+        raise MedbenchError("rules and label_tables go with MedVision's sample files. Leave them out.")
     if path and truth is None and is_standard_file(path) and not _has_labels(path):
         return classification.from_standard_file(path, options)
     task, pred = (options.task, pred) if options.task else _infer_task(truth, pred, options)

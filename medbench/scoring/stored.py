@@ -1,12 +1,14 @@
 """A stored run as a scoring problem."""
 
 import hashlib
+import json
 from pathlib import Path
 
-from medbench import judging
-from medbench.data.cases import REGION_TASKS, mark
+from medbench import files, judging
+from medbench.data.cases import MEASURING_TASKS, REGION_TASKS, mark
 from medbench.data.predictions import Predictions
 from medbench.errors import MedbenchError
+from medbench.measuring.scorer import run_metrics
 from medbench.runs import store
 from medbench.scoring.classification import cases_of, from_predictions
 from medbench.scoring.problem import Options, Problem
@@ -16,7 +18,10 @@ def from_run(folder: Path, options: Options) -> Problem:
     if not store.finished(folder, "inference"):
         raise MedbenchError(f"{folder} is not a finished run, or its files were altered. Run it again.")
     predictions = Predictions.load(folder / store.PREDICTIONS)
-    read = _regions if predictions.task in REGION_TASKS else from_predictions
+    if options.rules or options.label_tables:
+        raise MedbenchError(f"{folder} is a run, which is scored by its own rules and labels. Leave those options out.")
+    readers: dict[str, Any] = dict.fromkeys(REGION_TASKS, _regions) | dict.fromkeys(MEASURING_TASKS, _measurements)
+    read = readers.get(predictions.task, from_predictions)
     problem = read(predictions, options.split, str(folder), options)
     manifest = store.read_manifest(folder)
     if marks := mark(manifest["data"] == "synthetic", manifest["reduced"]):
@@ -39,3 +44,11 @@ def _regions(predictions: Predictions, split: str, source: str, options: Options
     for load in () if cases.truth is None else cases.truth:
         answers.update(load().tobytes())
     return Problem(scorer, sheet.texts("id"), [sheet], answers.hexdigest(), split)
+
+
+def _measurements(predictions: Predictions, split: str, source: str, options: Options) -> Problem:
+    cases, sheet = cases_of(predictions, split, source, options)
+    assert cases.texts is not None
+    scorer = judging.scorer_for(predictions, split, options.choose(run_metrics(predictions.task)))
+    targets = files.fingerprint([json.loads(record)["target"] for record in cases.texts])
+    return Problem(scorer, sheet.texts("id"), [sheet], targets, split)

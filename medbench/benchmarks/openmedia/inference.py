@@ -24,18 +24,23 @@ def infer(params: OpenMedIAParameters, dataset: Dataset, plan: Plan, folder: Pat
     if params.task == "classification":
         outcome = classification.infer(params.for_medmnist(), dataset, plan, folder)
     else:
-        backend = open_backend(params.backend, params.device, params.thread_count)
-        with blamed_on(params.model):
-            if params.checkpoint is None:
-                trained = _train(backend, params, dataset, plan, folder)
-            else:
-                trained = shared.load(params.checkpoint)
-            outcome = shared.conclude(backend, params, dataset, trained, dense.predict, folder)
+        outcome = segment(params, dataset, plan, folder)
     if params.checkpoint is not None:
         dataset = in_terms_of(read_card(find_checkpoint(params.checkpoint)), dataset)
     if trivial := trivial_predictions(dataset, list(outcome.predictions.splits)):
         return replace(outcome, record=outcome.record | {"baseline": trivial[0]}, baseline=trivial[1])
     return outcome
+
+
+def segment(params: OpenMedIAParameters, dataset: Dataset, plan: Plan, folder: Path) -> Outcome:
+    """Any task that finds regions."""
+    backend = open_backend(params.backend, params.device, params.thread_count)
+    with blamed_on(params.model):
+        if params.checkpoint is None:
+            trained = _train(backend, params, dataset, plan, folder)
+        else:
+            trained = shared.load(params.checkpoint)
+        return shared.conclude(backend, params, dataset, trained, dense.predict, folder)
 
 
 def _train(backend: Backend, params: OpenMedIAParameters, dataset: Dataset, plan: Plan, folder: Path) -> shared.Trained:

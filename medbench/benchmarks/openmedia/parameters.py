@@ -1,12 +1,22 @@
 """OpenMedIA's parameters, beyond the common ones."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from medbench.benchmarks.medmnist.parameters import MedMNISTParameters
 from medbench.benchmarks.parameters import Parameters
 from medbench.data.labels import canonical
+
+
+def _distinct(classes: str | None) -> str | None:
+    names = [canonical(name) for name in (classes or "?").split(",")]
+    if not all(names) or len(set(names)) < len(names):
+        raise ValueError("Name each class once, with commas between")
+    return classes
+
+
+ClassNames = Annotated[str | None, AfterValidator(_distinct)]
 
 
 class OpenMedIAParameters(Parameters):
@@ -14,7 +24,7 @@ class OpenMedIAParameters(Parameters):
         "segmentation2d"
     )
     size: int | None = Field(None, ge=8, le=2048)
-    classes: str | None = None
+    classes: ClassNames = None
     finding: str | None = None
     ignore: int | None = None
     strict: bool = False
@@ -35,11 +45,3 @@ class OpenMedIAParameters(Parameters):
         if recipe == "paper":
             raise ValueError('No published recipe of OpenMedIA is known. Use recipe="fast"')
         return recipe
-
-    @field_validator("classes")
-    @classmethod
-    def _distinct(cls, classes: str | None) -> str | None:
-        names = [canonical(name) for name in (classes or "?").split(",")]
-        if not all(names) or len(set(names)) < len(names):
-            raise ValueError("Name each class once, with commas between")
-        return classes

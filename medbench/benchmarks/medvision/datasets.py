@@ -1,0 +1,118 @@
+"""What `dataset` means: a public set, the phantom, a user's images, or the real benchmark's records."""
+
+from collections import Counter
+from dataclasses import fields, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from medbench import files
+from medbench.benchmarks.medvision import building, landmarks, official
+from medbench.benchmarks.medvision.building import Subject
+from medbench.benchmarks.medvision.parameters import SPECIALIST, MedVisionParameters
+from medbench.benchmarks.medvision.questions import Question, Questionnaire, selected
+from medbench.benchmarks.openmedia import datasets as openmedia
+from medbench.data.cases import Dataset
+from medbench.data.layouts import read_listing
+from medbench.data.scan_files import read_scan
+from medbench.errors import MedbenchError, unknown
+from medbench.measuring.tasks import AD, TASKS
+from medbench.training.checkpoint import find_checkpoint, read_card
+from medbench.training.preprocessing import sample_rows
+
+_PRACTICE_CASES = 64
+_UNSTATED = "unknown"
+_SETS = {
+    "hc18": (
+        "segmentation2d",
+        Subject("ultrasound", {1: "fetal head"}, ("occipitofrontal diameter", "biparietal diameter"), False),
+    ),
+    "msd_hippocampus": ("segmentation3d", Subject("MRI", {1: "anterior hippocampus", 2: "posterior hippocampus"})),
+    "phantom": ("segmentation2d", Subject("synthetic", {1: "dark lesion"})),
+}
+
+
+def load(params: MedVisionParameters) -> Dataset:
+    name, path = params.dataset.lower(), Path(params.dataset).expanduser()
+    if name == "auto" or name in _SETS:
+        regions = openmedia.load(params.for_segmenter(_SETS.get(name, _SETS["hc18"])[0], classes=None))
+        subject = _SETS[regions.name][1]
+    elif not path.exists():
+        if path.suffix or len(path.parts) > 1:
+            raise MedbenchError(f"The dataset {path.absolute()} does not exist. Check the path.")
+        raise unknown("dataset", params.dataset, ["auto", *_SETS])
+    elif params.task == AD.name and (path / landmarks.FILE_NAME).is_file():
+        trained_on = params.checkpoint and read_card(find_checkpoint(params.checkpoint)).data_identity
+        regions, probes = landmarks.read_landmarks(path, params.slice_dim, trained_on)
+        regions, subject = regions.limited(params.limit), Subject(_UNSTATED, {1: "landmark"}, landmarks=probes)
+    elif official.record_files(path):
+        return official.read_official(path, params)
+    else:
+        regions = openmedia.load(params.for_segmenter(f"segmentation{_dimensions(path)}d"))
+        names = [f"structure labelled {each}" if each.isdecimal() else each for each in regions.classes]
+        subject = Subject(_UNSTATED, dict(enumerate(names, start=1)))
+        if names != list(regions.classes):
+            regions = regions.noting(
+                f"The masks' values have no names, which all but the {SPECIALIST} need. Set classes."
+            )
+    if params.images is not None:
+        raise MedbenchError(f"images goes with official records, and {params.dataset} holds none. Leave it unset.")
+    return _questionnaire(
+        regions, replace(subject, modality=params.modality or subject.modality, passed_over=Counter()), params
+    )
+
+
+def catalogue() -> pd.DataFrame:
+    table = openmedia.catalogue()
+    return table[table["dataset"].isin(_SETS)].assign(tasks=", ".join(TASKS))
+
+
+def _dimensions(path: Path) -> int:
+    """Of the first image that can be read."""
+    errors = []
+    for entry in read_listing(path, boxes=False).entries:
+        try:
+            return len(read_scan(entry.image).space)
+        except MedbenchError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _questionnaire(regions: Dataset, subject: Subject, params: MedVisionParameters) -> Questionnaire:
+    split = regions.splits.get(params.split)
+    if split is None or split.truth is None or not subject.names:
+        raise MedbenchError(f"{regions.name} has no {params.split} cases with masks, so there is nothing to ask about.")
+    everything = building.questions_on(regions, split, subject, params)
+    reasons = ", ".join(f"{count} {reason}" for reason, count in subject.passed_over.items())
+    notes = (f"Structures that were not asked about, slice by slice: {reasons}.",) * bool(reasons)
+    if not everything:
+        causes = " ".join([*notes, *(fault.message for fault in regions.faults[:3])])
+        raise MedbenchError(
+            f"The {params.split} cases of {regions.name} give no {params.task} question. {causes}".strip()
+        )
+    questions = selected(everything, lambda question: question.task_name, params)
+    content = [(each.id, each.target, each.group, each.wording) for each in questions]
+    shared = {each.name: getattr(regions, each.name) for each in fields(regions)}
+    shared |= {
+        "task": params.task,
+        "checksum": files.fingerprint(regions.checksum, params.split, params.window, content),
+        "reduced": regions.reduced or len(questions) < len(everything),
+        "notes": regions.notes + notes,
+    }
+    return Questionnaire(
+        **shared,
+        questions=tuple(questions),
+        asked_of=params.split,
+        regions=regions,
+        practice=partial(_practice, regions, subject, params),
+        label_tables=building.label_tables(regions, subject),
+    )
+
+
+def _practice(regions: Dataset, subject: Subject, params: MedVisionParameters) -> list[Question]:
+    if (train := regions.splits.get("train")) is None:
+        return []
+    cases = train.subset(np.array(sample_rows(len(train), _PRACTICE_CASES)))
+    return building.questions_on(regions, cases, replace(subject, passed_over=Counter()), params)

@@ -1,0 +1,201 @@
+"""The real benchmark's questions, from an earlier run's records and the NIfTI files that they name."""
+
+import hashlib
+from collections.abc import Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from medbench import files
+from medbench.benchmarks.medvision import slices
+from medbench.benchmarks.medvision.parameters import MedVisionParameters
+from medbench.benchmarks.medvision.questions import Question, Questionnaire, selected
+from medbench.data.cases import Fault, Scans, Split
+from medbench.data.text import parse_json, read_text
+from medbench.errors import MedbenchError, listing
+from medbench.measuring import diagonals, labels, samples
+from medbench.measuring.gathering import volume_of
+from medbench.measuring.labels import LabelTables, UnknownLabel
+from medbench.measuring.records import Record, fault_in, read_records
+from medbench.measuring.request import PARSED
+from medbench.measuring.tasks import AD, PLANES, SUFFIXES, TASKS, SampleFile, TaskType, is_sample_file
+
+_GZIP_END = 1 << 16  # its last bytes hold a checksum of all that it packs
+
+
+class _Entry(NamedTuple):
+    file: SampleFile
+    doc_id: int
+    record: Record
+
+
+def record_files(path: Path) -> list[Path]:
+    found = [path] if path.is_file() else sorted(path.rglob("[!.]*.jsonl*"))
+    found = [each for each in found if each.name.endswith(SUFFIXES) and each.with_suffix("") not in found]
+    return [each for each in found if each.parent.name != PARSED] or found
+
+
+def read_official(path: Path, params: MedVisionParameters) -> Questionnaire:
+    task, folder = TASKS[params.task], path if path.is_dir() else path.parent
+    everything = _entries(record_files(path), task, path)
+    entries = selected(everything, lambda entry: entry.file.task_name, params)
+    if params.images is not None and not Path(params.images).expanduser().is_dir():
+        raise MedbenchError(f"images is {params.images}, which is not a folder. Check the path.")
+    root = folder if params.images is None else Path(params.images).expanduser()
+    several = len({entry.file.dataset for entry in everything}) > 1
+    locate = cache(partial(_located, root.absolute(), params.images is None, several))
+    own_tables = labels.beside(dict.fromkeys([folder, *(entry.file.path.parent for entry in entries)]))
+    tables, questions, faults = LabelTables(own_tables), [], []
+    for entry in entries:
+        try:
+            image, layout = locate(entry.record.doc.image_file or "", entry.file.dataset)
+            questions.append(_question(entry, task, image, layout, tables, params))
+        except _Unusable as error:
+            faults.append(Fault(error.args[0], "case", str(fault_in(entry.file.path, entry.record, error.args[1]))))
+    if not questions:
+        raise MedbenchError(
+            f"None of the {len(entries)} records in {path} can be asked. {faults[0].message} Set images to the folder "
+            "that holds the datasets' NIfTI files."
+        )
+    shown = {(each.doc["image_file"], each.doc["slice_dim"], each.doc["slice_idx"]): each for each in questions}
+    split = Split(
+        Scans.of_cases([each.picture for each in shown.values()], [(*each.space, 1) for each in shown.values()]),
+        None,
+        np.array([each.id for each in shown.values()]),
+        np.array([each.patient for each in shown.values()]),
+    )
+    images = [_digest(Path(name)) for name in dict.fromkeys(name for name, _, _ in shown)]
+    content = [(each.id, each.doc, each.target, each.group, each.wording, each.extra) for each in questions]
+    return Questionnaire(
+        f"records-{path.resolve().name.partition('.')[0]}",
+        params.task,
+        (),
+        {"test": split},
+        files.fingerprint(content, images, params.window),
+        "user",
+        reduced=len(entries) < len(everything),
+        notes=("Records name no patients, so intervals resample image volumes.",),
+        faults=tuple(faults),
+        questions=tuple(questions),
+        label_tables=parse_json(read_text(own_tables[-1]), own_tables[-1]) if own_tables else {},
+    )
+
+
+class _Unusable(Exception):
+    """The kind of fault, and what it is."""
+
+
+def _entries(paths: list[Path], task: TaskType, source: Path) -> list[_Entry]:
+    """By task and doc_id. A rerun or a second shard in the same folder adds only what is new."""
+    found: dict[tuple[str, int], _Entry] = {}
+    folders: dict[str, Path] = {}
+    others = set()
+    for path in paths:
+        if is_sample_file(path) and (kind := SampleFile.at(path).task) not in (None, task):
+            others.add(kind.name)
+            continue
+        for entry in _file_entries(path, task):
+            name = entry.file.task_name
+            if folders.setdefault(name, path.parent) != path.parent:
+                raise MedbenchError(f"Both {folders[name]} and {path.parent} hold {name}. Give one model's folder.")
+            earlier = found.setdefault((name, entry.doc_id), entry).record
+            if (earlier.target, earlier.doc.image_file) != (entry.record.target, entry.record.doc.image_file):
+                raise fault_in(path, entry.record, f"another question of {name} has the doc_id {entry.doc_id}")
+    if not found:
+        remedy = f" Set task to {listing(sorted(others))}." * bool(others)
+        raise MedbenchError(f"{source} holds no {task.name} records.{remedy}")
+    return [found[key] for key in sorted(found)]
+
+
+def _file_entries(path: Path, task: TaskType) -> Iterator[_Entry]:
+    records = [record for batch in read_records(path) for record in batch]
+    targets = [str(record.target) for record in records]
+    samples.targets_of(targets, task, lambda at, problem: fault_in(path, records[at], problem))
+    named = SampleFile.at(path) if is_sample_file(path) else None
+    for position, record in enumerate(records):
+        try:
+            file = named or SampleFile(path, "", _task_name(record.whole()["doc"], task))
+            yield _Entry(file, position if record.doc_id is None else int(record.doc_id), record)
+        except (TypeError, ValueError, LookupError, AttributeError):
+            raise fault_in(
+                path, record, "it needs a whole doc_id, and doc's dataset_name, taskID and slice_dim"
+            ) from None
+
+
+def _task_name(doc: dict[str, Any], task: TaskType) -> str:
+    dataset = "".join(letter if letter.isalnum() or letter == "." else "-" for letter in doc["dataset_name"])
+    kind = f"_{doc['biometric_profile']['metric_type'].capitalize()}" if task is AD else ""
+    return f"{dataset}_{task.family}{kind * kind[1:].isalpha()}_Task{int(doc['taskID']):02}_{PLANES[doc['slice_dim']]}"
+
+
+def _located(root: Path, roam: bool, several: bool, image_file: str, dataset: str) -> tuple[Path, slices.Layout]:
+    """The longest ending of the record's path that exists below `root`. With `roam`, the whole path is tried too."""
+    parts = [part for part in image_file.replace("\\", "/").split("/") if part]
+    endings = [root.joinpath(*parts[start:]) for start in range(len(parts)) if ".." not in parts[start:]]
+    # Two datasets may each have a case_0001.
+    candidates = [each for each in endings if not several or dataset in each.parts]
+    candidates += [above / image_file for above in (*root.parents, Path.cwd())] * roam
+    if (image := next((each for each in candidates if each.is_file()), None)) is None:
+        raise _Unusable("missing image", f"{image_file} is not below {root}")
+    try:
+        return image, slices.layout_of(image)
+    except MedbenchError as error:
+        raise _Unusable("unreadable image", str(error).rstrip(".")) from error
+
+
+def _question(
+    entry: _Entry, task: TaskType, image: Path, layout: slices.Layout, tables: LabelTables, params: MedVisionParameters
+) -> Question:
+    (file, doc_id, record), whole = entry, entry.record.whole()
+    doc, prompt = record.doc, whole.get("input")
+    if not isinstance(prompt, str) or not prompt.strip():
+        raise fault_in(file.path, record, "it has no prompt in `input`")
+    if not (type(doc.slice_dim) is type(doc.slice_idx) is int and 0 <= doc.slice_dim <= 2):
+        raise fault_in(file.path, record, "slice_dim must be 0, 1 or 2, and slice_idx a whole number")
+    space = diagonals.in_plane_of(layout.shape, doc.slice_dim)
+    if doc.image_size_2d not in (None, space) or not 0 <= doc.slice_idx < layout.shape[doc.slice_dim]:
+        raise _Unusable(
+            "other image", f"{image} is {layout.shape}, and has no slice {doc.slice_idx} of {doc.image_size_2d}"
+        )
+    try:
+        taller, wider = diagonals.pixel_scale(diagonals.meta_of(record, file, task))
+    except (TypeError, ValueError, KeyError):
+        raise fault_in(file.path, record, "pixel_size_scale needs the numbers s_h and s_w") from None
+    height_mm, width_mm = diagonals.in_plane_of(layout.spacing_mm, doc.slice_dim)
+    # The scale was drawn from the image's old path, so it is stored before that changes.
+    scale = record.pixel_size_scale or {"s_h": taller, "s_w": wider, "mode": "anisotropic" if task is AD else "uniform"}
+    return Question(
+        file.task_name,
+        doc_id,
+        whole["doc"] | {"image_file": str(image), "image_size_2d": space},
+        str(record.target),
+        _group(entry, task, tables),
+        volume_of(doc.image_file, file.dataset),
+        partial(slices.render_slice, image, layout, doc.slice_dim, doc.slice_idx, params.grey_limits, prompt),
+        (height_mm * taller, width_mm * wider),
+        prompt,
+        verbatim=True,
+        extra={"pixel_size_scale": scale} if record.pixel_size_scale or file.scaled else {},
+    )
+
+
+def _group(entry: _Entry, task: TaskType, tables: LabelTables) -> str:
+    doc, dataset = entry.record.doc, entry.file.dataset
+    if task is AD:
+        if not (profile := doc.biometric_profile) or profile.metric_key is None:
+            raise fault_in(entry.file.path, entry.record, "an AD record needs doc.biometric_profile.metric_key")
+        return f"{dataset}_{profile.metric_type}_{profile.metric_key}"
+    try:
+        return tables.subject(task, dataset, doc.taskID, doc.label, doc.slice_dim).group
+    except UnknownLabel:
+        return f"{dataset}, task {doc.taskID}, label {doc.label} ({PLANES[doc.slice_dim][0]})"
+
+
+def _digest(image: Path) -> str:
+    if image.suffix != ".gz":
+        return files.checksum(image)
+    with image.open("rb") as file:
+        file.seek(max(0, image.stat().st_size - _GZIP_END))
+        return hashlib.sha256(file.read()).hexdigest()

@@ -1,0 +1,94 @@
+"""MedVision's parameters, beyond the common ones."""
+
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from medbench.benchmarks.openmedia.parameters import ClassNames, OpenMedIAParameters
+from medbench.benchmarks.parameters import Parameters
+from medbench.measuring.indices import parse_range
+from medbench.measuring.tasks import PLANES
+
+SPECIALIST, HUB, SERVER = "specialist", "hf", "openai"
+_FOR_THE_SEGMENTER = {"backend", "device", "dataset", "seed", "epochs", "lr", "batch_size", "threads", "limit"}
+
+
+class MedVisionParameters(Parameters):
+    task: Literal["AD", "TL", "Detection"] = "TL"
+    split: Literal["test", "val"] = "test"
+    sample_indices: str | None = None
+    images: str | None = None
+    plane: Literal["axial", "coronal", "sagittal"] = "axial"
+    classes: ClassNames = None
+    modality: str | None = None
+    window: str | None = None
+    size: int | None = Field(None, ge=16, le=8192)
+    restate_spacing: bool = False
+    max_tokens: int = Field(1024, ge=1)
+    base_url: str | None = None
+    concurrency: int = Field(4, ge=1, le=256)
+    timeout: float = Field(120.0, gt=0, le=86_400)
+    retries: int = Field(5, ge=0, le=100)
+
+    @property
+    def kind(self) -> str:
+        """SPECIALIST, HUB or SERVER."""
+        return SPECIALIST if self.model == "auto" else self.model.partition(":")[0].lower()
+
+    @property
+    def model_name(self) -> str:
+        return self.model.partition(":")[2].strip()
+
+    @property
+    def slice_dim(self) -> int:
+        return PLANES.index(self.plane.capitalize())
+
+    @property
+    def grey_limits(self) -> tuple[float, float] | None:
+        return None if self.window is None else _limits(self.window)
+
+    def for_segmenter(self, task: str, **changes: Any) -> OpenMedIAParameters:
+        """The specialist's U-Net is OpenMedIA's."""
+        shared = self.model_dump(include={*_FOR_THE_SEGMENTER, "checkpoint", "classes"})
+        return OpenMedIAParameters.parse(shared | {"task": task} | changes)
+
+    @field_validator("recipe")
+    @classmethod
+    def _only_fast(cls, recipe: str) -> str:
+        if recipe == "paper":
+            raise ValueError("MedVision publishes questions and no recipe. Give its records as the dataset")
+        return recipe
+
+    @field_validator("model")
+    @classmethod
+    def _known_kind(cls, model: str) -> str:
+        kind, _, name = model.partition(":")
+        if model.lower() in ("auto", SPECIALIST):
+            return model.lower()
+        if kind.lower() not in (HUB, SERVER) or not name.strip():
+            raise ValueError(f"Choose {SPECIALIST}, {HUB}:NAME or {SERVER}:MODEL")
+        return model
+
+    @field_validator("sample_indices")
+    @classmethod
+    def _a_range(cls, text: str | None) -> str | None:
+        if text is not None and (not (indices := parse_range(text)) or min(indices[0], indices[-1]) < 0):
+            raise ValueError("It should choose at least one position, counted from 0")
+        return text
+
+    @field_validator("window")
+    @classmethod
+    def _two_limits(cls, text: str | None) -> str | None:
+        if text is not None:
+            _limits(text)
+        return text
+
+
+def _limits(text: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, text.strip("[]() ").split(","))
+        if -1e30 < low < high < 1e30:
+            return low, high
+    except ValueError:
+        pass
+    raise ValueError('Give the intensities to show as black and as white, as in "-160,240"')

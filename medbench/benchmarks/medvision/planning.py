@@ -1,0 +1,58 @@
+"""Resolving a run's model: our U-Net, one that transformers runs, or one behind a server."""
+
+from dataclasses import replace
+from typing import Any
+
+from medbench import backends
+from medbench.benchmarks.base import Plan
+from medbench.benchmarks.medvision import hub, server
+from medbench.benchmarks.medvision.parameters import HUB, SERVER, SPECIALIST, MedVisionParameters
+from medbench.benchmarks.medvision.questions import Questionnaire
+from medbench.benchmarks.openmedia import planning as openmedia
+from medbench.errors import MedbenchError
+
+_TRAINING, _ASKING = ("epochs", "lr", "batch_size"), ("size", "restate_spacing", "max_tokens")
+_REQUESTS = ("base_url", "concurrency", "timeout", "retries")
+_UNUSED = {SPECIALIST: (*_ASKING, *_REQUESTS), HUB: (*_TRAINING, *_REQUESTS), SERVER: (*_TRAINING, "backend", "device")}
+
+
+def plan(params: MedVisionParameters, dataset: Questionnaire) -> Plan:
+    if params.base_url is not None:
+        server.endpoint(params.base_url)
+    planned = _specialist(params, dataset) if params.kind == SPECIALIST else _language_model(params, dataset)
+    idle = [name for name in _UNUSED[params.kind] if name in params.model_dump(exclude_defaults=True)]
+    notes = (*planned.notes, *[f"{planned.model} makes no use of: {', '.join(idle)}."] * bool(idle))
+    return replace(planned, reduced=planned.reduced or dataset.reduced, notes=notes)
+
+
+def segmenter_plan(params: MedVisionParameters, dataset: Questionnaire) -> Plan:
+    if dataset.regions is None:
+        raise MedbenchError(
+            f"The {SPECIALIST} learns from training masks, which official records lack. Set model to {HUB}:NAME or "
+            f"{SERVER}:MODEL."
+        )
+    return openmedia.plan(params.for_segmenter(dataset.regions.task), dataset.regions)
+
+
+def _specialist(params: MedVisionParameters, dataset: Questionnaire) -> Plan:
+    return replace(segmenter_plan(params, dataset), model=SPECIALIST)
+
+
+def _language_model(params: MedVisionParameters, dataset: Questionnaire) -> Plan:
+    if params.checkpoint is not None:
+        raise MedbenchError(f"checkpoint holds the {SPECIALIST}'s weights. For a model in a folder, use {HUB}:FOLDER.")
+    settings: dict[str, Any] = {name: getattr(params, name) for name in _ASKING}
+    notes = []
+    if params.kind == HUB:
+        if params.backend != "pytorch":
+            raise MedbenchError(f'transformers runs on PyTorch only. Use backend="pytorch" with {params.model}.')
+        framework, version = hub.FRAMEWORK, hub.version()
+        settings |= {"torch": backends.framework_version("pytorch"), "revision": hub.revision(params.model_name)}
+    else:
+        framework, version = server.FRAMEWORK, "unknown"
+        settings |= {"endpoint": server.endpoint(params.base_url)}
+        if params.size is None and params.task != "Detection":
+            notes.append("If the server resizes images, the prompts' pixel sizes are wrong. Set size to its model's.")
+    restated = params.restate_spacing and dataset.regions is None
+    recipe, model = "zero-shot" + ", pixel sizes restated" * restated, f"{params.kind}:{params.model_name}"
+    return Plan(model, framework, version, recipe, settings, synthetic=dataset.synthetic, notes=tuple(notes))

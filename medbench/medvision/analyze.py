@@ -1,0 +1,44 @@
+"""Give parsed results their intervals, compare the models in pairs, and show why answers failed."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from medbench import files
+from medbench.measuring.failures import EXAMPLES
+from medbench.measuring.request import REMOVAL, SUMMARY, Request, parse_flags, run_command
+from medbench.measuring.tasks import task_named
+from medbench.metrics.scorer import ALL
+from medbench.metrics.scores import RESAMPLES
+from medbench.reporting.formats import render
+from medbench.scoring.leaderboard import leaderboard
+
+_HEADINGS = {
+    "scores": "Scores, with 95% intervals that resample image volumes",
+    "comparison": "Paired differences",
+    "failures": "Why answers failed",
+}
+
+
+def main(**kwargs: Any) -> None:
+    """Takes the command's flags as keywords."""
+    task, folder = task_named(kwargs.pop("task_type", None)), kwargs.pop("output_dir", None)
+    resamples = kwargs.pop("resamples", RESAMPLES)
+    tables = leaderboard(Request.of(task, **kwargs, examples=EXAMPLES), resamples)
+    for name in (name for name in _HEADINGS if name in tables):
+        shown = table = tables[name]
+        if folder:
+            files.write_text(Path(folder) / f"{name}.csv", render(table, "csv"))
+        if name == "scores":
+            shown = table[table["group"].isin([ALL, "anatomy", "T/L", "Angle", "Distance"])].drop(columns="split")
+            shown.attrs = table.attrs
+        text = render(shown, "markdown") if len(shown) else " ".join(table.attrs.get("notes", ["None did."]))
+        print(f"## {_HEADINGS[name]}\n\n{text}\n")
+
+
+def parse_args() -> argparse.Namespace:
+    return parse_flags(__doc__, ("task_type", *SUMMARY, "label_tables", *REMOVAL, "resamples", "output_dir"))
+
+
+if __name__ == "__main__":
+    run_command(main, parse_args())
