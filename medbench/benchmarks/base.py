@@ -28,6 +28,7 @@ class Plan:
     reduced: bool = False
     comparable: bool = False  # may stand beside published figures
     notes: tuple[str, ...] = ()
+    remote: bool = False  # the model runs elsewhere, so this machine's threads have no bearing on it
 
 
 @dataclass(frozen=True)

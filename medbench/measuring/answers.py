@@ -36,21 +36,31 @@ _PLAIN = {
 }
 
 # A name such as x1 or x_{1} is matched too, so that its digits are passed over.
-_TOKEN = re.compile(rf"[A-Za-z]++(?:_?\{{\d++\}}|[A-Za-z_\d]*+)|([+-]?(?:\d++(?:\.\d++)?|\.\d++){_EXPONENT})")
+_NAME = r"[A-Za-z]++(?:_\{\d++\}|[A-Za-z_\d]*+)"
+_TOKEN = re.compile(rf"{_NAME}|([+-]?(?:\d++(?:\.\d++)?|\.\d++){_EXPONENT})")
 _SIGNS = str.maketrans({**dict.fromkeys("−–‐‑﹣－", "-"), "．": ".", "，": ","})
-_TIMES = re.compile(r"(?<=\d)(?:mm)?[xX](?=[\d.])")
+_FILLERS = re.compile(
+    r"(?<=\d) ?(?:mm)? ?[xX](?=[\d.])(?!\d ?[=:])|\\times|\\approx|approx\.?"  # between or before numbers
+    r"|\bL-\d{1,3}-\d{1,3}\b(?!\.\d)"  # a pair of landmarks
+)
 _THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})++(?!,?\d)")
 _TIGHT_COMMA = re.compile(r"\d,\d")
-_UNCLEAR = re.compile(r"\d\s?(?:[-~/—]|to\b)\s?\.?\d|\.\d++\.\d|[A-Za-z](?<!\d[eE])\d*+\.\d")
+_UNCLEAR = re.compile(
+    r"\d ?(?:mm|°)? ?(?:[-~/—±]|\+/?-|\\pm|to\b|or\b) ?\.?\d|between \.?\d"  # a range or a choice
+    r"|\.\d++\.\d|\d\. \d|[A-Za-z](?<!\d[eE])\d*+\.\d"  # a point that could belong to either side
+)
 _BARE = re.compile(rf"[\s(\[]*+(?:[+-]?[0-9]++(?:\.[0-9]++)?{_EXPONENT}(?:,\s*+|[\s)\]]*+$))*+")  # no words or ranges
-_NEVER_ASKED_FOR = r"[cµμun]m|(?:centi|micro)?met(?:er|re)s?|microns?|inch(?:es)?|px|pixels?|rad(?:ians?)?"
+_NEVER_ASKED_FOR = (
+    r"[cdµμun]ms?|(?:centi|micro)?met(?:er|re)s?|microns?|inch(?:es)?|px|[pv][io]xels?|rad(?:ians?)?|percent"
+)
 _UNIT_WORDS = {MILLIMETRES: r"mm|millimet(?:er|re)s?", DEGREES: r"deg(?:rees?)?|circ|°"}
+_OTHER_SIGNS = r"[%²³″]|厘米|mm\^?\{?[23](?!\d)|\d ?(?:m|in)(?! ?[a-z])"
 _UNITS_BUT = {
     unit: "|".join([_NEVER_ASKED_FOR, *(words for name, words in _UNIT_WORDS.items() if name != unit)])
     for unit in (MILLIMETRES, DEGREES, FRACTION)
 }
 _OTHER_UNITS = {
-    unit: re.compile(rf"(?<![a-z])(?:{words})(?![a-z])|[%²³]|mm\^?\{{?[23](?!\d)|\d ?m(?![a-z])", re.IGNORECASE)
+    unit: re.compile(rf"(?<![a-z])(?:{words})(?![a-z])|{_OTHER_SIGNS}", re.IGNORECASE)
     for unit, words in _UNITS_BUT.items()
 }
 
@@ -86,7 +96,7 @@ def _corrected(text: str, count: int, unit: str) -> Reading:
     if "</think>" in block:
         return "", NO_BLOCK
     if not (bare := _BARE.fullmatch(block)):
-        block = _TIMES.sub(" ", block if block.isascii() else block.translate(_SIGNS))
+        block = _FILLERS.sub(" ", block if block.isascii() else block.translate(_SIGNS))
     numbers = _numbers(block)
     if len(numbers) > count and not _TIGHT_COMMA.search(joined := _THOUSANDS.sub(_without_commas, block)):
         block, numbers = joined, _numbers(joined)

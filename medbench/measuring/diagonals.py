@@ -115,7 +115,7 @@ def _header(path: str, version: tuple[int, int]) -> Header | None:
     try:
         image = nibabel.load(path)
         stored = tuple(map(float, image.header.get_zooms()[:3]))
-        order = np.argsort(nibabel.io_orientation(image.affine)[:, 0]) if min(image.shape[:3]) > 1 else range(3)
+        order = np.argsort(nibabel.io_orientation(image.affine)[:, 0]) if min((*image.shape, 1)[:3]) > 1 else range(3)
         unit = millimetres_per_unit(image.header)
         return Header(image.shape, stored, tuple(unit * stored[axis] for axis in order if axis < len(stored)))
     except Exception:  # damage surfaces from nibabel as almost any exception

@@ -42,21 +42,27 @@ def note(evidence: Evidence, columns: Columns, parsed: Path) -> None:
         files.write_bytes(path_beside(parsed), zlib.crc32(content).to_bytes(4) + content)
 
 
-def about(parsed: Path, task: TaskType, rules: str) -> Evidence | None:
-    """If it is intact, and this version made it for the same task and rules."""
+def about(parsed: Path) -> Evidence | None:
+    """If it is intact, and this version made it."""
     with suppress(OSError, msgspec.DecodeError):
         content = path_beside(parsed).read_bytes()
         if zlib.crc32(content[4:]).to_bytes(4) == content[:4]:
             evidence = msgspec.msgpack.decode(content[4:], type=Evidence)
-            if (evidence.task, evidence.rules, evidence.version) == (task.name, rules, _VERSION):
+            if evidence.version == _VERSION:
                 return evidence
     return None
 
 
-def columns_of(parsed: Path, task: TaskType, rules: str) -> Columns | None:
-    evidence = about(parsed, task, rules)
-    untouched = evidence and evidence.columns and evidence.output == version_of(parsed)
-    return Columns.unpacked(evidence.columns) if evidence and untouched else None
+def columns_in(evidence: Evidence | None, parsed: Path, task: TaskType, rules: str) -> Columns | None:
+    wanted = (task.name, rules, version_of(parsed))
+    usable = evidence and evidence.columns and (evidence.task, evidence.rules, evidence.output) == wanted
+    return Columns.unpacked(evidence.columns) if evidence and usable else None
+
+
+def outdated(evidence: Evidence | None, parsed: Path) -> bool:
+    """Whether the raw file is plainly no longer the one that was parsed."""
+    raw = parsed.parent.parent / parsed.name
+    return evidence is not None and raw.is_file() and raw.stat().st_size != evidence.origin[0]
 
 
 def path_beside(parsed: Path) -> Path:

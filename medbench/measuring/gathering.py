@@ -66,11 +66,14 @@ def gather(sources: Sequence[SampleFile], request: Request) -> Gathered:
 
 
 def gather_file(file: SampleFile, request: Request, removed: Removed | None = None) -> Gathered:
+    note = evidence.about(file.path)
     usual = request.resps_key == ANSWER_KEY and not request.examples
-    if usual and (noted := evidence.columns_of(file.path, request.task, request.rules)) is not None:
+    if usual and (noted := evidence.columns_in(note, file.path, request.task, request.rules)) is not None:
         found = Gathered(noted if request.limit is None else noted.where(np.arange(len(noted)) < request.limit))
     else:
         found = read_samples(first(read_records(file.path, request.resps_key), request.limit), file, request)
+    if evidence.outdated(note, file.path):
+        found.warnings.append(f"{file.path.name} has changed since it was parsed. Run parse_outputs again.")
     if removed := _read_removed(file, request) if removed is None else removed:
         wanted = [_removal_key(meta, file) not in removed for meta in found.columns.metas]
         found.columns = found.columns.where(np.array(wanted, bool))
@@ -113,6 +116,7 @@ def merged(parts: Sequence[Gathered], request: Request) -> Gathered:
     whole = Gathered(Columns.joined((part.columns for part in parts), request.task))
     for part in parts:
         whole.unknown += part.unknown
+        whole.warnings += part.warnings
         whole.examples += part.examples
         whole.other_rules |= part.other_rules
     if whole.unknown:
@@ -121,7 +125,7 @@ def merged(parts: Sequence[Gathered], request: Request) -> Gathered:
         whole.warnings.append(f"{whole.unknown.total()} samples are left out, for unknown: {counts}.{remedy}")
     if whole.other_rules:
         others = " and ".join(sorted(whole.other_rules))
-        whole.warnings.append(f"Parsed under the {others} rules, so the answers are read again under {request.rules}.")
+        whole.warnings.append(f"Parsed under the {others} rules, so answers and nMAE are worked out anew.")
     _check_repeats(whole, request.rules)
     whole.tally = samples.tally_of(whole.columns.remarks, whole.columns.scores)
     return whole

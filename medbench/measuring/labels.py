@@ -21,13 +21,13 @@ _SHORT_MODALITIES = {"MRI": "MR", "ultrasound": "US", "X-ray": "XR"}
 
 class _Plan(msgspec.Struct):
     image_modality: str
-    labels_map: dict[int, str]
+    labels_map: dict[str, str]
     target_label: int | None = None
 
 
 class _Plans(msgspec.Struct, forbid_unknown_fields=True):
-    segmentation: dict[int, _Plan] = {}
-    biometry: dict[int, _Plan] = {}
+    segmentation: dict[str, _Plan] = {}
+    biometry: dict[str, _Plan] = {}
 
 
 class _Tables(msgspec.Struct):
@@ -55,13 +55,13 @@ class LabelTables:
 
     def subject(self, task: TaskType, dataset: str, task_id: Any, label: Any, slice_dim: Any) -> Subject:
         kind, number = "segmentation" if task is DETECTION else "biometry", _whole(task_id)
-        plans = (getattr(tables.datasets.get(dataset, _Plans()), kind).get(number) for tables in self._own)
+        plans = (_numbered(getattr(tables.datasets.get(dataset, _Plans()), kind), number) for tables in self._own)
         plan = next(filter(None, plans), None) or _installed(dataset, kind, number)
-        plan = plan or getattr(_shipped().datasets.get(dataset, _Plans()), kind).get(number)
+        plan = plan or _numbered(getattr(_shipped().datasets.get(dataset, _Plans()), kind), number)
         if plan is None:
             raise UnknownLabel(f"dataset {dataset}, task {task_id}")
         label = label if task is DETECTION or plan.target_label is None else plan.target_label
-        if (name := plan.labels_map.get(_whole(label))) is None:
+        if (name := _numbered(plan.labels_map, _whole(label))) is None:
             raise UnknownLabel(f"label {label} of {dataset}, task {task_id}")
         if (dim := _whole(slice_dim)) not in range(len(PLANES)):
             raise UnknownLabel(f"slice_dim {slice_dim} of {dataset}")
@@ -75,6 +75,12 @@ def beside(folders: Iterable[Path]) -> list[Path]:
     return [folder / FILE_NAME for folder in folders if (folder / FILE_NAME).is_file()]
 
 
+def _numbered(table: dict[str, Any], number: int) -> Any:
+    """Its keys may be written as 1 or as 01."""
+    found = table.get(str(number)) or next((value for key, value in table.items() if _whole(key) == number), None)
+    return found if number >= 0 else None
+
+
 def _whole(value: Any) -> int:
     try:
         return int(value) if float(value).is_integer() else -1
@@ -85,7 +91,7 @@ def _whole(value: Any) -> int:
 def _read(path: Path | dict[str, Any]) -> _Tables:
     content = path if isinstance(path, dict) else parse_json(read_text(path), path)
     try:
-        return msgspec.convert(content, _Tables, strict=False, str_keys=True)
+        return msgspec.convert(content, _Tables, strict=False)
     except msgspec.ValidationError as error:
         raise BadInput(f"{path} is not a label table ({error}). docs/medvision-scorer.md shows one.") from error
 

@@ -71,11 +71,18 @@ def _output(file: SampleFile) -> Path:
 def _attempt(request: Request, file: SampleFile) -> _Parsed | MedbenchError:
     origin, output = [*evidence.version_of(file.path)[:2], request.limit], _output(file)
     if request.skip_existing and not request.rm_old and output.is_file():
-        earlier = evidence.about(output, request.task, request.rules)
+        earlier = evidence.about(output)
         # A judge may have added to the output, which is no reason to undo that.
-        if earlier and earlier.origin == origin and earlier.output[0] <= output.stat().st_size:
+        wanted = (request.task.name, request.rules, origin)
+        if (
+            earlier
+            and (earlier.task, earlier.rules, earlier.origin) == wanted
+            and earlier.output[0] <= output.stat().st_size
+        ):
             return _Parsed(replace(earlier, columns=b""), kept=True)
-        warn(f"{output} is not known to come from this input, limit and rules, so it is made again.")
+        warn(
+            f"{output} is not known to come from this input, limit and rules, so it is made again.{_set_aside(output)}"
+        )
     try:
         columns, warnings = _parse_file(file, request)
         tally = samples.tally_of(columns.remarks, columns.scores)
@@ -83,8 +90,19 @@ def _attempt(request: Request, file: SampleFile) -> _Parsed | MedbenchError:
         made = Evidence(request.task.name, request.rules, origin, len(columns), figures, dict(tally), warnings)
         evidence.note(made, columns, output)
     except MedbenchError as error:
-        return error
+        return BadInput(f"{error} {output} is still an earlier run's.") if output.exists() else error
     return _Parsed(made)
+
+
+def _set_aside(output: Path) -> str:
+    """The user asked to keep it, and someone else wrote or added to it."""
+    earlier = evidence.about(output)
+    if earlier and earlier.output[0] == output.stat().st_size:
+        return ""
+    copy = output.with_suffix(f".{files.checksum(output)[:8]}.old")
+    with files.atomic(copy) as unfinished:
+        shutil.copyfile(output, unfinished)
+    return f" It is kept as {copy.name}."
 
 
 def _parse_file(file: SampleFile, request: Request) -> tuple[Columns, list[str]]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,21 @@ from medbench.measuring.gathering import Removed, gather_file, merged
 from medbench.measuring.groups import Figures
 from medbench.measuring.remarks import warn
 from medbench.measuring.request import Request
-from medbench.measuring.tasks import AD, DETECTION, OFFICIAL, SMALLEST_AD_TARGET, SampleFile, TaskType
+from medbench.measuring.tasks import AD, DETECTION, OFFICIAL, SMALLEST_AD_TARGET, BadInput, SampleFile, TaskType
 
 PathLike = str | os.PathLike[str]
 
 
 def summarize(task: TaskType, **options: Any) -> None:
     request = Request.of(task, **options)
-    summaries.summarize_models(request)
-    if request.task_dir:
-        text_reports.report_models(request)
+    errors = summaries.summarize_models(request)
+    sound = tuple(folder.name for folder in request.model_folders() if folder.name not in errors)
+    try:
+        if request.task_dir and (sound or not errors):
+            text_reports.report_models(replace(request, models=sound))
+    finally:
+        if errors:
+            raise BadInput("\n".join(map(str, errors.values())))
 
 
 def summarize_one(task: TaskType, model_dir: PathLike, **options: Any) -> None:

@@ -11,8 +11,10 @@ NO_IMAGE = "nMAE is missing for {} samples whose image or stored value could not
 STALE_NMAE = "{} stored nMAE values disagree with their sample's error"
 TINY_TARGETS = "the results files' MRE includes {} targets below 0.1"
 LAST_BUCKET = "the share below 1.0 counts {} errors of 1 or more"
-DROPPED_GROUPS = "the report leaves out {} groups in which every answer failed"
-ERRORLESS_GROUPS = "the overall errors count {} labels in which every answer failed as exact"
+UNANSWERED_GROUPS = {
+    "TL": "the overall figures leave out {} groups in which every answer failed",
+    "AD": "the overall errors count {} labels in which every answer failed as exact",
+}
 IGNORED_FILES = "{} files of datasets other than Ceph-Biometrics-400 and FeTA24 are not read"
 
 

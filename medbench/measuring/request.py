@@ -98,7 +98,7 @@ class Request:
                 raise BadInput("--models chooses among the subfolders of --task_dir. Leave it out with --model_dir.")
             contents(self.model_dir)
             return [self.model_dir]
-        folders = {path.name: path for path in contents(self.task_dir) if path.is_dir()}
+        folders = {path.name: path for path in contents(self.task_dir) if path.is_dir() and path.name != PARSED}
         for name in self.models:
             if name not in folders:
                 raise BadInput(str(unknown("model", name, folders)))

@@ -11,7 +11,7 @@ from medbench.measuring import groups, samples
 from medbench.measuring.columns import Columns
 from medbench.measuring.gathering import counted
 from medbench.measuring.records import decode_lines
-from medbench.measuring.remarks import faults_line
+from medbench.measuring.remarks import UNANSWERED_GROUPS, faults_line
 from medbench.measuring.tasks import AD, CORRECTED, DETECTION, OFFICIAL, TASKS, TL, SampleFile, TaskType
 from medbench.metrics.scorer import ALL, Basis, Key, Scorer, Values, group_names, ratio
 
@@ -40,6 +40,9 @@ class Measurements(Scorer):
         alone = {name: np.arange(len(names)) == at for at, name in enumerate(group_names(names)) if sizes[at]}
         self._rows = unions | (alone if len(alone) > 1 else {})
         rows = np.flatnonzero(self._counted)
+        self.unanswered_groups = np.count_nonzero(sizes) - len(
+            set(self._group[self._counted & columns.scores["success"]])
+        )
         self._membership = sparse.csr_array((np.ones(len(rows)), (self._group[rows], rows)), (len(names), self.cases))
 
     def evaluate(self, weights: np.ndarray) -> Values:
@@ -93,9 +96,10 @@ class UnderBothRules(Scorer):
             if own := [name.removeprefix(BESIDE) for name in metrics if name.startswith(BESIDE) == bool(prefix)]:
                 columns = score_lines(ids, records, TASKS[task], rules)
                 self._parts[prefix] = Measurements(columns, members, TASKS[task], rules, own)
-                self.notes += filter(
-                    None, [faults_line(samples.tally_of(columns.remarks, columns.scores), rules, hint=False)]
-                )
+                tally = samples.tally_of(columns.remarks, columns.scores)
+                if clause := UNANSWERED_GROUPS.get(task):
+                    tally[clause] = self._parts[prefix].unanswered_groups
+                self.notes += filter(None, [faults_line(tally, rules, hint=False)])
 
     def evaluate(self, weights: np.ndarray) -> Values:
         values = {

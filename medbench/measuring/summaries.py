@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from medbench import files
+from medbench.errors import MedbenchError
 from medbench.measuring import groups, outputs, remarks, samples
 from medbench.measuring.columns import Columns
 from medbench.measuring.gathering import Gathered, counted, gather, rows_by_group
 from medbench.measuring.groups import Figures
 from medbench.measuring.remarks import warn
 from medbench.measuring.request import Request
-from medbench.measuring.tasks import AD, DETECTION, TL, BadInput, SampleFile, sample_files
+from medbench.measuring.tasks import AD, DETECTION, OFFICIAL, TL, BadInput, SampleFile, sample_files
 
 UNPARSED_BASELINE = "random_detection"  # its figures are made elsewhere, and only reported
 
@@ -25,10 +27,21 @@ def classes_name(request: Request) -> str:
     return metrics_name(request, "metrics_anatomy_vs_lesion")
 
 
-def summarize_models(request: Request) -> None:
+def summarize_models(request: Request) -> dict[str, MedbenchError]:
+    """One model's bad files stop no other. Returns the errors, by model."""
+    errors = {}
     for folder in request.model_folders():
         if not (request.task is DETECTION and request.task_dir and folder.name == UNPARSED_BASELINE):
-            summarize_model(folder, request)
+            try:
+                summarize_model(folder, request)
+            except MedbenchError as error:
+                errors[folder.name] = error
+    return errors
+
+
+def rules_mark(parsed: Path, request: Request) -> Path:
+    """A file that names a summary's rules, unless they are the official ones. Its own keys leave no room for that."""
+    return (parsed / metrics_name(request)).with_suffix(".rules.txt")
 
 
 def parsed_files(folder: Path, request: Request) -> list[SampleFile]:
@@ -49,6 +62,9 @@ def summarize_model(folder: Path, request: Request) -> None:
     save_values = outputs.save_texts if request.task is DETECTION else outputs.save
     save_values(parsed / metrics_name(request, "values"), values_of(found.columns, rows, request))
     outputs.save(parsed / metrics_name(request), figures)
+    rules_mark(parsed, request).unlink(missing_ok=True)
+    if request.rules != OFFICIAL:
+        files.write_text(rules_mark(parsed, request), request.rules)
     if request.task is DETECTION:
         regroup(parsed, request)
     for message in filter(None, [*found.warnings, remarks.faults_line(found.tally, request.rules)]):
@@ -99,6 +115,5 @@ def regroup(folder: Path, request: Request) -> None:
 def _tally_faults(found: Gathered, wanted: np.ndarray, figures: dict[str, Figures], request: Request) -> None:
     error = found.columns.scores["MAE" if request.task is DETECTION else "MRE"][wanted]
     found.tally[remarks.LAST_BUCKET] = int((np.isfinite(error) & (error >= 1)).sum())
-    if request.task is not DETECTION:
-        clause = remarks.ERRORLESS_GROUPS if request.task is AD else remarks.DROPPED_GROUPS
+    if clause := remarks.UNANSWERED_GROUPS.get(request.task.name):
         found.tally[clause] = sum(math.isnan(group["avgMRE"]) for group in figures.values())

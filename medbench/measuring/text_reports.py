@@ -37,12 +37,18 @@ def report_models(request: Request) -> None:
     name = summaries.classes_name(request) if boxes else summaries.metrics_name(request)
     models = {}
     for folder in request.model_folders():
-        if (path := folder / request.parsed_dirname / name).is_file():
+        mark = summaries.rules_mark(folder / request.parsed_dirname, request)
+        rules = mark.read_text() if mark.is_file() else OFFICIAL
+        if (path := folder / request.parsed_dirname / name).is_file() and rules != request.rules:
+            warn(f"{path} is under the {rules} rules, so the report leaves out {folder.name}.")
+        elif path.is_file():
             models[folder.name] = outputs.load(path)
         elif not request.skip_model_wo_parsed_files and folder.name != summaries.UNPARSED_BASELINE:
             warn(f"{path} does not exist, so the report leaves out {folder.name}.")
     if not models:
-        raise BadInput(f"No model in {request.task_dir} has a summary. Run parse_outputs, and check the folder.")
+        raise BadInput(
+            f"No model in {request.task_dir} has a summary under the {request.rules} rules. Parse its files."
+        )
     write: Callable[[Models, Request], Iterator[str]] = _boxes if boxes else _lengths
     text = "\n".join([*[f"Rules: {request.rules}"] * (request.rules != OFFICIAL), *write(models, request)])
     path = request.task_dir / request.named(f"summary_{'detection' if boxes else request.task.stem}_task", "txt")

@@ -40,7 +40,7 @@ def stage_keys(benchmark: Benchmark, params: Parameters, dataset: Dataset, plan:
     code = _code((benchmark.name, *benchmark.builds_on), plan.framework)
     sizes = {name: len(split) for name, split in dataset.splits.items()}
     data = files.fingerprint(dataset.name, dataset.checksum, dataset.task, sizes, code["data"])
-    runtime = (plan.framework, plan.framework_version, params.device, params.thread_count)
+    runtime = (plan.framework, plan.framework_version, params.device, 0 if plan.remote else params.thread_count)
     setup = files.fingerprint(data, plan.model, plan.recipe, plan.settings, runtime, code["inference"])
     inference = files.fingerprint(setup, params.seed)
     scoring = files.fingerprint(inference, dataset.faults, code["scoring"])

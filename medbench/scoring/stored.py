@@ -3,6 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
+from typing import Any
 
 from medbench import files, judging
 from medbench.data.cases import MEASURING_TASKS, REGION_TASKS, mark

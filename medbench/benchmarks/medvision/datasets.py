@@ -1,6 +1,7 @@
 """What `dataset` means: a public set, the phantom, a user's images, or the real benchmark's records."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,8 @@ from medbench.benchmarks.medvision.building import Subject
 from medbench.benchmarks.medvision.parameters import SPECIALIST, MedVisionParameters
 from medbench.benchmarks.medvision.questions import Question, Questionnaire, selected
 from medbench.benchmarks.openmedia import datasets as openmedia
-from medbench.data.cases import Dataset
+from medbench.data.cases import OBJECT, Dataset, lazy
+from medbench.data.geometry import fill_ellipse
 from medbench.data.layouts import read_listing
 from medbench.data.scan_files import read_scan
 from medbench.errors import MedbenchError, unknown
@@ -26,7 +28,7 @@ _PRACTICE_CASES = 64
 _UNSTATED = "unknown"
 _SETS = {
     "hc18": (
-        "segmentation2d",
+        "ellipse",
         Subject("ultrasound", {1: "fetal head"}, ("occipitofrontal diameter", "biparietal diameter"), False),
     ),
     "msd_hippocampus": ("segmentation3d", Subject("MRI", {1: "anterior hippocampus", 2: "posterior hippocampus"})),
@@ -38,6 +40,8 @@ def load(params: MedVisionParameters) -> Dataset:
     name, path = params.dataset.lower(), Path(params.dataset).expanduser()
     if name == "auto" or name in _SETS:
         regions = openmedia.load(params.for_segmenter(_SETS.get(name, _SETS["hc18"])[0], classes=None))
+        if regions.task == "ellipse":
+            regions = _filled(regions) if regions.name == "hc18" else _phantom(params).noting(*regions.notes)
         subject = _SETS[regions.name][1]
     elif not path.exists():
         if path.suffix or len(path.parts) > 1:
@@ -67,6 +71,26 @@ def load(params: MedVisionParameters) -> Dataset:
 def catalogue() -> pd.DataFrame:
     table = openmedia.catalogue()
     return table[table["dataset"].isin(_SETS)].assign(tasks=", ".join(TASKS))
+
+
+def _phantom(params: MedVisionParameters) -> Dataset:
+    return openmedia.load(params.for_segmenter(_SETS["phantom"][0], dataset="phantom", classes=None))
+
+
+def _filled(ellipses: Dataset) -> Dataset:
+    """Masks of the annotated ellipses themselves. OpenMedIA's include the drawn line, which adds up to 1%."""
+
+    def mask(load: Callable[[], np.ndarray], space: tuple[int, ...]) -> np.ndarray:
+        return fill_ellipse(load()[0, len(OBJECT) :], space).view(np.uint8)
+
+    splits = {
+        name: replace(
+            split, truth=lazy([partial(mask, load, split.images.space_of(row)) for row, load in enumerate(split.truth)])
+        )
+        for name, split in ellipses.splits.items()
+        if split.truth is not None
+    }
+    return replace(ellipses, task="segmentation2d", splits=splits)
 
 
 def _dimensions(path: Path) -> int:

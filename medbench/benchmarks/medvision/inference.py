@@ -72,14 +72,17 @@ def _converse(params: MedVisionParameters, dataset: Questionnaire, folder: Path)
     pending.sort(key=lambda pair: pair[0].doc["image_file"])
     answers = model.answers((each.id, framing.prompt, prompts.picture(each, framing)) for each, framing in pending)
     add_to_journal(folder / JOURNAL, tqdm(answers, "asking", len(pending), unit="question", leave=False, delay=2))
-    done = read_journal(folder / JOURNAL)
+    done, refusals = read_journal(folder / JOURNAL), model.refusals if isinstance(model, ServedModel) else {}
+    if not done:
+        raise next(iter(refusals.values()))
     record = {
+        "refused": sorted(refusals),
         "parameters": model.parameters,
         "accelerator": model.backend.accelerator() if isinstance(model, HubModel) else None,
         "padded": sum(framing.content != framing.canvas for framing in framings),
         "restated": sum(framing.restated for framing in framings),
     }
-    return [done[question.id] for question in dataset.questions], framings, [], record
+    return [done.get(question.id, "") for question in dataset.questions], framings, [], record
 
 
 def _response(numbers: Numbers | None, reasoning: str) -> str:

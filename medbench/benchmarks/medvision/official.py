@@ -34,7 +34,16 @@ class _Entry(NamedTuple):
 def record_files(path: Path) -> list[Path]:
     found = [path] if path.is_file() else sorted(path.rglob("[!.]*.jsonl*"))
     found = [each for each in found if each.name.endswith(SUFFIXES) and each.with_suffix("") not in found]
+    found = [each for each in found if each == path or is_sample_file(each) or _has_targets(each)]
     return [each for each in found if each.parent.name != PARSED] or found
+
+
+def _has_targets(path: Path) -> bool:
+    """A folder of images may hold other JSON Lines, such as metadata.jsonl."""
+    try:
+        return any(record.target is not None and record.doc.image_file for record in next(read_records(path), []))
+    except MedbenchError:
+        return False
 
 
 def read_official(path: Path, params: MedVisionParameters) -> Questionnaire:

@@ -29,6 +29,7 @@ class MedVisionParameters(Parameters):
     concurrency: int = Field(4, ge=1, le=256)
     timeout: float = Field(120.0, gt=0, le=86_400)
     retries: int = Field(5, ge=0, le=100)
+    count_refusals: bool = False
 
     @property
     def kind(self) -> str:

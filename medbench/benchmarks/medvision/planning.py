@@ -12,7 +12,7 @@ from medbench.benchmarks.openmedia import planning as openmedia
 from medbench.errors import MedbenchError
 
 _TRAINING, _ASKING = ("epochs", "lr", "batch_size"), ("size", "restate_spacing", "max_tokens")
-_REQUESTS = ("base_url", "concurrency", "timeout", "retries")
+_REQUESTS = ("base_url", "concurrency", "timeout", "retries", "count_refusals")
 _UNUSED = {SPECIALIST: (*_ASKING, *_REQUESTS), HUB: (*_TRAINING, *_REQUESTS), SERVER: (*_TRAINING, "backend", "device")}
 
 
@@ -55,4 +55,13 @@ def _language_model(params: MedVisionParameters, dataset: Questionnaire) -> Plan
             notes.append("If the server resizes images, the prompts' pixel sizes are wrong. Set size to its model's.")
     restated = params.restate_spacing and dataset.regions is None
     recipe, model = "zero-shot" + ", pixel sizes restated" * restated, f"{params.kind}:{params.model_name}"
-    return Plan(model, framework, version, recipe, settings, synthetic=dataset.synthetic, notes=tuple(notes))
+    return Plan(
+        model,
+        framework,
+        version,
+        recipe,
+        settings,
+        synthetic=dataset.synthetic,
+        notes=tuple(notes),
+        remote=params.kind == SERVER,
+    )

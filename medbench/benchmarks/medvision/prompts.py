@@ -24,6 +24,7 @@ _FORMATS = {
 _STATED = r"(\d{{1,6}}(?:\.\d{{1,20}})?) {unit} \(width\) x (\d{{1,6}}(?:\.\d{{1,20}})?) {unit} \(height\)"
 _STATED_SPACING, _STATED_SIZE = (re.compile(_STATED.format(unit=unit)) for unit in ("mm", "pixels"))
 _LARGEST_SIDE = 16_384
+_HALF_PRECISION = 0.0015
 _SLACK = 32  # pixels to add, so that a model that rounds sizes down still has room
 
 
@@ -44,10 +45,12 @@ def frame(question: Question, task: str, view: View, restate: bool = False) -> F
     if task == DETECTION.name:
         return Framing(prompt, view(question.space), view(question.space))
     implied = _implied_space(question)
+    if _holds_at(question, view(implied)):
+        return Framing(prompt, view(implied), view(implied))
     for canvas in (view(implied), view((implied[0] + _SLACK, implied[1] + _SLACK))):
         # Padding keeps every length, but would belie a stated image size.
         fits = canvas[0] >= implied[0] and canvas[1] >= implied[1] and not _STATED_SIZE.search(prompt)
-        if canvas == implied or fits:
+        if fits:
             return Framing(prompt, implied, canvas)
     space = view(implied)
     if not restate or not _STATED_SPACING.search(prompt):
@@ -93,7 +96,10 @@ def _implied_space(question: Question) -> Space:
     if size := _STATED_SIZE.search(question.wording):
         sides = [round(float(text)) for text in size.groups()[::-1]]
     elif spacing := _STATED_SPACING.search(question.wording):
-        sides = list(map(_implied_side, spacing.groups()[::-1], question.spacing_mm, question.space))
+        if _holds_at(question, question.space):
+            return question.space
+        stated = [float(text) or np.inf for text in spacing.groups()[::-1]]
+        sides = np.rint(np.multiply(question.spacing_mm, question.space) / stated).astype(int).tolist()
     else:
         return question.space
     if not all(0 < side <= _LARGEST_SIDE for side in sides):
@@ -101,7 +107,15 @@ def _implied_space(question: Question) -> Space:
     return sides[0], sides[1]
 
 
-def _implied_side(stated: str, true_mm: float, side: int) -> int:
-    # The prompt's figure is rounded, from one that was rounded to half precision.
-    rounding = 0.5 * 10.0 ** -len(stated.partition(".")[2]) + true_mm / 2048
-    return side if abs(float(stated) - true_mm) <= rounding else round(side * true_mm / (float(stated) or np.inf))
+def _holds_at(question: Question, space: Space) -> bool:
+    """Whether an official prompt is true of a picture of this size."""
+    if size := _STATED_SIZE.search(question.wording):
+        return tuple(map(float, size.groups()[::-1])) == space
+    if not (spacing := _STATED_SPACING.search(question.wording)):
+        return space == question.space
+    actual = np.multiply(question.spacing_mm, question.space) / space
+    # The prompt's figures are rounded, from ones that were worked out in half precision.
+    return all(
+        abs(float(text) - true_mm) <= 0.5 * 10.0 ** -len(text.partition(".")[2]) + _HALF_PRECISION * true_mm
+        for text, true_mm in zip(spacing.groups()[::-1], actual, strict=True)
+    )

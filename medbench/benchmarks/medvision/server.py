@@ -28,6 +28,7 @@ FRAMEWORK = "server"
 KEY_VARIABLE = "OPENAI_API_KEY"
 FIRST_PAUSE_S, _LONGEST_PAUSE_S, _LONGEST_RETRY_AFTER_S = 1.0, 60.0, 3600.0
 _PASSING = (408, 409, 425, 429, 500, 502, 503, 504, 529)
+_REFUSING, _MOST_REFUSALS_IN_A_ROW = (400, 413, 422), 10
 _LARGEST_REPLY_BYTES = 64_000_000
 _SHORTEST_SECRET = 8  # a placeholder such as EMPTY or 1 is no secret, and may be part of an answer
 _RESUME = "The answers so far are kept, and the same command continues from them."
@@ -57,6 +58,10 @@ class _Passing(Exception):
         self.retry_after = retry_after
 
 
+class _Refused(MedbenchError):
+    """Of one question, as by a content filter. The others may still be answered."""
+
+
 class ServedModel:
     """A request that keeps failing stops the run. It never counts as the model's failure to answer."""
 
@@ -68,6 +73,7 @@ class ServedModel:
         if not (self._key.isascii() and self._key.isprintable()):
             raise MedbenchError(f"{KEY_VARIABLE} holds characters that no key has. Set it again.")
         self._stopped, self._quiet_until = threading.Event(), 0.0
+        self.refusals: dict[str, MedbenchError] = {}
 
     def view(self, space: Space) -> Space:
         return (self._params.size, self._params.size) if self._params.size else space
@@ -76,7 +82,7 @@ class ServedModel:
         """As they arrive. After a failure, those under way are still collected."""
         asks, failure, most = iter(asks), None, self._params.concurrency
         running: dict[Future[str], str] = {}
-        pool = ThreadPoolExecutor(most)
+        in_a_row, pool = 0, ThreadPoolExecutor(most)
         try:
             while True:
                 try:
@@ -90,12 +96,20 @@ class ServedModel:
                     key = running.pop(future)
                     try:
                         yield key, future.result()
+                        in_a_row = 0
+                    except _Refused as error:
+                        self.refusals[key], in_a_row = error, in_a_row + 1
+                        if in_a_row >= _MOST_REFUSALS_IN_A_ROW and not self._params.count_refusals:
+                            failure = failure or error
                     except MedbenchError as error:
                         failure = failure or error
                         self._stopped.set()
         finally:
             self._stopped.set()
             pool.shutdown(wait=False)
+        if self.refusals and not self._params.count_refusals and (failure is None or isinstance(failure, _Refused)):
+            remedy = f"If only these {len(self.refusals)} are at fault, count_refusals=true scores them as unanswered."
+            raise MedbenchError(f"{next(iter(self.refusals.values()))} {remedy}")
         if failure:
             raise failure
 
@@ -116,12 +130,10 @@ class ServedModel:
                 return self._post(body | options, key)
             except _Passing as failure:
                 cause, pause = str(failure), min(_LONGEST_PAUSE_S, FIRST_PAUSE_S * 2**attempt)
-                if failure.retry_after is None:
-                    resume_at = time.monotonic() + pause * random.uniform(0.5, 1)
-                elif failure.retry_after > _LONGEST_RETRY_AFTER_S:
+                resume_at = time.monotonic() + pause * random.uniform(0.5, 1)
+                if (failure.retry_after or 0) > _LONGEST_RETRY_AFTER_S:
                     raise MedbenchError(f"{self._url} asks to wait {failure.retry_after:.0f} s. {_RESUME}") from None
-                else:
-                    self._quiet_until = max(self._quiet_until, time.monotonic() + failure.retry_after)
+                self._quiet_until = max(self._quiet_until, time.monotonic() + (failure.retry_after or 0))
         raise MedbenchError(f"{self._url} did not answer {key} in {self._params.retries + 1} tries: {cause}. {_RESUME}")
 
     def _post(self, body: dict[str, Any], key: str) -> str:
@@ -154,7 +166,8 @@ class ServedModel:
             raise _Passing(f"the reply is no chat completion ({said})")
         if reply.status_code in _PASSING:
             raise _Passing(said, _seconds(reply.headers.get("Retry-After", "")))
-        raise MedbenchError(f"{self._url} refused {key} ({said}). Check base_url and the model's name. {_RESUME}")
+        kind = _Refused if reply.status_code in _REFUSING else MedbenchError
+        raise kind(f"{self._url} refused {key} ({said}). Check base_url and the model's name. {_RESUME}")
 
     def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         if self._key:

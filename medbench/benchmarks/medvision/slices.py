@@ -12,7 +12,7 @@ from medbench.data.mask_files import MOST_VOXELS, millimetres_per_unit
 from medbench.errors import MedbenchError, first_line
 from medbench.measuring.evidence import version_of
 
-_AIR = -900
+_AIR, _LEAST_AIR = -900, 0.01
 _SOFT_TISSUE, _LUNG = (-160.0, 240.0), (-1350.0, 150.0)
 _PERCENTILES = (0.5, 99.5)
 
@@ -85,4 +85,4 @@ def _voxels(path: Path, version: tuple[int, ...]) -> tuple[np.ndarray, bool]:
         voxels = np.asarray(image.dataobj[(..., *[0] * (len(image.shape) - 3))]).reshape((*image.shape, 1, 1)[:3])
     except DAMAGE as error:
         raise MedbenchError(f"{path} is damaged ({first_line(error)}). Get it again.") from error
-    return voxels, bool((voxels <= _AIR).any())
+    return voxels, bool((voxels[::2, ::2, ::2] <= _AIR).mean() >= _LEAST_AIR)
