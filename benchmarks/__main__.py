@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pandas as pd
 
-from benchmarks import compute, coverage, inference, loop, memory, scoring
+from benchmarks import compute, coverage, inference, loop, medvision, memory, scoring
 from medbench.runs.provenance import hardware
 
 MEASUREMENTS = {
@@ -18,6 +18,7 @@ MEASUREMENTS = {
     "memory": memory,
     "scoring": scoring,
     "coverage": coverage,
+    "medvision": medvision,
 }
 
 

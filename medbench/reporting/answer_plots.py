@@ -86,7 +86,13 @@ def _slices(title: str, mark: str, task: str, shown: list[tuple[Question, str, s
             if len(numbers) == 4:
                 style = "--" if colour == _TRUE else "-"
                 panel.add_patch(
-                    Rectangle(numbers[:2], *np.subtract(numbers[2:], numbers[:2]), fill=False, color=colour, ls=style)
+                    Rectangle(
+                        (numbers[0], numbers[1]),
+                        *np.subtract(numbers[2:], numbers[:2]),
+                        fill=False,
+                        color=colour,
+                        ls=style,
+                    )
                 )
             elif text:
                 lines.append(textwrap.shorten(f"{word} " + " × ".join(f"{number:.1f}" for number in numbers), 34))
