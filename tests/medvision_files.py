@@ -104,7 +104,10 @@ def unordered(content, name):
         blocks = [[line for line in block.split("\n") if line.strip("=") and line not in footer] for block in models]
         return [head, footer, sorted(content.split("\n")), sorted([block[:4], sorted(block)] for block in blocks)]
     if "values_AD" in name:
-        return sorted(content, key=lambda sample: _identity(sample["targets"], sample["responses"], sample["doc_meta"]))
+        return sorted(
+            content,
+            key=lambda sample: _identity([sample["label"], sample["targets"]], sample["responses"], sample["doc_meta"]),
+        )
     if "values" in name:
         return {
             key: [list(group), sorted(map(list, zip(*group.values(), strict=True)), key=lambda row: _identity(*row))]

@@ -157,7 +157,7 @@ def test_a_rounded_pixel_size_is_true_of_the_size_that_it_was_written_for():
 
 
 def test_a_prompt_that_cannot_be_made_true_is_refused_or_restated():
-    params = official_records(SPACING.format(0.25, 0.25))
+    params = official_records(SPACING.format(0.25, 0.25).replace(" ", "\xa0"))
     with chat_server(ruler) as (url, requests):
         run = Run("medvision", **params, base_url=url, size=120)
         with pytest.raises(MedbenchError, match="320 wide and 240 high, and this model sees it at 120 by 120"):

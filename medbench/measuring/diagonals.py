@@ -87,8 +87,8 @@ def pixel_scale(meta: Meta) -> tuple[float, float]:
 
 def _diagonal(meta: Meta, spacing: Any, *, in_plane: bool = False) -> float:
     try:
-        height_mm, width_mm = spacing if in_plane else in_plane_of(spacing, int(meta["slice_dim"]))
-        (height, width), (taller, wider) = meta["image_size_2d"], pixel_scale(meta)
+        height_mm, width_mm = map(float, spacing if in_plane else in_plane_of(spacing, int(meta["slice_dim"])))
+        (height, width), (taller, wider) = map(float, meta["image_size_2d"]), pixel_scale(meta)
         diagonal = math.sqrt((height * height_mm * taller) ** 2 + (width * width_mm * wider) ** 2)
     except BadInput:
         raise

@@ -16,7 +16,7 @@ from medbench.data import calipers
 from medbench.data.cases import SPLITS, Dataset, Fault, RegionTask, Scans, Split, lazy
 from medbench.data.listing import draw_splits
 from medbench.data.scan_files import read_scan
-from medbench.data.text import parse_json, read_text
+from medbench.data.text import parse_json, read_text, tidy
 from medbench.errors import MedbenchError, listing
 from medbench.measuring.diagonals import in_plane_of
 
@@ -121,7 +121,7 @@ def _marked(source: Path, name: str, image: _Image) -> _Marked:
                 f"{source}: {landmark} lies outside {name}, which is {layout.stored_shape}. Give voxel indices."
             )
         points[landmark] = layout.upright(np.array(indices))
-    return _Marked(path, layout, points, name if image.patient is None else str(image.patient))
+    return _Marked(path, layout, points, name if image.patient is None else tidy(str(image.patient)))
 
 
 def _probes(

@@ -11,6 +11,7 @@ import numpy as np
 from medbench import files
 from medbench.benchmarks.medvision import slices
 from medbench.benchmarks.medvision.parameters import MedVisionParameters
+from medbench.benchmarks.medvision.prompts import states_sizes
 from medbench.benchmarks.medvision.questions import Question, Questionnaire, selected
 from medbench.data.cases import Fault, Scans, Split
 from medbench.data.text import parse_json, read_text
@@ -20,7 +21,7 @@ from medbench.measuring.gathering import volume_of
 from medbench.measuring.labels import LabelTables, UnknownLabel
 from medbench.measuring.records import Record, fault_in, read_records
 from medbench.measuring.request import PARSED
-from medbench.measuring.tasks import AD, PLANES, SUFFIXES, TASKS, SampleFile, TaskType, is_sample_file
+from medbench.measuring.tasks import AD, DETECTION, PLANES, SUFFIXES, TASKS, SampleFile, TaskType, is_sample_file
 
 _GZIP_END = 1 << 16  # its last bytes hold a checksum of all that it packs
 
@@ -77,6 +78,9 @@ def read_official(path: Path, params: MedVisionParameters) -> Questionnaire:
     )
     images = [_digest(Path(name)) for name in dict.fromkeys(name for name, _, _ in shown)]
     content = [(each.id, each.doc, each.target, each.group, each.wording, each.extra) for each in questions]
+    notes = ["Records name no patients, so intervals resample image volumes."]
+    if task is not DETECTION and (silent := sum(not states_sizes(each.wording) for each in questions)):
+        notes.append(f"{silent} prompts state no size in the official words, and are taken to mean the slice's own.")
     return Questionnaire(
         f"records-{path.resolve().name.partition('.')[0]}",
         params.task,
@@ -84,8 +88,8 @@ def read_official(path: Path, params: MedVisionParameters) -> Questionnaire:
         {"test": split},
         files.fingerprint(content, images, params.window),
         "user",
-        reduced=len(entries) < len(everything),
-        notes=("Records name no patients, so intervals resample image volumes.",),
+        reduced=len(questions) < len(everything),
+        notes=tuple(notes),
         faults=tuple(faults),
         questions=tuple(questions),
         label_tables=parse_json(read_text(own_tables[-1]), own_tables[-1]) if own_tables else {},
@@ -161,10 +165,12 @@ def _question(
     doc, prompt = record.doc, whole.get("input")
     if not isinstance(prompt, str) or not prompt.strip():
         raise fault_in(file.path, record, "it has no prompt in `input`")
-    if not (type(doc.slice_dim) is type(doc.slice_idx) is int and 0 <= doc.slice_dim <= 2):
-        raise fault_in(file.path, record, "slice_dim must be 0, 1 or 2, and slice_idx a whole number")
+    doc.slice_dim, doc.slice_idx = labels.whole_number(doc.slice_dim), labels.whole_number(doc.slice_idx)
+    if doc.slice_dim not in range(len(PLANES)):
+        raise fault_in(file.path, record, "slice_dim must be 0, 1 or 2")
     space = diagonals.in_plane_of(layout.shape, doc.slice_dim)
-    if doc.image_size_2d not in (None, space) or not 0 <= doc.slice_idx < layout.shape[doc.slice_dim]:
+    stated = list(map(labels.whole_number, doc.image_size_2d)) if isinstance(doc.image_size_2d, list) else space
+    if stated != space or not 0 <= doc.slice_idx < layout.shape[doc.slice_dim]:
         raise _Unusable(
             "other image", f"{image} is {layout.shape}, and has no slice {doc.slice_idx} of {doc.image_size_2d}"
         )

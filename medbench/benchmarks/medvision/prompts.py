@@ -22,7 +22,7 @@ _FORMATS = {
     "from its lower-left corner",
 }
 _STATED = r"(\d{{1,6}}(?:\.\d{{1,20}})?) {unit} \(width\) x (\d{{1,6}}(?:\.\d{{1,20}})?) {unit} \(height\)"
-_STATED_SPACING, _STATED_SIZE = (re.compile(_STATED.format(unit=unit)) for unit in ("mm", "pixels"))
+_STATED_SPACING, _STATED_SIZE = (re.compile(_STATED.format(unit=unit).replace(" ", r"\s")) for unit in ("mm", "pixels"))
 _LARGEST_SIDE = 16_384
 _HALF_PRECISION = 0.0015
 _SLACK = 32  # pixels to add, so that a model that rounds sizes down still has room
@@ -61,6 +61,10 @@ def frame(question: Question, task: str, view: View, restate: bool = False) -> F
         )
     prompt = _STATED_SIZE.sub(_size(space), _STATED_SPACING.sub(_spacing(question, space), prompt))
     return Framing(prompt, space, space, restated=True)
+
+
+def states_sizes(prompt: str) -> bool:
+    return bool(_STATED_SPACING.search(prompt) or _STATED_SIZE.search(prompt))
 
 
 def picture(question: Question, framing: Framing) -> Image.Image:
