@@ -1,0 +1,124 @@
+"""What a reader gives: first a cheap listing of a folder, and then, item by item, the preprocessed examples."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from medbench.data.cases import Fault
+
+
+@dataclass(frozen=True)
+class Modality:
+    """With `multilabel`, an example may have any number of the classes."""
+
+    name: str
+    classes: tuple[str, ...]
+    multilabel: bool
+    channels: int
+
+
+_ECG = ("normal", "conduction disturbance", "infarction", "ST-T change", "other", "fibrillation/flutter", "hypertrophy")
+MODALITIES = {
+    modality.name: modality
+    for modality in (
+        Modality("ecg", _ECG, True, 12),
+        Modality("eeg", ("W", "N1", "N2", "N3", "REM"), False, 2),
+        Modality("cxr", ("Atelectasis", "Cardiomegaly", "Consolidation", "Edema", "Pleural Effusion"), True, 1),
+        Modality("mammography", tuple(f"BI-RADS {grade}" for grade in range(1, 6)), False, 1),
+        Modality("dermatology", ("MEL", "NV", "BCC", "AKIEC", "other"), False, 3),
+        Modality("fundus", tuple(f"grade {grade}" for grade in range(5)), False, 3),
+        Modality("ct", ("small nodule", "large nodule"), True, 1),
+    )
+}
+
+
+@dataclass(frozen=True)
+class Form:
+    """What every example is brought to. `space` is (samples,), (side, side) or (side, side, slices).
+
+    A signal is sampled at `rate_hz`, after passing through `band_hz`: the source's rate, if that is lower.
+    """
+
+    space: tuple[int, ...]
+    channels: int
+    rate_hz: int = 0
+    band_hz: int = 0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.space, self.channels)
+
+
+class Examples(NamedTuple):
+    """`inputs` is (examples, *form.shape) and `flags` (examples, classes). `faults` names what the item lost."""
+
+    inputs: np.ndarray
+    flags: np.ndarray
+    faults: tuple[Fault, ...] = ()
+
+
+class Unusable(Exception):
+    """An item that must be left out. It is counted under `kind`, and the message names its file."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.fault = Fault(kind, "case", message)
+
+
+@dataclass(frozen=True)
+class Item:
+    """A record, a night, an image or a scan. `read` may raise Unusable or MedbenchError, and loses only this item.
+
+    The cache is renewed when one of `files` changes, or `detail`: whatever else, as JSON, bears on what `read` gives.
+    `split` is set where the dataset states one, and `stratum` where a drawn split should balance it.
+    """
+
+    id: str
+    files: tuple[Path, ...]
+    read: Callable[[Form], Examples]
+    detail: object = None
+    patient: str | None = None
+    split: Literal["train", "val"] | None = None
+    stratum: str = ""
+
+
+@dataclass
+class Listing:
+    """`complete` is how many items a whole download has, or 0 if that is unknown. `rate_hz` is a signal's own.
+
+    `classes` and `multilabel` are set only where they are not the modality's. `merged` lists classes that this dataset
+    does not tell apart, as {its name for them: their indices}; its examples are flagged with the first of those.
+    """
+
+    items: list[Item]
+    complete: int = 0
+    rate_hz: int = 0
+    classes: tuple[str, ...] = ()
+    multilabel: bool | None = None
+    merged: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    faults: list[Fault] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """One of the 19 datasets. `title` is its name in the published table, and `folders` are its names in a data folder.
+
+    `holds` tells quickly whether a folder has this layout. `list` may take the form into account, but opens no image.
+    Where `scores_a_fifth`, the paper scored this target on its validation part alone.
+    """
+
+    name: str
+    title: str
+    modality: str
+    role: Literal["source", "target"]
+    folders: tuple[str, ...]
+    holds: Callable[[Path], bool]
+    list: Callable[[Path, Form], Listing]
+    access: str
+    licence: str
+    layout: str
+    scores_a_fifth: bool = False
