@@ -1,6 +1,7 @@
 """From a model's text to its numbers. The text is only ever scanned, in time proportional to its length."""
 
 import re
+from itertools import islice
 
 from medbench.measuring.tasks import CORRECTED, LEGACY
 
@@ -25,6 +26,7 @@ DOUBTS = (DOUBTFUL, MISSED)  # where the two sets of rules differ
 
 Reading = tuple[str, str]  # the numbers with commas between, or "" if it failed; and one of the remarks above, or ""
 
+_LONG_BLOCK = 1000
 _EXPONENT = r"(?:[eE][+-]?\d++)?"
 _OFFICIAL = re.compile(rf"[+-]?(?:\d{{1,3}}(?:,\d{{3}})++|\d++)(?:\.\d++)?{_EXPONENT}")
 _LEGACY = re.compile(r"-?\d++\.?\d*+")
@@ -95,6 +97,8 @@ def _corrected(text: str, count: int, unit: str) -> Reading:
     block = text[start : text.find(CLOSE, start)]
     if "</think>" in block:
         return "", NO_BLOCK
+    if len(block) > _LONG_BLOCK and len(list(islice(_OFFICIAL.finditer(block), _LONG_BLOCK))) > _LONG_BLOCK // 10:
+        return "", SURPLUS  # without scanning megabytes several times over
     if not (bare := _BARE.fullmatch(block)):
         block = _FILLERS.sub(" ", block if block.isascii() else block.translate(_SIGNS))
     numbers = _numbers(block)

@@ -71,7 +71,7 @@ def _slices(title: str, mark: str, task: str, shown: list[tuple[Question, str, s
     """Each with a caption and perhaps an answer. A true box is dashed."""
     rows = math.ceil(len(shown) / columns)
     canvas = Canvas(
-        title + " (true boxes dashed)" * (task == DETECTION.name), mark, (9, 0.8 + rows * (0.5 + 8 / columns))
+        title + " (true boxes dashed)" * (task == DETECTION.name), mark, (9, 1.0 + rows * (0.6 + 8.4 / columns))
     )
     panels = canvas.panels(rows, columns)
     for panel in panels:
