@@ -2,10 +2,12 @@
 
 import codecs
 import csv
+import gzip
 import io
 import json
 import re
 import unicodedata
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -25,13 +27,15 @@ _BYTE_ORDER_MARKS = (
 
 
 def read_text(path: Path) -> str:
-    """Decode UTF-8, UTF-16, UTF-32 or Windows-1252, with any line ending."""
+    """Decode UTF-8, UTF-16, UTF-32 or Windows-1252, with any line ending. A .gz file is unpacked first."""
     try:
         if path.stat().st_size > LARGEST_TEXT_BYTES:
             raise MedbenchError(f"{path} is over the {LARGEST_TEXT_BYTES / 1e9:g} GB limit for text files.")
         content = path.read_bytes()
     except OSError as error:
         raise MedbenchError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
+    if path.suffix.lower() == ".gz" and content.startswith(b"\x1f\x8b"):  # browsers may unpack it and keep the name
+        content = _unpacked(path, content)
     encodings = [name for name, marks in _BYTE_ORDER_MARKS if content.startswith(marks)]
     if not encodings and b"\0" in content[:2]:
         encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
@@ -43,6 +47,16 @@ def read_text(path: Path) -> str:
         if "\0" not in text:
             return text.replace("\r\n", "\n").replace("\r", "\n")
     raise MedbenchError(f"{path} is not a text file that medbench can decode. Save it as plain text in UTF-8.")
+
+
+def _unpacked(path: Path, packed: bytes) -> bytes:
+    try:
+        content = gzip.GzipFile(fileobj=io.BytesIO(packed)).read(LARGEST_TEXT_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise MedbenchError(f"{path} is damaged or cut short ({error}). Download it again.") from error
+    if len(content) > LARGEST_TEXT_BYTES:
+        raise MedbenchError(f"{path} unpacks to over the {LARGEST_TEXT_BYTES / 1e9:g} GB limit for text files.")
+    return content
 
 
 def tidy(cell: str) -> str:

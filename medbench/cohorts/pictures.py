@@ -1,0 +1,82 @@
+"""BenchMD's preprocessing of 2D images: resize, normalise, pad."""
+
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from medbench.cohorts.base import Examples, Form, Unusable
+from medbench.data.scan_files import is_dicom, read_scan
+from medbench.errors import MedbenchError, first_line
+
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+class Style(NamedTuple):
+    """A dataset's statistics by channel, on a scale of 0 to 1. With `squares_fill`, a square image gets no padding."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    squares_fill: bool = False
+
+
+def read_picture(path: Path, style: Style, flags: tuple[bool, ...], form: Form) -> Examples:
+    return Examples(prepared(_pixels(path), style, form)[None], np.array([flags], bool))
+
+
+def prepared(pixels: np.ndarray, style: Style, form: Form) -> np.ndarray:
+    """From (rows, columns, 1 or 3) on a scale of 0 to 255, to the form's shape."""
+    side = form.space[0]
+    fills = style.squares_fill and pixels.shape[0] == pixels.shape[1]
+    rows, columns = (side, side) if fills else fitted(pixels.shape[0], pixels.shape[1], side)
+    bands = (Image.fromarray(band.astype(np.float32)) for band in np.moveaxis(pixels, -1, 0))
+    small = np.stack([np.asarray(band.resize((columns, rows), Image.Resampling.BILINEAR)) for band in bands], axis=-1)
+    normalised = (_with_channels(small, len(style.mean)) / 255 - style.mean) / style.std
+    # The odd pixel of padding goes right and below, except round a square.
+    top, left = (side - rows,) * 2 if rows == columns else ((side - rows) // 2, (side - columns) // 2)
+    padded = np.zeros(form.shape, np.float32)
+    padded[top : top + rows, left : left + columns] = _with_channels(normalised, form.channels)
+    return padded
+
+
+def fitted(rows: int, columns: int, side: int) -> tuple[int, int]:
+    """The shorter side becomes `side` - 1, unless the longer would then exceed `side`. Rounds down, twice."""
+    short = side - 1
+    long = short * max(rows, columns) // min(rows, columns)
+    if long > side:
+        short, long = max(side * short // long, 1), side
+    return (short, long) if rows <= columns else (long, short)
+
+
+def _with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
+    """One channel is left to be repeated by broadcasting."""
+    return pixels @ _LUMA[:, None] if (pixels.shape[-1], channels) == (3, 1) else pixels
+
+
+def _pixels(path: Path) -> np.ndarray:
+    try:
+        pixels = _grey_dicom(path) if is_dicom(path) else None
+        pixels = read_scan(path).pixels if pixels is None else pixels
+    except MedbenchError as error:
+        raise Unusable("unreadable file", str(error)) from error
+    except Exception as error:  # damage surfaces from pydicom as almost any exception
+        raise Unusable("unreadable file", f"{path} is not a readable image ({first_line(error)}).") from error
+    if pixels.ndim != 3 or pixels.shape[-1] not in (1, 3):
+        raise Unusable("not an image", f"{path} is shaped {pixels.shape}, and not one grey or colour image.")
+    return pixels
+
+
+def _grey_dicom(path: Path) -> np.ndarray | None:
+    """None if it is in colour."""
+    import pydicom
+    from pydicom.pixels import apply_modality_lut
+
+    with warnings.catch_warnings(action="ignore"):
+        dicom = pydicom.dcmread(path)
+        if not dicom.PhotometricInterpretation.startswith("MONOCHROME"):
+            return None
+        pixels = np.maximum(apply_modality_lut(dicom.pixel_array, dicom), 0).astype(np.float32)
+    pixels *= 255 / (pixels.max() or 1)
+    return (255 - pixels if dicom.PhotometricInterpretation == "MONOCHROME1" else pixels)[..., None]

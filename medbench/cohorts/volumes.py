@@ -1,0 +1,144 @@
+"""CT scans in one orientation, cut into windows.
+
+Rows run from front to back, columns from the patient's right to left, and slices from the feet to the head.
+"""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from medbench.cohorts.base import Form, Unusable
+from medbench.data.cases import Fault
+from medbench.data.geometry import resize
+from medbench.errors import first_line, missing_package
+
+_LOWEST_HU, _HIGHEST_HU, _AIR_HU = -1350, 150, -1000
+_SAME_PLACE_MM = 0.01
+_LEAST_AXIAL = 0.8  # the cosine between a slice's normal and the body's axis
+
+
+class Series(NamedTuple):
+    """`hounsfield` is (slices, side, side). `uids` gives the slice of each SOP instance."""
+
+    hounsfield: np.ndarray
+    z_mm: np.ndarray
+    uids: dict[str, int]
+    faults: tuple[Fault, ...]
+
+
+class _Slice(NamedTuple):
+    z_mm: float
+    number: int
+    uid: str
+    series: str
+    hounsfield: np.ndarray
+
+
+def read_series(paths: Sequence[Path], form: Form) -> Series:
+    """Each slice is shrunk as it is read. Of those at one position, the lowest instance number is kept."""
+    slices, folder = sorted((_read_slice(path, form) for path in paths), key=lambda each: each[:3]), paths[0].parent
+    if len({each.series for each in slices}) > 1:
+        raise Unusable("several series", f"{folder} holds the slices of several series. Give each its own folder.")
+    kept, uids = slices[:1], {}
+    for each in slices:
+        if each.z_mm - kept[-1].z_mm > _SAME_PLACE_MM:
+            kept.append(each)
+        uids[each.uid] = len(kept) - 1
+    if len(kept) < 2:
+        raise Unusable("missing slice", f"{folder} holds only one slice.")
+    z_mm = np.array([each.z_mm for each in kept])
+    if (steps := np.diff(z_mm)).max() > 1.5 * np.median(steps):
+        raise Unusable("missing slice", f"{folder} lacks slices above z = {z_mm[steps.argmax()]:g} mm.")
+    repeats = Fault("repeated slice", "case", f"{folder}: {len(slices) - len(kept)} repeated slices were left out.")
+    hounsfield = _checked(np.stack([each.hounsfield for each in kept]), folder)
+    return Series(hounsfield, z_mm, uids, (repeats,) if len(kept) < len(slices) else ())
+
+
+def _read_slice(path: Path, form: Form) -> _Slice:
+    import pydicom
+    from pydicom.pixels import apply_modality_lut
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            dicom = pydicom.dcmread(path)
+            pixels = apply_modality_lut(dicom.pixel_array, dicom)
+            across, down = np.array(dicom.ImageOrientationPatient, float).reshape(2, 3)
+            place = float(dicom.ImagePositionPatient[2]), int(dicom.get("InstanceNumber") or 0)
+            uids = str(dicom.SOPInstanceUID), str(dicom.SeriesInstanceUID)
+    except Exception as error:  # damage surfaces from pydicom as almost any exception
+        raise Unusable("unreadable file", f"{path} is not a readable CT slice ({first_line(error)}).") from error
+    if pixels.ndim != 2 or abs(np.cross(across, down)[2]) < _LEAST_AXIAL:
+        raise Unusable("not axial", f"{path} is not one axial slice. Convert its series to NIfTI.")
+    if abs(across[1]) > abs(across[0]):
+        pixels, across, down = pixels.T, down, across
+    pixels = pixels[:: 1 if down[1] > 0 else -1, :: 1 if across[0] > 0 else -1]
+    return _Slice(*place, *uids, resize(np.ascontiguousarray(pixels), form.space[:2]))
+
+
+def read_volume(path: Path) -> Any:
+    """A MetaImage or NIfTI file as a SimpleITK image, turned."""
+    itk = _simple_itk()
+    try:
+        image = itk.ReadImage(str(path))
+        if image.GetDimension() != 3 or image.GetNumberOfComponentsPerPixel() != 1:
+            raise Unusable("not a volume", f"{path} is shaped {image.GetSize()}, and not one grey volume.")
+        return itk.DICOMOrient(image, "LPS")
+    except RuntimeError as error:
+        reason = str(error).strip().splitlines()[-1]  # the lines before it name ITK's own sources
+        raise Unusable("unreadable file", f"{path} is not a readable MetaImage or NIfTI volume ({reason}).") from error
+
+
+def voxels(image: Any) -> np.ndarray:
+    """(slices, rows, columns), valid only while `image` lives."""
+    return _simple_itk().GetArrayViewFromImage(image)
+
+
+def shrunk(image: Any, path: Path, form: Form) -> np.ndarray:
+    return _checked(np.stack([resize(plane, form.space[:2]) for plane in voxels(image)]), path)
+
+
+def files_of_volume(path: Path) -> tuple[Path, ...]:
+    """With the file that holds a MetaImage header's voxels, if that is there."""
+    beside = (path.with_suffix(suffix) for suffix in (".raw", ".zraw", ".RAW") if path.suffix.lower() == ".mhd")
+    return (path, *[file for file in beside if file.is_file()][:1])
+
+
+def spans(slices: int, form: Form, stride: int = 0) -> list[slice]:
+    """Windows that cover every slice. Without a `stride`, they do not overlap."""
+    depth = form.space[2]
+    stride = stride or depth
+    return [slice(start, start + depth) for start in range(0, max(slices - depth, 0) + stride, stride)]
+
+
+def windows(hounsfield: np.ndarray, cuts: Sequence[slice], form: Form) -> np.ndarray:
+    """A short last window is filled with air."""
+    inputs = np.full((len(cuts), *form.shape), _AIR_HU, np.float32)
+    for window, cut in zip(inputs, cuts, strict=True):
+        window[:, :, : len(hounsfield[cut])] = np.moveaxis(hounsfield[cut], 0, -1)[..., None]
+    np.clip(inputs, _LOWEST_HU, _HIGHEST_HU, out=inputs)
+    inputs -= _LOWEST_HU
+    inputs /= _HIGHEST_HU - _LOWEST_HU
+    return inputs
+
+
+def window_flags(marked: np.ndarray, cuts: Sequence[slice], fewest: int) -> np.ndarray:
+    """From (slices, classes) to (windows, classes): true with at least `fewest` marked slices."""
+    return np.array([marked[cut].sum(axis=0) >= fewest for cut in cuts])
+
+
+def _checked(hounsfield: np.ndarray, path: Path) -> np.ndarray:
+    if not np.isfinite(hounsfield).all() or hounsfield.min() >= 0:
+        span = f"{hounsfield.min():g} to {hounsfield.max():g}"
+        raise Unusable("unknown unit", f"{path} runs from {span}, so it is not in Hounsfield units, with air at -1000.")
+    return hounsfield
+
+
+def _simple_itk() -> Any:
+    try:
+        import SimpleITK
+    except ImportError as error:
+        raise missing_package("SimpleITK", "benchmd") from error
+    return SimpleITK
