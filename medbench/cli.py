@@ -12,6 +12,8 @@ import medbench
 from medbench.errors import MedbenchError
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from medbench.runs.run import Run
     from medbench.training.parity.api import Parity
 
@@ -147,6 +149,7 @@ def _run(options: argparse.Namespace) -> Result:
         params={"benchmark": run.benchmark.name, **run.params.model_dump()},
         data="synthetic" if run.plan.synthetic else "real",
         reduced=run.plan.reduced,
+        partial=run.dataset.partial,
         recipe=run.plan.recipe,
         notes=summary.notes,
         skipped=run.dataset.skipped,
@@ -211,7 +214,16 @@ def _parity_json(result: "Parity") -> dict[str, Any]:
 def _list(options: argparse.Namespace) -> Result:
     from medbench.benchmarks import NAMES, get_benchmark
 
-    return "\n\n".join(f"{name}\n{get_benchmark(name).catalogue().to_string(index=False)}" for name in NAMES), 0
+    def shown(table: "DataFrame") -> str:
+        if "layout" not in table:
+            return table.to_string(index=False)
+        # Too wide for columns.
+        return "\n".join(
+            f"  {name}" + "".join(f"\n      {key}: {text}" for key, text in row.items())
+            for name, row in table.set_index("dataset").iterrows()
+        )
+
+    return "\n\n".join(f"{name}\n{shown(get_benchmark(name).catalogue())}" for name in NAMES), 0
 
 
 def _fetch(options: argparse.Namespace) -> Result:
@@ -236,11 +248,14 @@ def _doctor(options: argparse.Namespace) -> Result:
 def _dataset_run(options: argparse.Namespace) -> "Run":
     """Unless -p names the benchmark, it is the one that lists the dataset or takes the task."""
     from medbench.benchmarks.openmedia.public import SETS
+    from medbench.cohorts.catalog import READERS
     from medbench.data.cases import MEASURING_TASKS, REGION_TASKS
 
     given, public = dict(options.p), SETS.get(options.dataset.lower())
     implied = {}
-    if given.get("task") in MEASURING_TASKS or given.get("benchmark") == "medvision":
+    if options.dataset.lower() in READERS or "modality" in given:
+        implied = {"benchmark": "benchmd"}
+    elif given.get("task") in MEASURING_TASKS or given.get("benchmark") == "medvision":
         implied = {"benchmark": "medvision"}
     elif public or given.get("task") in ("classification", *REGION_TASKS):
         implied = {"benchmark": "openmedia"} | ({"task": public.tasks[-1]} if public else {})

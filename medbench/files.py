@@ -112,3 +112,11 @@ def _checksum(path: Path, algorithm: str, stamp: tuple[int, int, int]) -> str:
 def fingerprint(*parts: object) -> str:
     """A digest of JSON-like values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def array_digest(*arrays: Any) -> str:
+    """A digest of NumPy arrays' contents. Any of them may be None."""
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(b"-" if array is None else f"{array.dtype}{array.shape}".encode() + array.tobytes())
+    return digest.hexdigest()

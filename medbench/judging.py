@@ -44,7 +44,7 @@ def region_metrics(task: str, cases: Predicted) -> tuple[str, ...]:
 def scorer_for(
     predictions: Predictions, split: str, metrics: Sequence[str], *, threshold: float = 0.5, tolerance_mm: float = 1.0
 ) -> Scorer:
-    task, classes, cases = predictions.task, predictions.classes, predictions.splits[split]
+    task, classes, cases = predictions.task, predictions.classes_of(split), predictions.splits[split]
     assert cases.labels is not None
     if cases.texts is not None:
         return UnderBothRules(cases.ids, cases.texts, [classes[at] for at in cases.labels], task, metrics)

@@ -1,16 +1,22 @@
 import json
+import os
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
+from medbench import Unavailable
 from medbench.cli import main
 
 ROOT = Path(__file__).parent.parent
 MEDBENCH = [sys.executable, "-m", "medbench"]
+HUB_CACHE = os.environ.get("HF_HUB_CACHE") or str(
+    Path(os.environ.get("HF_HOME") or Path.home() / ".cache/huggingface") / "hub"
+)
 QUICK = {"dataset": "phantom", "limit": 32, "epochs": 2, "size": 12, "batch_size": 16}
 
 
@@ -58,6 +64,17 @@ def wait_for(condition, process, seconds=300):
         assert process.poll() is None, "the process ended first"
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def hub_model(monkeypatch, fetch):
+    """What `fetch` gives, with downloads kept between tests. The test is skipped where the hub cannot be reached."""
+    import huggingface_hub
+
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", HUB_CACHE)
+    try:
+        return fetch()
+    except Unavailable as error:
+        pytest.skip(str(error))
 
 
 def overall(table):

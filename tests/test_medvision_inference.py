@@ -1,7 +1,6 @@
 """Questions, their true answers, the pictures that go with them, and whole runs."""
 
 import json
-import os
 import re
 from pathlib import Path
 
@@ -10,17 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from chat_server import chat_server, completion
-from helpers import overall, printed
+from helpers import hub_model, overall, printed
 from medvision_files import load, only, parse, record, save, summarizer
 from skimage import draw, measure
 
-from medbench import MedbenchError, Run, Unavailable, report, stages
+from medbench import MedbenchError, Run, report, stages
 from medbench.benchmarks.medvision.hub import size_seen
 from medbench.data import calipers
 
-HUB_CACHE = os.environ.get("HF_HUB_CACHE") or str(
-    Path(os.environ.get("HF_HOME") or Path.home() / ".cache/huggingface") / "hub"
-)
 SPACING = "The pixel size for this image is {:.3f} mm (width) x {:.3f} mm (height)."
 
 
@@ -189,9 +185,6 @@ def test_the_size_seen_is_one_that_each_kind_of_processor_leaves_alone():
 
 
 def test_a_real_vision_language_model_is_asked_at_its_own_size(monkeypatch):
-    import huggingface_hub
-
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", HUB_CACHE)
     run = Run(
         "medvision",
         dataset="phantom",
@@ -199,10 +192,7 @@ def test_a_real_vision_language_model_is_asked_at_its_own_size(monkeypatch):
         sample_indices="0:1",
         max_tokens=4,
     )
-    try:
-        stages.infer(run)
-    except Unavailable as error:
-        pytest.skip(str(error))
+    hub_model(monkeypatch, lambda: stages.infer(run))
     (row,) = load(next(run.folder.glob("*.jsonl")))
     height_mm = row["doc"]["image_size_2d"][0] * row["doc"]["pixel_size"][0] / 512
     assert f"x {height_mm:.5f} mm (height)" in row["input"] and 0 < len(row["resps"][0][0]) < 60

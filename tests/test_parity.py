@@ -9,6 +9,7 @@ from medbench import parity
 from medbench.backends import backend_class
 from medbench.cli import main
 from medbench.models.catalog import GRID_NETWORKS, NETWORKS, side_multiple, spatial_dims
+from medbench.models.encoder import DESIGNS
 from medbench.training.parity.checks import TOLERANCE
 
 SHAPE = (3, 8, 8)
@@ -68,14 +69,23 @@ def pair(*changes, original=()):
 def small_input(model, dims):
     if model in GRID_NETWORKS:
         return (3, *[max(16, 2 * side_multiple(model, dims))] * dims)
+    if model in DESIGNS:
+        return (3, *[50 if dims == 1 else 32] * dims)
     return (3, 40, 40) if model.endswith("-224") else (3, *[9] * dims)
 
 
-@pytest.mark.parametrize(("model", "dims"), [(model, dims) for model in NETWORKS for dims in spatial_dims(model)])
+# The deep encoders differ between dimensions only in their patches. ViT is held to transformers on both frameworks.
+DEEP = {"transformer-12": (1,), "vit": ()}
+
+
+@pytest.mark.parametrize(
+    ("model", "dims"), [(name, dims) for name in NETWORKS for dims in DEEP.get(name, spatial_dims(name))]
+)
 def test_every_built_in_network_passes(model, dims):
     result = parity(model, shape=small_input(model, dims), training=(small := model in ("convnet", "cam")))
     errors = result.table.set_index("check")["error"]
-    assert result.passed and len(errors) >= 7 and (errors.iloc[:7] <= TOLERANCE).all(), result
+    checks = 6 if model in DESIGNS else 7  # those have no running statistics
+    assert result.passed and len(errors) >= checks and (errors.iloc[:checks] <= TOLERANCE).all(), result
     assert not small or errors["drift after 5 steps"] < 0.01, result
 
 

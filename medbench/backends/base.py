@@ -41,13 +41,21 @@ class Layers(Protocol):
     def global_pool(self, dims: int, kind: str) -> Network:
         """The "mean" or "max" over space, shaped (batch, channels)."""
 
-    def linear(self, inputs: int, outputs: int) -> Network: ...
+    def linear(self, inputs: int, outputs: int, bias: bool = True) -> Network: ...
 
-    def layer_norm(self, width: int) -> Network:
+    def layer_norm(self, width: int, epsilon: float = LAYER_NORM_EPSILON) -> Network:
         """Over the last axis."""
 
     def offset(self, shape: tuple[int, ...]) -> Network:
         """Adds a learned array, as a position embedding does."""
+
+    def class_token(self, width: int) -> Network:
+        """Puts a learned token before those of (batch, tokens, width)."""
+
+    def dropout(self, rate: float) -> Network:
+        """Its draws come from the framework's own generator. At a rate of 0 it does nothing."""
+
+    def stop_gradient(self) -> Network: ...
 
     def relu(self) -> Network: ...
 
@@ -139,7 +147,7 @@ class Backend(ABC):
 
     @abstractmethod
     def seed(self, seed: int) -> None:
-        """Seed the framework's own generator, on which only users' networks draw."""
+        """Seed the framework's own generator, on which only dropout and users' networks draw."""
 
     @abstractmethod
     def is_network(self, candidate: object) -> bool: ...
@@ -159,6 +167,10 @@ class Backend(ABC):
     @abstractmethod
     def trainable(self, network: Network) -> set[str]:
         """The names of the weights that training changes through their gradients."""
+
+    @abstractmethod
+    def freeze(self, network: Network) -> None:
+        """Keep its weights out of any trainer that is made afterwards."""
 
     @abstractmethod
     def _assign(self, network: Network, weights: Weights) -> None: ...

@@ -70,6 +70,20 @@ class _Offset(nn.Cell):
         return x + self.weight
 
 
+class _ClassToken(nn.Cell):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weight = ms.Parameter(np.zeros((1, width), np.float32), "weight")
+
+    def construct(self, x: ms.Tensor) -> ms.Tensor:
+        return ops.cat([ops.broadcast_to(self.weight, (x.shape[0], 1, x.shape[2])), x], 1)
+
+
+class _StopGradient(nn.Cell):
+    def construct(self, x: ms.Tensor) -> ms.Tensor:
+        return ops.stop_gradient(x)
+
+
 class _Concatenation(nn.SequentialCell):
     def construct(self, x: ms.Tensor) -> ms.Tensor:
         return ops.cat([branch(x) for branch in self.cell_list], 1)
@@ -104,14 +118,23 @@ class _Layers:
     def global_pool(self, dims: int, kind: str) -> Network:
         return _GlobalPool(dims, kind)
 
-    def linear(self, inputs: int, outputs: int) -> Network:
-        return nn.Dense(inputs, outputs, has_bias=True, weight_init="zeros", bias_init="zeros")
+    def linear(self, inputs: int, outputs: int, bias: bool = True) -> Network:
+        return nn.Dense(inputs, outputs, has_bias=bias, weight_init="zeros", bias_init="zeros")
 
-    def layer_norm(self, width: int) -> Network:
-        return nn.LayerNorm((width,), epsilon=base.LAYER_NORM_EPSILON)
+    def layer_norm(self, width: int, epsilon: float = base.LAYER_NORM_EPSILON) -> Network:
+        return nn.LayerNorm((width,), epsilon=epsilon)
 
     def offset(self, shape: tuple[int, ...]) -> Network:
         return _Offset(shape)
+
+    def class_token(self, width: int) -> Network:
+        return _ClassToken(width)
+
+    def dropout(self, rate: float) -> Network:
+        return nn.Dropout(p=rate) if rate else nn.Identity()
+
+    def stop_gradient(self) -> Network:
+        return _StopGradient()
 
     def relu(self) -> Network:
         return nn.ReLU()
@@ -304,6 +327,10 @@ class MindSpore(base.Backend):
 
     def trainable(self, network: Network) -> set[str]:
         return {name for name, parameter in _parameters(network).items() if parameter.requires_grad}
+
+    def freeze(self, network: Network) -> None:
+        for parameter in _parameters(network).values():
+            parameter.requires_grad = False
 
     def _assign(self, network: Network, weights: Weights) -> None:
         for name, parameter in _parameters(network).items():

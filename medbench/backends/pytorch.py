@@ -35,6 +35,20 @@ class _Offset(nn.Module):
         return x + self.weight
 
 
+class _ClassToken(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(1, width))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.cat([self.weight.expand(len(x), 1, -1), x], 1)
+
+
+class _StopGradient(nn.Module):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x.detach()
+
+
 class _Concatenation(nn.ModuleList):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return torch.cat([branch(x) for branch in self], 1)
@@ -62,14 +76,23 @@ class _Layers:
     def global_pool(self, dims: int, kind: str) -> Network:
         return _GlobalPool(dims, kind)
 
-    def linear(self, inputs: int, outputs: int) -> Network:
-        return nn.Linear(inputs, outputs, bias=True)
+    def linear(self, inputs: int, outputs: int, bias: bool = True) -> Network:
+        return nn.Linear(inputs, outputs, bias=bias)
 
-    def layer_norm(self, width: int) -> Network:
-        return nn.LayerNorm(width, base.LAYER_NORM_EPSILON)
+    def layer_norm(self, width: int, epsilon: float = base.LAYER_NORM_EPSILON) -> Network:
+        return nn.LayerNorm(width, epsilon)
 
     def offset(self, shape: tuple[int, ...]) -> Network:
         return _Offset(shape)
+
+    def class_token(self, width: int) -> Network:
+        return _ClassToken(width)
+
+    def dropout(self, rate: float) -> Network:
+        return nn.Dropout(p=rate) if rate else nn.Identity()
+
+    def stop_gradient(self) -> Network:
+        return _StopGradient()
 
     def relu(self) -> Network:
         return nn.ReLU(inplace=True)
@@ -206,6 +229,9 @@ class PyTorch(base.Backend):
 
     def trainable(self, network: Network) -> set[str]:
         return {name for name, weight in network.named_parameters(remove_duplicate=False) if weight.requires_grad}
+
+    def freeze(self, network: Network) -> None:
+        network.requires_grad_(False)
 
     def _assign(self, network: Network, weights: Weights) -> None:
         network.load_state_dict(network.state_dict() | {name: torch.tensor(array) for name, array in weights.items()})

@@ -1,6 +1,6 @@
 """What a benchmark gives the four stages."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,8 @@ import pandas as pd
 from medbench.benchmarks.parameters import Parameters
 from medbench.data.cases import Dataset
 from medbench.data.predictions import Predicted, Predictions
+from medbench.judging import scorer_for
+from medbench.metrics.scorer import Scorer
 
 JOURNAL = "resume.journal"  # the answers so far; like the training loop's file, it goes when inference has finished
 
@@ -61,3 +63,5 @@ class Benchmark:
     published: Callable[[str], pd.DataFrame] | None  # a dataset's figures: one row per method, one column per metric
     citation: str
     builds_on: tuple[str, ...] = ()  # other benchmarks whose code it runs
+    published_as: str = ""  # what the published figures are
+    scorer: Callable[[Predictions, str, Sequence[str]], Scorer] = scorer_for  # for a split and its metrics

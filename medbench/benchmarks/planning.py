@@ -11,11 +11,11 @@ from medbench.data.cases import REGION_TASKS, Dataset
 from medbench.errors import MedbenchError
 from medbench.models import custom
 from medbench.training import baseline
-from medbench.training.checkpoint import find_checkpoint, in_terms_of, read_card
+from medbench.training.checkpoint import Card, find_checkpoint, in_terms_of, read_card
 from medbench.training.recipe import Recipe
 
 _RECIPE_PARAMETERS = ("epochs", "lr", "batch_size")
-_TRAINING_PARAMETERS = ("recipe", *_RECIPE_PARAMETERS, "shape_transform")
+_TRAINING_PARAMETERS = ("recipe", *_RECIPE_PARAMETERS, "shape_transform", "pretrain", "transfer", "labels")
 
 
 def overridden(standard: Recipe, params: Parameters, dataset: Dataset) -> tuple[Recipe, dict[str, Any]]:
@@ -29,11 +29,17 @@ def recipe_label(recipe: str, overrides: dict[str, Any]) -> str:
     return f"modified {recipe} ({changes})" if overrides else recipe
 
 
-def from_checkpoint(params: Parameters, dataset: Dataset, checkpoint: str, resolve: Callable[[str], str]) -> Plan:
-    """`resolve` checks a model's name and spells it out."""
+def from_checkpoint(
+    params: Parameters,
+    dataset: Dataset,
+    checkpoint: str,
+    resolve: Callable[[str], str],
+    fit: Callable[[Card, Dataset], Dataset] = in_terms_of,
+) -> Plan:
+    """`resolve` checks a model's name and spells it out, and `fit` checks that the dataset suits the checkpoint."""
     path = find_checkpoint(checkpoint)
     card = read_card(path)
-    notes = in_terms_of(card, replace(dataset, notes=())).notes + unused(params, "A checkpoint")
+    notes = fit(card, replace(dataset, notes=())).notes + unused(params, "A checkpoint")
     if custom.is_custom(card.model) and not custom.is_custom(params.model):
         raise MedbenchError(
             f"The checkpoint holds the weights of your own network, {card.model}, and a checkpoint never chooses code "
@@ -70,7 +76,7 @@ def assemble(
     if custom.is_custom(model):
         model, settings = custom.short_name(model), settings | {"source": custom.source_checksums(model)}
     reduced = reduced or dataset.reduced
-    comparable = dataset.origin == "official" and not reduced
+    comparable = dataset.origin == "official" and not reduced and not dataset.partial
     return Plan(model, framework, version, label, settings, {}, dataset.synthetic, reduced, comparable, notes)
 
 

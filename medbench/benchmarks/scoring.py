@@ -5,7 +5,6 @@ import pandas as pd
 
 from medbench.benchmarks.base import Benchmark
 from medbench.data.predictions import Predictions
-from medbench.judging import scorer_for
 from medbench.metrics.comparison import comparison_table
 from medbench.metrics.scorer import ALL
 from medbench.metrics.scores import COLUMNS, score_table
@@ -22,11 +21,11 @@ def score_splits(
         if split.labels is None:
             continue
         metrics = benchmark.metrics(predictions.task, split)
-        scorer = scorer_for(predictions, name, metrics)
+        scorer = benchmark.scorer(predictions, name, metrics)
         scores.append(score_table(scorer, split.patients, split=name))
         notes += [f"{name}: {note}" for note in scores[-1].attrs.pop("notes")]
         if baseline is not None:
-            trivial = scorer_for(baseline, name, metrics)
+            trivial = benchmark.scorer(baseline, name, metrics)
             own = trivial.evaluate(np.ones((1, trivial.cases)))
             table = comparison_table({"baseline": [trivial], "model": [scorer]}, split.patients, split=name)
             table = table.assign(

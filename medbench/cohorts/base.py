@@ -98,6 +98,7 @@ class Listing:
     rate_hz: int = 0
     classes: tuple[str, ...] = ()
     multilabel: bool | None = None
+    unlabelled: bool = False
     merged: dict[str, tuple[int, ...]] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

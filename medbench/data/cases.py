@@ -136,7 +136,11 @@ class Split:
         """Class membership, shaped (cases, classes)."""
         if self.labels is None:
             return np.zeros((len(self), classes), bool)
-        return self.labels.astype(bool) if self.labels.ndim == 2 else self.labels[:, None] == np.arange(classes)
+        return flags_of(self.labels, classes)
+
+
+def flags_of(labels: np.ndarray, classes: int) -> np.ndarray:
+    return labels.astype(bool) if labels.ndim == 2 else labels[:, None] == np.arange(classes)
 
 
 @dataclass(frozen=True, repr=False)
@@ -152,6 +156,7 @@ class Dataset:
     notes: tuple[str, ...] = ()
     faults: tuple[Fault, ...] = ()
     files_checksum: str | None = None  # where `checksum` also covers how the files were read and split
+    partial: bool = False  # only part of a public set was on disk
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -169,7 +174,7 @@ class Dataset:
 
     @property
     def mark(self) -> str:
-        return mark(self.synthetic, self.reduced)
+        return mark(self.synthetic, self.reduced, self.partial)
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{len(split)} {name}" for name, split in self.splits.items())
@@ -187,6 +192,9 @@ class Dataset:
         if not self.faults:
             return self.notes
         counts = "Skipped: {cases} cases and {boxes} boxes. Clipped: {boxes_clipped} boxes.".format(**self.skipped)
+        if self.task not in REGION_TASKS:
+            by_kind = ", ".join(f"{kind} {count}" for kind, count in Counter(each.kind for each in self.faults).items())
+            counts = f"Skipped: {by_kind}."
         kinds = {
             kind: [each for each in self.faults if each.kind == kind]
             for kind in Counter(each.kind for each in self.faults)
@@ -216,9 +224,10 @@ class Dataset:
         return replace(self, splits=splits, reduced=True)
 
 
-def mark(synthetic: bool, reduced: bool) -> str:
+def mark(synthetic: bool, reduced: bool, partial: bool = False) -> str:
     """What every table and figure must say about a run that cannot stand for the benchmark."""
-    return ", ".join(word for word, applies in (("synthetic", synthetic), ("reduced", reduced)) if applies)
+    words = {"synthetic": synthetic, "reduced": reduced, "partial": partial}
+    return ", ".join(word for word, applies in words.items() if applies)
 
 
 def marked(table: pd.DataFrame, text: str) -> pd.DataFrame:

@@ -13,7 +13,7 @@ import numpy as np
 from medbench import files
 from medbench.data.cases import MeasuringTask, RegionTask, Split, Task, lazy
 
-_COLUMNS, _PER_CASE = ("ids", "patients", "scores", "labels", "spacing_mm"), ("found", "truth")
+_COLUMNS, _PER_CASE = ("ids", "patients", "scores", "labels", "spacing_mm", "classes"), ("found", "truth")
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Predicted:
     truth: np.ndarray | None = None
     spacing_mm: np.ndarray | None = None
     texts: np.ndarray | None = None
+    classes: np.ndarray | None = None  # where this split has its own
 
     @classmethod
     def of(cls, split: Split, scores: np.ndarray, found: np.ndarray | None = None) -> "Predicted":
@@ -44,6 +45,14 @@ class Predictions:
     task: Task | RegionTask | MeasuringTask
     classes: tuple[str, ...]
     splits: dict[str, Predicted]
+
+    @property
+    def headline_split(self) -> str:
+        return headline_split(list(self.splits))
+
+    def classes_of(self, split: str) -> tuple[str, ...]:
+        own = self.splits[split].classes
+        return self.classes if own is None else tuple(own.tolist())
 
     def save(self, path: Path) -> None:
         """An .npz file, written one array at a time."""
@@ -80,3 +89,8 @@ class Predictions:
                 columns["texts"] = np.array(json.loads(arrays[f"{name}_texts"].tobytes()), object)
             splits[name] = Predicted(**columns)
         return cls(cast(Task, str(arrays["task"])), tuple(arrays["classes"].tolist()), splits)
+
+
+def headline_split(names: list[str]) -> str:
+    """The test split, or else the first target, or else whatever there is."""
+    return "test" if "test" in names else next((name for name in names if name not in ("train", "val")), names[-1])

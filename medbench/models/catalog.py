@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Callable
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from medbench.backends.base import Backend, Layers, Network, Weights
 from medbench.errors import MedbenchError, unknown
 from medbench.models.convnet import convnet
+from medbench.models.encoder import DESIGNS, encoder, with_head
 from medbench.models.folding import FoldedLayers, folded
 from medbench.models.resnet import BLOCKS, Form, resnet, small_resnet
 from medbench.models.unet import cam, centernet, unet
@@ -26,13 +28,15 @@ GRID_NETWORKS: dict[str, tuple[Callable[..., Network], dict[int, tuple[int, ...]
     "centernet": (centernet, {2: (16, 32, 48, 64, 96)}),
     "cam": (cam, {2: (16,)}),
 }
-NETWORKS = (*CLASSIFIERS, *GRID_NETWORKS)
+NETWORKS = (*CLASSIFIERS, *GRID_NETWORKS, *DESIGNS)
 
 
 def spatial_dims(name: str) -> tuple[int, ...]:
-    """Whether the network takes images (2), volumes (3) or either."""
+    """Whether the network takes signals (1), images (2) or volumes (3)."""
     if name not in NETWORKS:
         raise unknown("model", name, NETWORKS)
+    if name in DESIGNS:
+        return (2, 1, 3)
     if name in GRID_NETWORKS:
         return tuple(GRID_NETWORKS[name][1])
     return (2, 3) if name in _SMALL else (2,) if RESNETS[name][1] == "2d" else (3,)
@@ -75,6 +79,13 @@ def _construct(layers: Layers, name: str, shape: tuple[int, ...], outputs: int) 
     if name in GRID_NETWORKS:
         factory, widths = GRID_NETWORKS[name]
         return factory(layers, shape, outputs, widths[dims])
+    if name in DESIGNS:
+        # For comparing frameworks, whose dropout draws differ. A run builds its encoder from its own card.
+        design, patch = (
+            replace(DESIGNS[name], dropout=0.0),
+            [math.gcd(side, 25 if dims == 1 else 16) for side in shape[1:]],
+        )
+        return with_head(layers, encoder(layers, shape, tuple(patch), design), design.width, outputs)
     if name in _SMALL:
         return _SMALL[name](layers, shape, outputs)
     depth, form = RESNETS[name]

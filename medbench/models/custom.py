@@ -40,9 +40,9 @@ def source_checksums(model: str) -> list[str]:
     return [files.checksum(path) for path in _sources(model)[1]]
 
 
-def call_factory(model: str, shape: tuple[int, ...], outputs: int) -> object:
+def call_factory(model: str, shape: tuple[int, ...], outputs: int, **more: object) -> object:
     """Call the factory with whichever of the offered arguments it names."""
-    offered = {"shape": shape, **dict.fromkeys(("dims", "spatial_dims"), len(shape) - 1)}
+    offered = {"shape": shape, **more, **dict.fromkeys(("dims", "spatial_dims"), len(shape) - 1)}
     offered |= dict.fromkeys(("channels", "in_channels"), shape[0])
     offered |= dict.fromkeys(("classes", "num_classes", "outputs", "out_channels"), outputs)
     if not names_factory(model):
@@ -55,12 +55,11 @@ def call_factory(model: str, shape: tuple[int, ...], outputs: int) -> object:
         return factory(**{key: value for key, value in offered.items() if key in accepted})
 
 
-def build_custom(
-    backend: Backend, model: str, shape: tuple[int, ...], outputs: int, seed: int, *, grid: bool = False
-) -> Network:
-    """The factory's network, tried on a batch. With `grid`, it must return its outputs at every cell of a grid."""
-    backend.seed(seed)
-    network = call_factory(model, shape, outputs)
+def try_custom(
+    backend: Backend, model: str, shape: tuple[int, ...], outputs: int, **more: object
+) -> tuple[Network, np.ndarray]:
+    """The factory's network, and what it makes of a batch of two."""
+    network = call_factory(model, shape, outputs, **more)
     if not backend.is_network(network):
         raise MedbenchError(
             f'{model} returned a {type(network).__name__}, but backend="{backend.name}" needs a '
@@ -68,7 +67,15 @@ def build_custom(
         )
     with _searching(model), blamed_on(model):
         network = backend.place(network, built_in=False)
-        output = backend.predictor(network)(np.zeros((2, *shape), np.float32))
+        return network, backend.predictor(network)(np.zeros((2, *shape), np.float32))
+
+
+def build_custom(
+    backend: Backend, model: str, shape: tuple[int, ...], outputs: int, seed: int, *, grid: bool = False
+) -> Network:
+    """With `grid`, it must return its outputs at every cell of a grid."""
+    backend.seed(seed)
+    network, output = try_custom(backend, model, shape, outputs)
     if output.shape[:2] != (2, outputs) or output.ndim != (len(shape) + 1 if grid else 2):
         wanted = (
             f"a grid of any size, (2, {outputs}{', any' * (len(shape) - 1)})"

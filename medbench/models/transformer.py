@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from medbench.backends.base import Layers, Network
+from medbench.backends.base import LAYER_NORM_EPSILON, Layers, Network
 
 
 def patch_embedding(layers: Layers, shape: tuple[int, ...], patch: int, width: int) -> Network:
@@ -25,13 +25,15 @@ def patch_embedding(layers: Layers, shape: tuple[int, ...], patch: int, width: i
     return PatchEmbedding()
 
 
-def attention(layers: Layers, width: int, heads: int) -> Network:
+def attention(layers: Layers, width: int, heads: int, inner: int, qkv_bias: bool) -> Network:
+    """`inner` is the width of all heads together."""
+
     class Attention(layers.Module):  # type: ignore[name-defined]
         def __init__(self) -> None:
             super().__init__()
-            self.query, self.key, self.value, self.out = (layers.linear(width, width) for _ in range(4))
-            self.softmax = layers.softmax()
-            self.heads, self.scale = heads, (width // heads) ** -0.5
+            self.query, self.key, self.value = (layers.linear(width, inner, qkv_bias) for _ in range(3))
+            self.out, self.softmax = layers.linear(inner, width), layers.softmax()
+            self.heads, self.scale = heads, (inner // heads) ** -0.5
 
         def forward(self, x: Any) -> Any:
             by_head = (x.shape[0], x.shape[1], self.heads, -1)
@@ -39,19 +41,34 @@ def attention(layers: Layers, width: int, heads: int) -> Network:
             key = self.key(x).reshape(by_head).permute(0, 2, 3, 1)
             value = self.value(x).reshape(by_head).swapaxes(1, 2)
             mixed = self.softmax((query * self.scale).matmul(key)).matmul(value)
-            return self.out(mixed.swapaxes(1, 2).reshape(x.shape))
+            return self.out(mixed.swapaxes(1, 2).reshape((x.shape[0], x.shape[1], -1)))
 
     return Attention()
 
 
-def encoder_block(layers: Layers, width: int, heads: int, hidden: int) -> Network:
+def encoder_block(
+    layers: Layers,
+    width: int,
+    heads: int,
+    hidden: int,
+    *,
+    inner: int | None = None,
+    qkv_bias: bool = True,
+    dropout: float = 0.0,
+    epsilon: float = LAYER_NORM_EPSILON,
+) -> Network:
+    def dropped(*before: Network) -> list[Network]:
+        return [*before, *([layers.dropout(dropout)] if dropout else [])]
+
     class Block(layers.Module):  # type: ignore[name-defined]
         def __init__(self) -> None:
             super().__init__()
-            self.attend = layers.sequence([layers.layer_norm(width), attention(layers, width, heads)])
-            self.mlp = layers.sequence(
-                [layers.layer_norm(width), layers.linear(width, hidden), layers.gelu(), layers.linear(hidden, width)]
-            )
+            attend = attention(layers, width, heads, inner or width, qkv_bias)
+            self.attend = layers.sequence(dropped(layers.layer_norm(width, epsilon), attend))
+            # Nested, so that dropout does not change the weights' names.
+            activation = layers.sequence(dropped(layers.gelu()))
+            widen, narrow = layers.linear(width, hidden), layers.linear(hidden, width)
+            self.mlp = layers.sequence(dropped(layers.layer_norm(width, epsilon), widen, activation, narrow))
 
         def forward(self, x: Any) -> Any:
             x = x + self.attend(x)

@@ -5,17 +5,21 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from medbench import judging
+from medbench.benchmarks.benchmd.datasets import Study
 from medbench.benchmarks.medvision.questions import Questionnaire
 from medbench.data.cases import MEASURING_TASKS, REGION_TASKS, Dataset, Split
+from medbench.data.predictions import headline_split
 from medbench.measuring.scorer import BESIDE
 from medbench.metrics.classification import TASKS, Classification
 from medbench.metrics.ranking import roc_curve
 from medbench.metrics.scorer import ratio
-from medbench.reporting import answer_plots
+from medbench.reporting import answer_plots, transfer
 from medbench.reporting.answer_plots import agreement as agreement
 from medbench.reporting.canvas import OURS, THEIRS, Canvas, gallery, short
 from medbench.reporting.overlays import Case, overlay
 from medbench.reporting.results import Inference, Summary
+from medbench.reporting.transfer import label_efficiency as label_efficiency
+from medbench.reporting.transfer import shift as shift
 from medbench.training.preprocessing import sample_rows
 
 _NO_LABELS = "These cases have no labels."
@@ -24,6 +28,8 @@ _MOST_CLASSES_SHOWN, _MOST_METRICS_SHOWN = 20, 5
 
 def samples(dataset: Dataset) -> Canvas:
     """The first few cases of each class."""
+    if isinstance(dataset, Study):
+        return transfer.examples(dataset)
     if isinstance(dataset, Questionnaire):
         return answer_plots.questions(dataset)
     name, split = next(iter(dataset.splits.items()))
@@ -73,7 +79,7 @@ def roc(inference: Inference, split: str | None = None) -> Canvas:
     areas = cases.class_auc(np.ones((1, len(cases.truth))))[0]
     panel.plot([0, 1], [0, 1], ":", color=THEIRS, label="chance")
     for index, area in zip(range(cases.truth.shape[1])[cases.judged], areas[:_MOST_CLASSES_SHOWN], strict=False):
-        label = f"{short(inference.predictions.classes[index], 28)}: AUC {area:.3f}"
+        label = f"{short(inference.predictions.classes_of(name)[index], 28)}: AUC {area:.3f}"
         panel.plot(*roc_curve(cases.truth[:, index], cases.scores[:, index]), "-" if index < 10 else "--", label=label)
     panel.set(xlabel="false-positive rate", ylabel="true-positive rate", aspect="equal")
     panel.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
@@ -83,7 +89,7 @@ def roc(inference: Inference, split: str | None = None) -> Canvas:
 def confusion(inference: Inference, split: str | None = None) -> Canvas:
     """Counts, shaded by their share of the row. A multi-label task gets one row of outcomes per label."""
     name, cases = _judged(inference, split)
-    classes = [short(label) for label in inference.predictions.classes[:_MOST_CLASSES_SHOWN]]
+    classes = [short(label) for label in inference.predictions.classes_of(name)[:_MOST_CLASSES_SHOWN]]
     side = 3.4 + 0.3 * len(classes)
     canvas = Canvas(f"Confusion on {name}: {inference.title}", inference.mark, (side + 2, side))
     if cases is None:
@@ -111,11 +117,15 @@ def worst_errors(inference: Inference, dataset: Dataset, split: str | None = Non
     title = f"Worst errors on {name}: {inference.title}"
     if cases is None or (cases.truth == cases.decided).all():
         return Canvas(title, inference.mark, (10, 2)).say(_why_not(inference) if cases is None else "There are none.")
-    scores, classes = inference.split(split)[1].scores, inference.predictions.classes
+    scores, classes = inference.split(split)[1].scores, inference.predictions.classes_of(name)
     multilabel = cases.task == "multilabel"
     misses = np.abs(cases.truth - scores) * (multilabel | cases.truth)
     wrong = np.flatnonzero((cases.truth != cases.decided).any(axis=1))
     worst = wrong[np.argsort(-misses[wrong].max(axis=1), kind="stable")[:8]].tolist()
+    if isinstance(dataset, Study):
+        examples = dataset.splits[name]
+        owners, ids = examples.ids if examples.sources is None else examples.sources, inference.split(split)[1].ids
+        return transfer.examples(dataset, [(name, int(np.argmax(owners == ids[row]))) for row in worst[:6]], title)
     captions = []
     for row in worst:
         missed = misses[row].argmax()
@@ -180,7 +190,7 @@ def intervals(summary: Summary) -> Canvas:
         if len(summary.baseline):
             trivial = summary.baseline[summary.baseline["metric"] == metric]
             panel.plot(trivial["baseline"], range(len(trivial)), "x", color=THEIRS)
-        if metric in theirs:
+        if metric in theirs and "method" in theirs:
             panel.plot(theirs[metric], range(len(splits), len(labels)), "D", color=THEIRS, markersize=5)
             panel.axvspan(rows["low"].iloc[-1], rows["high"].iloc[-1], color=OURS, alpha=0.1)
         panel.set_yticks(range(len(labels)), labels)
@@ -189,13 +199,14 @@ def intervals(summary: Summary) -> Canvas:
 
 
 def seeds(scores: pd.DataFrame, metric: str | None = None) -> Canvas:
-    """Each run's test score and interval, from a report's `scores`, with the seeds of one set-up side by side.
+    """Each run's test or first target's score and interval, from a report's `scores`, with seeds side by side.
 
     Without `metric`, each run is shown by its headline metric, which is its first.
     """
     wanted = scores.groupby("run")["metric"].transform("first") if metric is None else metric
     metric = metric or " or ".join(pd.unique(wanted)) or "score"
-    rows = scores[(scores["metric"] == wanted) & (scores["split"] == "test") & (scores["group"] == "all")]
+    split = scores.groupby("run")["split"].transform(lambda names: headline_split(list(names)))
+    rows = scores[(scores["metric"] == wanted) & (scores["split"] == split) & (scores["group"] == "all")]
     groups = list(rows.groupby("setup", sort=False))
     mark = ", ".join(dict.fromkeys(word for text in rows["mark"] for word in text.split(", ") if word))
     title = f"Test {metric} of each seed, with 95% intervals"

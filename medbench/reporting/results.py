@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from medbench.benchmarks.benchmd.scoring import COMMON
 from medbench.benchmarks.medvision.scoring import answer_table, failure_table
 from medbench.data.cases import marked
 from medbench.data.predictions import Predicted, Predictions
@@ -29,9 +30,9 @@ class Inference:
         return marked(pd.DataFrame(self.record.get("history", [])), self.mark)
 
     def split(self, name: str | None = None) -> tuple[str, Predicted]:
-        """The named split, or else the last: the test split wherever there is one."""
+        """The named split, or else the test split or the first target."""
         splits = self.predictions.splits
-        name = name or list(splits)[-1]
+        name = name or self.predictions.headline_split
         if name not in splits:
             raise unknown("split", name, splits)
         return name, splits[name]
@@ -41,10 +42,10 @@ class Inference:
 
         For measurements, one row per question: its target, its answer and its score, or why it failed.
         """
-        _, cases = self.split(split)
+        name, cases = self.split(split)
         if cases.texts is not None:
             return marked(answer_table(self.predictions), self.mark)
-        classes = np.array(self.predictions.classes)
+        classes = np.array(self.predictions.classes_of(name))
         table = pd.DataFrame(cases.scores, pd.Index(cases.ids, name="id"), [f"score: {name}" for name in classes])
         if cases.labels is not None:
             several = cases.labels.ndim == 2
@@ -83,6 +84,10 @@ class Summary:
 
     def markdown(self) -> str:
         overall = self.scores[self.scores["group"] == "all"]
+        if "auc_absent_zero" in set(overall["metric"]):
+            overall = pd.concat(
+                [overall, self.scores[self.scores["group"] == COMMON].assign(metric="auc, common classes")]
+            )
         parts = [f"**{tables.escape(tables.titled(self.title, self.mark))}**"]
         if overall.empty:
             parts.append("The cases have no labels, so there are predictions but no scores.")
@@ -94,7 +99,7 @@ class Summary:
             parts += ["Answers that could not be read:", tables.markdown(self.failures.drop_duplicates("reason"))]
         if len(self.published):
             parts += [
-                f"Published test results on the 28-pixel data, from {self.citation}:",
+                f"Published {self.citation}:",
                 tables.markdown(self.published),
             ]
         elif self.mark:

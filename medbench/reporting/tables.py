@@ -46,7 +46,7 @@ def by_split(scores: pd.DataFrame) -> pd.DataFrame:
     for score in scores.itertuples():
         row = rows.setdefault(score.split, {"split": score.split, "n": score.n})
         row[score.metric] = with_interval(score.value, score.low, score.high)
-    return pd.DataFrame(rows.values())
+    return pd.DataFrame(rows.values()).fillna("")
 
 
 def by_metric(scores: pd.DataFrame, baseline: pd.DataFrame) -> pd.DataFrame:

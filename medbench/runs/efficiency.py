@@ -16,7 +16,7 @@ from medbench.training.checkpoint import FILE_NAME, read_card
 
 EFFICIENCY = "efficiency.json"
 MOST_OTHER_LOAD = 0.15  # the share of the machine that other processes may take before a timing is doubted
-_BATCH_SIZES = {2: (1, 8, 32), 3: (1, 2, 4)}
+_BATCH_SIZES = {1: (1, 8, 32), 2: (1, 8, 32), 3: (1, 2, 4)}
 
 
 def time_run(folder: Path, params: dict[str, Any], threads: int) -> dict[str, Any]:

@@ -18,6 +18,7 @@ _STAGE_OF_CODE = (
     ("data/download.py", None),
     ("training/timing.py", None),
     ("data/*.py", "data"),
+    ("cohorts/*.*", "data"),
     ("benchmarks/{benchmark}/datasets.*", "data"),
     ("benchmarks/{benchmark}/public.py", "data"),
     ("benchmarks/{benchmark}/scoring.py", "scoring"),

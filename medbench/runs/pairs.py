@@ -13,7 +13,6 @@ from medbench import files
 from medbench.backends import NAMES
 from medbench.backends.base import DEVICES
 from medbench.benchmarks import get_benchmark
-from medbench.data.cases import mark
 from medbench.data.predictions import Predictions
 from medbench.judging import scorer_for
 from medbench.metrics.comparison import comparison_table
@@ -86,7 +85,7 @@ def side_by_side(folders: Iterable[Path]) -> pd.DataFrame:
 def _row(first: _Side, second: _Side) -> dict[str, Any]:
     manifests = first.manifest, second.manifest
     what = [first.manifest["dataset"][name] for name in ("name", "task")] + [each["model"] for each in manifests]
-    marks = mark(any(each["data"] == "synthetic" for each in manifests), any(each["reduced"] for each in manifests))
+    marks = ", ".join(dict.fromkeys(word for each in manifests for word in store.mark_of(each).split(", ") if word))
     recipes = " against ".join(dict.fromkeys(each["recipe"] for each in manifests))
     row = {
         "setup": tables.titled(", ".join(dict.fromkeys(what)), marks),
@@ -109,9 +108,10 @@ def _speed(timing: dict[str, Any]) -> float:
 
 
 def _accuracy(first: _Side, second: _Side) -> dict[str, Any]:
-    """The benchmark's headline metric on the last split, and the second side's paired difference in it."""
+    """The benchmark's headline metric and split, and the second side's paired difference in it."""
     sides = [[Predictions.load(folder / store.PREDICTIONS) for folder in side.folders] for side in (first, second)]
-    split, cases = list(sides[0][0].splits.items())[-1]
+    split = sides[0][0].headline_split
+    cases = sides[0][0].splits[split]
     if cases.labels is None or any(split not in each.splits for side in sides for each in side):
         return {}
     metric = get_benchmark(first.manifest["benchmark"]).metrics(sides[0][0].task, cases)[0]

@@ -11,10 +11,10 @@ import pandas as pd
 
 from medbench import files
 from medbench.benchmarks import get_benchmark
-from medbench.data.cases import MEASURING_TASKS, REGION_TASKS, mark
+from medbench.data.cases import MEASURING_TASKS, REGION_TASKS
 from medbench.errors import MedbenchError
 from medbench.metrics.scores import COLUMNS
-from medbench.reporting import tables
+from medbench.reporting import tables, transfer
 from medbench.reporting.speed import pairs_markdown
 from medbench.runs import store
 from medbench.runs.efficiency import EFFICIENCY
@@ -60,6 +60,21 @@ class Report:
                 )
         return pd.DataFrame(rows)
 
+    @cached_property
+    def transfers(self) -> pd.DataFrame:
+        """BenchMD's runs by method, budget and split, as `plots.label_efficiency` and `plots.shift` take them."""
+        runs = self.scores.loc[self.scores["benchmark"] == "benchmd", "run"].unique()
+        return transfer.transfer_table(self.scores, {run: store.read_manifest(self.folders[run]) for run in runs})
+
+    @property
+    def ranks(self) -> pd.DataFrame:
+        """Each pretraining method's mean rank on the targets, by modality."""
+        return transfer.ranks(self.transfers)
+
+    @property
+    def published_ranks(self) -> pd.DataFrame:
+        return transfer.published_ranks()
+
     @property
     def timings(self) -> pd.DataFrame:
         """One row per timed run and batch size."""
@@ -76,11 +91,15 @@ class Report:
         return int((self.missing["status"] == FAILED).sum())
 
     def table(self) -> pd.DataFrame:
-        """One row per set-up: each test metric's mean ± standard deviation over seeds."""
+        """One row per set-up: each test metric's, or each target's headline's, mean ± standard deviation over seeds."""
         rows = []
         for setup, runs in self.scores[self.scores["group"] == "all"].groupby("setup", sort=False):
-            test = runs[runs["split"] == "test"].drop_duplicates(["seed", "metric"])
-            figures = {metric: _spread(group["value"]) for metric, group in test.groupby("metric", sort=False)}
+            scored = runs[~runs["split"].isin(["train", "val"])].drop_duplicates(["seed", "split", "metric"])
+            figures = {
+                metric if split == "test" else f"{metric} on {split}": _spread(group["value"])
+                for (split, metric), group in scored.groupby(["split", "metric"], sort=False)
+                if split == "test" or metric == runs["metric"].iloc[0]
+            }
             rows.append({"setup": setup, "data": runs["data"].iloc[0], "seeds": runs["seed"].nunique(), **figures})
             skipped = store.read_manifest(self.folders[runs["run"].iloc[0]])["stages"]["scoring"].get("skipped", {})
             if lost := [f"{skipped[unit]} {unit}" for unit in ("cases", "boxes") if skipped.get(unit)]:
@@ -93,6 +112,8 @@ class Report:
             parts += ["**Test scores: mean ± standard deviation over seeds**", tables.markdown(self.table())]
         if len(baselines := self.baselines):
             parts += ["**Against a trivial baseline, with 95% intervals**", tables.markdown(baselines)]
+        if len(ranks := self.ranks):
+            parts += ["**Pretraining methods: mean rank on the targets**", tables.markdown(ranks.fillna(""))]
         if len(self.pairs):
             parts += ["**Frameworks and devices side by side, with 95% intervals**", pairs_markdown(self.pairs)]
         if len(timings := self.timings):
@@ -102,7 +123,7 @@ class Report:
         comparable = self.scores[self.scores["comparable"].astype(bool)]
         for name, dataset in dict.fromkeys(zip(comparable["benchmark"], comparable["dataset"], strict=True)):
             benchmark = get_benchmark(name)
-            heading = f"**Published for {dataset}** (28-pixel data; {benchmark.citation})"
+            heading = f"**Published for {dataset}** ({benchmark.published_as}; {benchmark.citation})"
             parts += [heading, "Synthetic and reduced rows are not comparable with these."][
                 : 1 + self.scores["mark"].any()
             ]
@@ -166,7 +187,7 @@ def _describe(manifest: dict[str, Any]) -> dict[str, Any]:
         **{name: manifest["params"][name] for name in ("device", "seed")},
         "dataset": manifest["dataset"]["name"],
         "backend": manifest["framework"],
-        "mark": mark(manifest["data"] == "synthetic", manifest["reduced"]),
+        "mark": store.mark_of(manifest),
     }
 
 

@@ -44,7 +44,7 @@ class PlannedRun:
 
     @property
     def mark(self) -> str:
-        return mark(self.plan.synthetic, self.plan.reduced)
+        return mark(self.plan.synthetic, self.plan.reduced, self.dataset.partial)
 
     @property
     def title(self) -> str:
@@ -59,6 +59,7 @@ class PlannedRun:
     @property
     def verdict(self) -> str:
         kind = "SYNTHETIC DATA: the scores say nothing about real images." if self.plan.synthetic else "Real data."
+        kind += " PARTIAL DATA: only part of a public set is on disk." * self.dataset.partial
         return kind + " REDUCED RUN: fewer cases or epochs than the recipe's." * self.plan.reduced
 
 

@@ -92,10 +92,8 @@ def summarize(run: Run) -> Summary:
     if run.plan.comparable and run.benchmark.published:
         published = run.benchmark.published(run.dataset.name)
     notes = (*run.notes, *audit(run).warnings, *scores.attrs["notes"])
-    baseline = stored_baseline(run.folder)
-    summary = Summary(
-        run.title, run.mark, scores, published, run.benchmark.citation, notes, baseline, inference.failures()
-    )
+    baseline, citation = stored_baseline(run.folder), f"{run.benchmark.published_as}, from {run.benchmark.citation}"
+    summary = Summary(run.title, run.mark, scores, published, citation, notes, baseline, inference.failures())
 
     def work() -> Written:
         from medbench.reporting import plots
@@ -158,6 +156,7 @@ def _header(run: Run) -> dict[str, Any]:
         "params": run.params.model_dump(),
         "data": "synthetic" if plan.synthetic else "real",
         "reduced": plan.reduced,
+        "partial": dataset.partial,
         "comparable": plan.comparable,
         "dataset": {
             "key": run.keys["data"],

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from medbench import files
+from medbench.data.cases import mark
 from medbench.errors import MedbenchError
 
 FORMAT = 1
@@ -21,6 +22,10 @@ def read_manifest(folder: Path) -> dict[str, Any]:
             f"{folder} has format {manifest['format']}, and this medbench reads up to {FORMAT}. Upgrade medbench."
         )
     return manifest
+
+
+def mark_of(manifest: dict[str, Any]) -> str:
+    return mark(manifest["data"] == "synthetic", manifest["reduced"], manifest.get("partial", False))
 
 
 def finished(folder: Path, stage: str, key: str | None = None) -> dict[str, Any] | None:

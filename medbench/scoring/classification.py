@@ -65,7 +65,7 @@ def from_predictions(predictions: Predictions, split: str, source: str, options:
     scores = (
         cases.scores if cases.scores.shape[1] > 1 or task != "binary" else np.hstack([1 - cases.scores, cases.scores])
     )
-    classes = list(predictions.classes)
+    classes = list(predictions.classes_of(split))
     if options.positive is not None and task == "binary":
         if key(options.positive) not in (keys := [key(name) for name in classes]):
             raise unknown("positive class", options.positive, classes)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from medbench import files, judging
-from medbench.data.cases import MEASURING_TASKS, REGION_TASKS, mark
+from medbench.data.cases import MEASURING_TASKS, REGION_TASKS
 from medbench.data.predictions import Predictions
 from medbench.errors import MedbenchError
 from medbench.measuring.scorer import run_metrics
@@ -25,7 +25,7 @@ def from_run(folder: Path, options: Options) -> Problem:
     read = readers.get(predictions.task, from_predictions)
     problem = read(predictions, options.split, str(folder), options)
     manifest = store.read_manifest(folder)
-    if marks := mark(manifest["data"] == "synthetic", manifest["reduced"]):
+    if marks := store.mark_of(manifest):
         problem.scorer.notes.insert(0, f"{marks.upper()}: these scores do not stand for the benchmark.")
     return problem
 

@@ -55,7 +55,7 @@ def train_baseline(card: Card, train: Split, val: Split, threads: int) -> tuple[
             else:
                 table = _fit(features, flags.argmax(axis=1), len(card.classes), inverse_penalty)
         fits.append({"weight": table[:, :-1], "bias": table[:, -1]})
-        merit, figures = validation(card.task, val, predict(linear_predictor(fits[-1], card), card, val.images))
+        merit, figures = validation(card.task, val.labels, predict(linear_predictor(fits[-1], card), card, val.images))
         merits.append(merit)
         history.append({"C": inverse_penalty, **figures})
     return fits[int(np.argmax(merits))], history

@@ -11,6 +11,7 @@ from medbench.data.cases import REGION_TASKS, Dataset, RegionTask, Task
 from medbench.data.labels import MOST_CLASSES, canonical
 from medbench.errors import MedbenchError, listing
 from medbench.models.weights import read_weights, write_weights
+from medbench.training.encoding import Encoding
 from medbench.training.preprocessing import Preprocessing
 
 FILE_NAME = "weights.safetensors"
@@ -20,6 +21,7 @@ class Card(BaseModel):
     """The description stored with the weights. Scores are averaged over every combination of `flips`.
 
     With `voxel_mm`, volumes are resampled to that spacing, and the preprocessing's `space` is a sliding window.
+    With `encoding`, the network is an encoder with a head, and the preprocessing gives only its input's shape.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -30,6 +32,7 @@ class Card(BaseModel):
     preprocessing: Preprocessing
     flips: tuple[int, ...] = Field((), max_length=3)
     voxel_mm: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
+    encoding: Encoding | None = None
     recipe: str
     trained_on: str
     data_identity: str = ""
@@ -67,6 +70,8 @@ def read_card(path: Path) -> Card:
 
 def in_terms_of(card: Card, dataset: Dataset) -> Dataset:
     """The dataset with its labels renumbered to the checkpoint's classes."""
+    if card.encoding is not None:
+        raise MedbenchError("The checkpoint is an encoder's, with preprocessing of its own. Use it in benchmd.")
     dims = len(card.preprocessing.space)
     if card.task != dataset.task and {card.task, dataset.task} & set(REGION_TASKS):
         task = card.task if card.task in REGION_TASKS else "classification"

@@ -8,7 +8,7 @@ import numpy as np
 from tqdm import tqdm
 
 from medbench.backends.base import Backend, Network
-from medbench.data.cases import Images, Split
+from medbench.data.cases import Images, Split, flags_of
 from medbench.metrics.classification import macro_auc
 from medbench.training import losses
 from medbench.training.augmentation import Augmentation, flip_combinations
@@ -52,7 +52,7 @@ def train_classifier(
         cases=len(train),
         chances=None if multilabel else _chances(train, recipe.balance),
         make_batch=make_batch,
-        validate=lambda: validation(card.task, val, predict(predictor, unflipped, val.images)),
+        validate=lambda: validation(card.task, val.labels, predict(predictor, unflipped, val.images)),
         recipe=recipe,
         seed=seed,
         resume_file=resume_file,
@@ -66,13 +66,13 @@ def _chances(train: Split, balance: float) -> np.ndarray | None:
     return weights / weights.sum()
 
 
-def validation(task: str, val: Split, scores: np.ndarray) -> tuple[float, dict[str, float]]:
+def validation(task: str, labels: np.ndarray | None, scores: np.ndarray) -> tuple[float, dict[str, float]]:
     """The figure to select by, which is the AUC or, where the split has none, the negated loss."""
-    assert val.labels is not None
+    assert labels is not None
     if not np.isfinite(scores).all():
         return -math.inf, {}
-    loss = losses.log_loss(val.flags(scores.shape[1]), scores, multilabel=task == "multilabel")
-    auc = macro_auc(task, val.labels, scores)
+    loss = losses.log_loss(flags_of(labels, scores.shape[1]), scores, multilabel=task == "multilabel")
+    auc = macro_auc(task, labels, scores)
     return (-loss, {"val_loss": loss}) if math.isnan(auc) else (auc, {"val_loss": loss, "val_auc": auc})
 
 

@@ -51,6 +51,7 @@ def fit(
     recipe: Recipe,
     seed: int,
     resume_file: Path,
+    activity: str = "training",
 ) -> Progress:
     """Train, and leave `network` with the weights of its best epoch on validation (the earliest, on a tie).
 
@@ -60,10 +61,10 @@ def fit(
     trainer = backend.trainer(objective, recipe.weight_decay)
     progress, best = _resume(resume_file, backend, network, trainer)
     per_epoch = recipe.steps_per_epoch(cases)
-    total = per_epoch * recipe.epochs
+    total = recipe.total_steps(per_epoch)
     next_save = time.monotonic() + SAVE_EVERY_SECONDS
     order = None
-    with tqdm(desc="training", total=total, initial=progress.step, unit="step", mininterval=1) as bar:
+    with tqdm(desc=activity, total=total, initial=progress.step, unit="step", mininterval=1) as bar:
         while progress.step < total:
             epoch, position = divmod(progress.step, per_epoch)
             if order is None or position == 0:
@@ -79,9 +80,12 @@ def fit(
             progress.step += 1
             progress.loss_sum += loss * len(rows)
 
-            if position == per_epoch - 1:
+            if position == per_epoch - 1 or progress.step == total:
                 merit, figures = validate() if recipe.validates(epoch + 1) else (-math.inf, {})
-                train_loss, progress.loss_sum = progress.loss_sum / len(order), 0.0
+                train_loss, progress.loss_sum = (
+                    progress.loss_sum / min(len(order), (position + 1) * recipe.batch_size),
+                    0.0,
+                )
                 progress.history.append({"epoch": epoch + 1, "lr": rate, "train_loss": train_loss, **figures})
                 if epoch + 1 > recipe.select_after * recipe.epochs and merit > progress.best_merit:
                     progress.best_merit, progress.selected_epoch, best = merit, epoch + 1, backend.weights(network)

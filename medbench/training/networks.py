@@ -5,6 +5,7 @@ from medbench.data.cases import REGION_TASKS
 from medbench.models import catalog, custom
 from medbench.training.checkpoint import Card
 from medbench.training.dense import method_for
+from medbench.training.encoders import build_encoder, classifier
 
 
 def output_count(card: Card) -> int:
@@ -13,6 +14,8 @@ def output_count(card: Card) -> int:
 
 def network_for(backend: Backend, card: Card, model: str, seed: int = 0) -> Network:
     """With fresh weights. `model` counts only if it names a user's factory, which a card is never trusted to do."""
+    if card.encoding is not None:
+        return classifier(backend, build_encoder(backend, card.encoding, model, seed), len(card.classes), seed)
     shape, outputs = card.preprocessing.shape, output_count(card)
     if custom.is_custom(model):
         return custom.build_custom(backend, model, shape, outputs, seed, grid=card.task in REGION_TASKS)
@@ -21,7 +24,7 @@ def network_for(backend: Backend, card: Card, model: str, seed: int = 0) -> Netw
 
 def trained_network(backend: Backend, card: Card, model: str, weights: Weights) -> Network:
     """For prediction only."""
-    if not custom.is_custom(model):
+    if not custom.is_custom(model) and card.encoding is None:
         return catalog.build_folded(backend, card.model, card.preprocessing.shape, output_count(card), weights)
     network = network_for(backend, card, model)
     backend.load(network, weights)

@@ -9,7 +9,7 @@ from medbench.data.cases import Images
 from medbench.data.geometry import resize
 from medbench.data.scan_files import MOST_CHANNELS
 
-Side = Annotated[int, Field(ge=1, le=4096)]
+Side = Annotated[int, Field(ge=1, le=8192)]
 _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 _CASES_FOR_STATISTICS = 2048
 
@@ -19,7 +19,7 @@ class Preprocessing(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    space: tuple[Side, ...] = Field(min_length=2, max_length=3)
+    space: tuple[Side, ...] = Field(min_length=1, max_length=3)
     channels: int = Field(ge=1, le=MOST_CHANNELS)
     mean: float = 0.0
     std: float = Field(1.0, gt=0)

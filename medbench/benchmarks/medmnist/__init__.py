@@ -15,5 +15,6 @@ BENCHMARK = Benchmark(
     metrics=scoring.metrics,
     export=scoring.standard_files,
     published=scoring.published,
+    published_as="test results on the 28-pixel data",
     citation='Yang et al., "MedMNIST v2", Scientific Data 10:41 (2023)',
 )

@@ -140,10 +140,10 @@ def _shape(built_in: str | None, shape: Sequence[int] | None) -> tuple[int, ...]
         if not shape or min(shape) < 1:
             raise MedbenchError("Give the shape of one input, without the batch, such as 3 32 32.")
         return tuple(shape)
-    side = 224 if built_in.endswith("-224") else 64 if built_in in catalog.GRID_NETWORKS else 28
+    side = 224 if built_in.endswith("-224") else 28 if built_in in catalog.CLASSIFIERS else 64
     shape = tuple(shape or (3, *[side] * catalog.spatial_dims(built_in)[0]))
-    if len(shape) not in (3, 4) or shape[0] < 1 or min(shape[1:]) < 5:
-        raise MedbenchError(f"The shape is {shape}. Give the channels, then two or three sides of at least 5.")
+    if len(shape) not in (2, 3, 4) or shape[0] < 1 or min(shape[1:]) < 5:
+        raise MedbenchError(f"The shape is {shape}. Give the channels, then one to three sides of at least 5.")
     return shape
 
 

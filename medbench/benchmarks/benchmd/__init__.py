@@ -1,0 +1,31 @@
+"""BenchMD: one encoder for seven modalities, with few labels and on other hospitals' data."""
+
+from medbench.benchmarks.base import Benchmark
+from medbench.benchmarks.benchmd import datasets, inference, planning, scoring
+from medbench.benchmarks.benchmd.parameters import BenchMDParameters
+
+BENCHMARK = Benchmark(
+    name="benchmd",
+    parameters=BenchMDParameters,
+    data_parameters=(
+        "dataset",
+        "modality",
+        "targets",
+        "label_files",
+        "recipe",
+        "pretrain",
+        "size",
+        "limit",
+        "checkpoint",
+    ),
+    catalogue=datasets.catalogue,
+    load=datasets.load,
+    plan=planning.plan,
+    infer=inference.infer,
+    metrics=scoring.metrics,
+    export=scoring.export,
+    published=scoring.published,
+    published_as="AUROC, with an absent class scoring 0",
+    citation="BenchMD's results table (arXiv:2304.08486; rajpurkarlab/BenchMD)",
+    scorer=scoring.scorer,
+)

@@ -1,0 +1,63 @@
+"""BenchMD's metrics, and its published table."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from medbench.cohorts.catalog import READERS, readers_of
+from medbench.data.cases import Dataset
+from medbench.data.predictions import Predicted, Predictions
+from medbench.metrics.classification import Classification
+from medbench.metrics.scorer import ALL, Basis, Key, Scorer, Values, mean_of_defined
+
+COMMON, FEWEST_IN_COMMON = "common", 10
+
+
+class _WithCommon(Classification):
+    """Adds the mean AUC over the classes that have enough positives for theirs to mean something."""
+
+    def evaluate(self, weights: np.ndarray) -> Values:
+        values, positives = super().evaluate(weights), self.truth.sum(axis=0)
+        common = [
+            name for name, count in zip(self.names, positives, strict=True) if FEWEST_IN_COMMON <= count < self.cases
+        ]
+        if "auc" in self.metrics and common and COMMON not in self.names:
+            columns = np.stack([values.get(("auc", name), values["auc", ALL]) for name in common], axis=1)
+            values = {("auc", ALL): values["auc", ALL], ("auc", COMMON): mean_of_defined(columns)} | values
+        return values
+
+    def basis(self, key: Key) -> Basis:
+        return Basis(self.everyone) if key[1] == COMMON not in self.names else super().basis(key)
+
+
+def metrics(task: str, cases: Predicted) -> tuple[str, ...]:
+    return ("auc", "auc_absent_zero")
+
+
+def scorer(predictions: Predictions, split: str, metrics: Sequence[str]) -> Scorer:
+    cases = predictions.splits[split]
+    assert cases.labels is not None
+    return _WithCommon(predictions.task, cases.labels, cases.scores, metrics, predictions.classes_of(split))
+
+
+def export(
+    predictions: Predictions, scores: pd.DataFrame, dataset: Dataset, run: str
+) -> dict[str, bytes | pd.DataFrame]:
+    return {}
+
+
+def published_table() -> pd.DataFrame:
+    """One row per dataset and setting, and one column per pretraining method."""
+    table = pd.read_csv(Path(__file__).with_name("published.csv"))
+    by_title = {reader.title: reader for reader in READERS.values()}
+    table.insert(0, "modality", [by_title[title].modality for title in table["dataset"]])
+    return table.assign(dataset=[by_title[title].name for title in table["dataset"]])
+
+
+def published(dataset: str) -> pd.DataFrame:
+    """The rows of a source and its targets. Other sources have none."""
+    table, reader = published_table(), READERS.get(dataset)
+    modality = reader.modality if reader and reader is readers_of(reader.modality)[0] else None
+    return table[table["modality"] == modality].drop(columns="modality").dropna(axis=1, how="all")
