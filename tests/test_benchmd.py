@@ -156,6 +156,9 @@ def test_a_checkpoint_predicts_alike_on_the_other_framework_and_on_other_data(ca
     assert stages.infer(ported).table("test").iloc[:, 2:].to_numpy() == pytest.approx(
         ours.iloc[:, 2:].to_numpy(), abs=1e-5
     )
+    pd.read_csv("away/cases.csv")[["file"]].to_csv("away/new.csv", index=False)
+    unlabelled = stages.infer(ported.but(dataset="away/new.csv", backend="pytorch")).table()
+    assert unlabelled.iloc[:, 1:].equals(ours.iloc[:, 2:])
     assert printed(capsys, "score", run.folder, "--split", "away", "--metrics", "auc")["scores"][0]["n"] == 12
     assert "Use it in benchmd" in refused(capsys, "run", "medmnist", *flags(dataset="phantom", checkpoint=run.folder))
 

@@ -123,9 +123,11 @@ def test_the_draws_have_the_protocols_counts():
 
 @pytest.mark.parametrize("method", OBJECTIVES)
 def test_each_objective_learns_above_chance_and_alike_on_both_frameworks(method):
-    """The signals are waves of a random phase, so a patch can be told from its neighbours."""
+    """The signals are waves. For ShED their phases are alike, so that a patch tells where it belongs."""
     rng = np.random.default_rng(0)
-    waves = np.sin(np.arange(32)[:, None] * 0.2 + rng.uniform(0, 7, (64, 1, 1)) + [0, 1.5]) * 3
+    waves = (
+        np.sin(np.arange(32)[:, None] * 0.2 + rng.uniform(0, 1 if method == "shed" else 7, (64, 1, 1)) + [0, 1.5]) * 3
+    )
     recipe, curves = Recipe(1, 1e-2, 16, "cosine", validations=1).lasting(240, 64), []
     for backend in map(opened, NAMES):
         objective = objective_for(

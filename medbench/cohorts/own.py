@@ -39,11 +39,16 @@ def list_own(path: Path, modality: Modality, form: Form) -> Listing:
     if (source := _table_in(path) if path.is_dir() else path) is None:
         raise MedbenchError(f"{path} has no {TABLE}. Add one with the columns file and label.")
     sheet = read_sheet(source, dict.fromkeys((*_FILE_HEADERS, *HEADERS["label"])))
+    if unlabelled := modality.name != "eeg" and sheet.find(HEADERS["label"]) is None:
+        # For a checkpoint to predict. The stand-in class is never used.
+        sheet = replace(sheet, columns=sheet.columns | {"label": np.full(len(sheet), modality.classes[0], object)})
     file_column, label_column = sheet.require(_FILE_HEADERS, "file"), sheet.require(HEADERS["label"], "label")
     patient_column, split_column = sheet.find(HEADERS["patient"]), sheet.find(HEADERS["split"])
     names = [name.replace("\\", "/").removeprefix("./").rstrip("/") for name in sheet.filled(file_column)]
     patients, splits = _patients_and_splits(sheet, patient_column, split_column)
-    result = Listing([], notes=sheet.unused((file_column, label_column, patient_column, split_column)))
+    result = Listing(
+        [], unlabelled=unlabelled, notes=sheet.unused((file_column, label_column, patient_column, split_column))
+    )
     labels = [] if modality.name == "eeg" else _labels(sheet, label_column, modality, result)
     classes = result.classes or modality.classes
     multilabel = result.multilabel if result.classes else modality.multilabel

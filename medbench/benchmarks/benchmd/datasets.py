@@ -120,6 +120,8 @@ def load(params: BenchMDParameters) -> Study:
         form = replace(form, band_hz=min(form.rate_hz, source.listing.rate_hz or form.rate_hz))
     several = modality.multilabel if source.listing.multilabel is None else source.listing.multilabel
     task: Task = "multilabel" if several and (modality.name, params.recipe) != ("ecg", "paper") else "multiclass"
+    if source.listing.unlabelled and card is None:
+        raise MedbenchError(f"{source.name} has no label column. Add one, or set checkpoint to predict without it.")
     classes = source.listing.classes or modality.classes
     if card:
         classes, task = card.classes, "multilabel" if card.task == "multilabel" else "multiclass"
@@ -221,7 +223,7 @@ def _targets(
         names = [name.strip() for name in params.targets.split(",") if name.strip()]
     elif synthetic:
         return [Cohort(SITES[1], phantom_listing(modality, SITES[1]))]
-    elif source.listing.classes:
+    elif source.listing.classes or source.listing.unlabelled:
         names = []
     else:
         others = [

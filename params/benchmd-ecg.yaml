@@ -1,0 +1,8 @@
+# The BenchMD figures of docs/performance.md. Add `labels: [8, 64, 256, full]` for label-efficiency curves.
+axes:
+  benchmark: benchmd
+  dataset: ptbxl
+  backend: [pytorch, mindspore]
+  pretrain: [shed, scratch, emix, mae]
+  transfer: [finetune, linear]
+  curves: false  # the grid's own report compares its cells
