@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pandas as pd
 
-from benchmarks import compute, coverage, inference, loop, medvision, memory, scoring
+from benchmarks import compute, coverage, inference, loop, medvision, memory, scoring, streaming
 from medbench.runs.provenance import hardware
 
 MEASUREMENTS = {
@@ -19,6 +19,7 @@ MEASUREMENTS = {
     "scoring": scoring,
     "coverage": coverage,
     "medvision": medvision,
+    "streaming": streaming,
 }
 
 

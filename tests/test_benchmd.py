@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from benchmd_files import WRITERS
 from helpers import flags, printed, refused
 from PIL import Image
 from safetensors.numpy import load_file
@@ -15,6 +16,7 @@ from medbench import Run, plots, report, stages
 from medbench.benchmarks.benchmd import inference, scoring
 from medbench.cohorts.base import MODALITIES
 from medbench.data.predictions import Predicted, Predictions
+from medbench.training.recipe import Recipe
 from medbench.training.transfer import predict
 
 TINY = {"pretrain_steps": 2, "epochs": 2}
@@ -119,8 +121,10 @@ def test_a_picture_that_is_also_scored_does_not_train():
     save_site("home", 24)
     save_site("away", 12, seed=1)
     Path("away/3.png").write_bytes(Path("home/5.png").read_bytes())
+    Path("away/4.png").write_bytes(Path("home/20.png").read_bytes())
     study = own_run().dataset
-    assert len(study.splits["train"]) == 15 and "1 training examples are left out" in " ".join(study.notes)
+    assert [len(split) for split in study.splits.values()] == [15, 7, 12]
+    assert "1 examples are left out of train, as another split has them too: 5.png" in " ".join(study.notes)
     assert stages.audit(study).rows == []
 
 
@@ -161,6 +165,31 @@ def test_a_checkpoint_predicts_alike_on_the_other_framework_and_on_other_data(ca
     assert unlabelled.iloc[:, 1:].equals(ours.iloc[:, 2:])
     assert printed(capsys, "score", run.folder, "--split", "away", "--metrics", "auc")["scores"][0]["n"] == 12
     assert "Use it in benchmd" in refused(capsys, "run", "medmnist", *flags(dataset="phantom", checkpoint=run.folder))
+
+
+def test_a_changed_source_does_not_become_a_checkpoints_test_set():
+    save_site("home", 24)
+    stages.infer(run := own_run(pretrain="scratch", targets=None))
+    save_site("home", 26)
+    study = Run("benchmd", dataset="home", checkpoint=run.folder).dataset
+    assert "test" not in study.splits and "may have seen cases that are scored" in " ".join(study.notes)
+
+
+def test_another_batch_size_keeps_the_number_of_steps():
+    save_site("home", 48)
+    recipe = Recipe(**own_run(epochs=None, batch_size=4, targets=None).plan.settings["training"])
+    assert (recipe.epochs, recipe.total_steps(recipe.steps_per_epoch(40))) == (10, 100)
+
+
+def test_jinchi_is_scored_in_its_own_classes():
+    for name in ("messidor2", "jinchi"):
+        WRITERS[name](Path(name))
+    run = own_run(modality=None, dataset="./messidor2", targets="./jinchi", pretrain="scratch", epochs=1)
+    stages.summarize(run)
+    external = Run("benchmd", dataset="./jinchi", checkpoint=run.folder)
+    tables = [stages.infer(run).table("jinchi"), stages.infer(external).table("test")]
+    assert tables[0].columns[2:].tolist() == [f"score: grade {each}" for each in ("0", "1 or 2", "3", "4")]
+    assert tables[0].iloc[:, 1:].equals(tables[1].iloc[:, 1:]) and np.allclose(tables[0].iloc[:, 2:].sum(axis=1), 1)
 
 
 def test_a_scan_takes_the_highest_of_its_windows():

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import mmap
+import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass
@@ -64,7 +65,8 @@ def _version(path: Path) -> tuple[str, int, int]:
         status = path.stat()
     except OSError:
         return str(path), -1, -1
-    return str(path), status.st_size, status.st_mtime_ns
+    # Making a file readable changes neither its size nor its date.
+    return str(path), status.st_size if os.access(path, os.R_OK) else -1, status.st_mtime_ns
 
 
 @cache

@@ -8,8 +8,10 @@ import pandas as pd
 
 from medbench.benchmarks.benchmd.datasets import Study
 from medbench.benchmarks.benchmd.parameters import METHODS
+from medbench.benchmarks.benchmd.recipes import MODELS
 from medbench.benchmarks.benchmd.scoring import published_table
 from medbench.reporting.canvas import OURS, THEIRS, Canvas, gallery, short
+from medbench.reporting.tables import titled
 
 COLUMNS = [
     "modality",
@@ -27,6 +29,7 @@ COLUMNS = [
 ]
 _COLOURS = dict(zip(METHODS, (THEIRS, "#e69f00", OURS, "#009e73", "#cc79a7"), strict=True))
 _NO_RUNS = "There are no BenchMD runs that trained a model."
+_OF_THE_METHOD = ("pretrain_steps", "weights", "labels", "model")
 _MOST_PANELS, _MOST_TRACES = 4, 3
 
 
@@ -36,8 +39,11 @@ def transfer_table(scores: pd.DataFrame, manifests: Mapping[str, dict[str, Any]]
     for row in scores.query("benchmark == 'benchmd' and metric == 'auc' and group == 'all'").itertuples():
         settings, record = manifests[row.run]["settings"], manifests[row.run]["stages"]["inference"]
         if "budget" in record:
-            model = row.model.partition(",")[0]
-            kind = ", ".join([*[model] * (":" in model), manifests[row.run]["params"]["recipe"], row.backend])
+            manifest, model = manifests[row.run], row.model.partition(",")[0]
+            changes = [f"{name}={value}" for name, value in manifest["overrides"].items() if name not in _OF_THE_METHOD]
+            chosen = settings["pretrain"] != "imagenet" and model != MODELS[manifest["params"]["recipe"]]
+            labelling = ["the reference's labels"] * bool(manifest["params"]["label_files"])
+            kind = ", ".join([*[model] * chosen, manifest["params"]["recipe"], *changes, *labelling, row.backend])
             method = [settings[name] for name in ("pretrain", "transfer", "labels")]
             figures = (row.split, row.value, row.low, row.high, row.mark)
             rows.append((record["modality"], row.dataset, kind, *method, record["budget"]["examples"], *figures))
@@ -47,12 +53,10 @@ def transfer_table(scores: pd.DataFrame, manifests: Mapping[str, dict[str, Any]]
 def ranks(table: pd.DataFrame) -> pd.DataFrame:
     """Each method's mean rank on the targets, 1 being best, over the settings in which every method was run."""
     rows = []
-    for (modality, source, kind, mark), runs in table[table["split"] != "val"].groupby(
-        ["modality", "source", "kind", "mark"]
-    ):
+    for (modality, source, kind), runs in table[table["split"] != "val"].groupby(["modality", "source", "kind"]):
         wide = runs.pivot_table("value", ["transfer", "labels", "split"], "pretrain").dropna()
         if wide.shape[1] > 1 and len(wide):
-            name = f"{source}, {kind}" + f" ({mark.upper()})" * bool(mark)
+            name = titled(f"{source}, {kind}", _mark(runs))
             rows.append(
                 {
                     "modality": modality,

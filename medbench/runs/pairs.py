@@ -71,7 +71,7 @@ def side_by_side(folders: Iterable[Path]) -> pd.DataFrame:
     for side in sides.values():
         # A user's network and its port have different names, and the same number of parameters.
         model, size = side.manifest["model"], side.manifest["stages"]["inference"]["parameters"]
-        model = str(size) if is_custom(model) else model
+        model = f"{size},{model.partition(',')[2]}" if is_custom(model) else model
         families.setdefault((side.manifest["benchmark"], side.manifest["dataset"]["key"], model), []).append(side)
     rows = [
         _row(min(earlier, key=side.distance), side)

@@ -1,10 +1,11 @@
 """A finished run's weights on the other framework: do the two agree, and how do their speeds compare?"""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import pandas as pd
 
 from medbench import backends, files
+from medbench.backends.base import Network
 from medbench.errors import MedbenchError, Unavailable
 from medbench.models import custom
 from medbench.reporting import tables
@@ -13,8 +14,8 @@ from medbench.runs import stages, store
 from medbench.runs.keys import PACKAGE, digest
 from medbench.runs.pairs import side_by_side
 from medbench.runs.run import Run
-from medbench.training.checkpoint import FILE_NAME, read_card
-from medbench.training.networks import output_count
+from medbench.training.checkpoint import FILE_NAME, Card, read_card
+from medbench.training.networks import network_for, output_count
 from medbench.training.parity.api import Parity, parity
 
 PARITY = "parity.json"
@@ -79,6 +80,15 @@ def _parity(run: Run, other: Run) -> Parity:
 
     def check() -> dict[str, object]:
         options = {"classes": output_count(card), "device": params.device, "threads": params.thread_count}
-        return {"parity": asdict(parity(*models, card.preprocessing.shape, **options))}  # type: ignore[arg-type]
+        ours, theirs = models if card.encoding is None else (_encoder_network(each, card) for each in (run, other))
+        return {"parity": asdict(parity(ours, theirs, card.preprocessing.shape, **options))}  # type: ignore[arg-type]
 
     return Parity(**store.extra(run.folder, PARITY, key, check)["parity"])
+
+
+def _encoder_network(run: Run, card: Card) -> Network:
+    """An encoder's design is in its card, and not in its name. Dropout is left out, as its draws differ."""
+    assert card.encoding is not None
+    encoding = card.encoding.model_copy(update={"design": replace(card.encoding.design, dropout=0.0)})
+    backend = backends.open_backend(run.params.backend, run.params.device, run.params.thread_count)
+    return network_for(backend, card.model_copy(update={"encoding": encoding}), run.params.model)

@@ -94,7 +94,8 @@ class Report:
         """One row per set-up: each test metric's, or each target's headline's, mean ± standard deviation over seeds."""
         rows = []
         for setup, runs in self.scores[self.scores["group"] == "all"].groupby("setup", sort=False):
-            scored = runs[~runs["split"].isin(["train", "val"])].drop_duplicates(["seed", "split", "metric"])
+            held_out = ~runs["split"].isin(["train", "val"])
+            scored = (runs[held_out] if held_out.any() else runs).drop_duplicates(["seed", "split", "metric"])
             figures = {
                 metric if split == "test" else f"{metric} on {split}": _spread(group["value"])
                 for (split, metric), group in scored.groupby(["split", "metric"], sort=False)

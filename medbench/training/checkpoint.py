@@ -33,6 +33,7 @@ class Card(BaseModel):
     flips: tuple[int, ...] = Field((), max_length=3)
     voxel_mm: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
     encoding: Encoding | None = None
+    variant: str = ""  # what follows the model's name in reports
     recipe: str
     trained_on: str
     data_identity: str = ""

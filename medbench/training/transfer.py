@@ -59,6 +59,9 @@ def probe(
     resume_file: Path,
 ) -> Progress:
     """Train the head alone, on features that are computed once and standardised by the training examples'."""
+    if recipe.most_steps and len(train) > (seen := recipe.most_steps * recipe.batch_size):
+        # No more are encoded than the steps can draw.
+        train = train.subset(np.sort(np.random.default_rng([seed, 4]).choice(len(train), seen, replace=False)))
     encode, targets = backend.predictor(network.encoder), train.flags(len(card.classes))
     features, held_out = (_features(encode, card, split.images) for split in (train, val))
     sample = features[:: max(1, len(features) // _ROWS_PER_BLOCK)]

@@ -1,27 +1,28 @@
 """A source, split for training and validation, with the targets on which the chosen model is scored."""
 
-import zlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from medbench import files
 from medbench.benchmarks.benchmd import recipes
 from medbench.benchmarks.benchmd.parameters import BenchMDParameters
+from medbench.benchmarks.benchmd.splitting import (
+    Reading,
+    kept_apart,
+    merged_classes,
+    nothing_usable,
+    scored_items,
+    source_splits,
+)
 from medbench.cohorts import catalog, ecg
-from medbench.cohorts.base import MODALITIES, Form, Item, Modality
-from medbench.cohorts.cache import cached_examples
+from medbench.cohorts.base import MODALITIES, Form, Modality
 from medbench.cohorts.catalog import Cohort
 from medbench.cohorts.phantoms import SITES, phantom_listing
-from medbench.cohorts.splits import first_items, split_items
-from medbench.data.cases import Dataset, Fault, Split, Task, stratified_order
-from medbench.data.labels import canonical
+from medbench.data.cases import Dataset, Task
 from medbench.errors import MedbenchError, Unavailable, listing
 from medbench.training.checkpoint import Card, find_checkpoint, read_card
-
-_LABEL_SEED = 20_234
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,72 +43,6 @@ class Study(Dataset):
         return f"{self.name} ({self.mark or 'real'}): {self.task}, {len(self.classes)} classes, {size}; {counts}"
 
 
-@dataclass
-class _Reading:
-    """Turns items into splits, and collects what there is to say."""
-
-    params: BenchMDParameters
-    modality: Modality
-    form: Form
-    classes: tuple[str, ...]
-    task: Task
-    notes: list[str] = field(default_factory=list)
-    faults: list[Fault] = field(default_factory=list)
-    digests: dict[str, np.ndarray] = field(default_factory=dict)
-    reduced: bool = False
-
-    def split(self, name: str, cohort: Cohort, items: list[Item], *, foreign: bool = False) -> Split | None:
-        chosen, own = first_items(items, self.params.limit), cohort.listing.classes or self.modality.classes
-        cached = cached_examples(chosen, self.form, len(own), cohort.name)
-        self.faults += cached.faults
-        if cached.inputs is None:
-            return None
-        # Two hospitals may both have a patient 1.
-        patients = np.array([f"{cohort.name}/" * foreign + (item.patient or item.id) for item in chosen])[
-            cached.item_of
-        ]
-        sources = ids = np.array([item.id for item in chosen])[cached.item_of]
-        if (place := np.arange(len(ids)) - np.searchsorted(cached.item_of, cached.item_of)).any():
-            ids = np.char.add(np.char.add(ids, ":"), place.astype(f"U{len(str(place.max()))}"))
-        pooled, labels = self.modality.name == "ct", self._labels(cached.flags, own, ids, cohort)
-        split, rows = (
-            Split(cached.inputs, labels, ids, patients, sources=sources if pooled else None),
-            np.arange(len(ids)),
-        )
-        if self.params.limit and len(ids) > self.params.limit and not pooled:
-            rows = np.sort(stratified_order(cached.flags)[: self.params.limit])
-        self.reduced |= len(chosen) < len(items) or len(rows) < len(ids)
-        self.digests[name] = cached.digests[rows]
-        return split.subset(rows)
-
-    def _labels(
-        self, own_flags: np.ndarray, own: tuple[str, ...], ids: np.ndarray, cohort: Cohort
-    ) -> np.ndarray | None:
-        if cohort.listing.unlabelled:
-            return None
-        known = [canonical(name) for name in self.classes]
-        if strangers := [name for name in own if canonical(name) not in known]:
-            raise MedbenchError(
-                f"{cohort.name} has the classes [{listing(strangers)}], and the model [{listing(self.classes, 10)}]. "
-                "Give them the same names."
-            )
-        flags = np.zeros((len(ids), len(known)), np.uint8)
-        flags[:, [known.index(canonical(name)) for name in own]] = own_flags
-        if self.task == "multilabel":
-            return flags
-        counts = flags.sum(axis=1)
-        if (counts != 1).any() and (self.modality.name != "ecg" or not counts.all()):
-            raise MedbenchError(
-                f"{ids[counts != 1][0]} of {cohort.name} has {counts[counts != 1][0]} labels, and the task takes one."
-            )
-        labels = flags.argmax(axis=1)
-        for row in np.flatnonzero(counts > 1):
-            # By the record alone, so that every run is judged against the same labels.
-            rng = np.random.default_rng([_LABEL_SEED, zlib.crc32(str(ids[row]).encode())])
-            labels[row] = rng.choice(np.flatnonzero(flags[row]))
-        return labels
-
-
 def load(params: BenchMDParameters) -> Study:
     card = None if params.checkpoint is None else _encoder_card(params.checkpoint)
     modality = _modality(params, card)
@@ -118,29 +53,37 @@ def load(params: BenchMDParameters) -> Study:
     synthetic = source.name.startswith("phantom-") and not source.listing.items[0].files
     if form.rate_hz and not form.band_hz:
         form = replace(form, band_hz=min(form.rate_hz, source.listing.rate_hz or form.rate_hz))
+    # A checkpoint is scored as its own run was.
+    paper = not card.encoding.softmax if card and card.encoding else params.recipe == "paper"
     several = modality.multilabel if source.listing.multilabel is None else source.listing.multilabel
-    task: Task = "multilabel" if several and (modality.name, params.recipe) != ("ecg", "paper") else "multiclass"
+    task: Task = "multilabel" if several and not (paper and modality.name == "ecg") else "multiclass"
     if source.listing.unlabelled and card is None:
         raise MedbenchError(f"{source.name} has no label column. Add one, or set checkpoint to predict without it.")
     classes = source.listing.classes or modality.classes
     if card:
         classes, task = card.classes, "multilabel" if card.task == "multilabel" else "multiclass"
-    reading = _Reading(params, modality, form, classes, task, notes)
+    reading = Reading(params, modality, form, classes, task, paper, notes)
     source = _relabelled(source, reading)
-    identity = files.fingerprint(
-        [(item.id, [path.stat().st_size for path in item.files[:1]]) for item in source.listing.items]
-    )
-    splits = _source_splits(source, reading, external=card is not None and card.data_identity != identity)
+    sizes = [(item.id, item.split, [path.stat().st_size for path in item.files[:1]]) for item in source.listing.items]
+    identity, trained_on = files.fingerprint(sizes), card.trained_on if card else None
+    changed = card is not None and card.data_identity != identity
+    splits = source_splits(source, reading, external=changed and source.name != trained_on)
     targets = [
         _relabelled(each, reading) for each in _targets(params, modality, form, source, synthetic, reading.notes)
     ]
+    targets = [each for each in targets if each.name != trained_on or params.targets is not None]
+    if trained_on in [*[source.name] * changed, *(each.name for each in targets)]:
+        reading.notes.append(
+            f"The checkpoint was trained on a {trained_on} too, so it may have seen cases that are scored."
+        )
     for target in targets:
-        if (split := reading.split(target.name, target, _scored_items(target, reading), foreign=True)) is not None:
+        if (split := reading.split(target.name, target, scored_items(target, reading), foreign=True)) is not None:
             splits[target.name] = split
         elif params.targets is not None:
-            raise _nothing_usable(target, reading)
-    if "train" in splits:
-        splits["train"] = _apart(splits["train"], source, targets, reading)
+            raise nothing_usable(target, reading)
+    for name in ("val", "train") if card is None else ():
+        splits[name] = kept_apart(name, splits[name], source, targets, reading)
+    by_name = {target.name: target for target in targets}
     cohorts = [source, *targets]
     for cohort in cohorts:
         _describe(cohort, source, reading)
@@ -153,7 +96,7 @@ def load(params: BenchMDParameters) -> Study:
         task,
         classes,
         splits,
-        files.fingerprint(contents, classes, [target.listing.merged for target in targets]),
+        files.fingerprint(contents, classes, [cohort.listing.merged for cohort in cohorts]),
         "phantom" if synthetic else "official" if source.reader else "user",
         licence="MIT" if synthetic else source.reader.licence if source.reader else None,
         reduced=reading.reduced,
@@ -163,7 +106,7 @@ def load(params: BenchMDParameters) -> Study:
         files_checksum=identity,
         modality=modality.name,
         form=form,
-        merged={target.name: target.listing.merged for target in targets if target.listing.merged},
+        merged={name: merged_classes(by_name.get(name, source), reading) for name in splits},
         train_inputs=files.array_digest(reading.digests.get("train")),
     )
 
@@ -243,7 +186,7 @@ def _targets(
     return list(targets.values())
 
 
-def _relabelled(cohort: Cohort, reading: _Reading) -> Cohort:
+def _relabelled(cohort: Cohort, reading: Reading) -> Cohort:
     if reading.params.label_files is None or cohort.reader is None:
         return cohort
     path = Path(reading.params.label_files).expanduser() / ecg.label_file_name(cohort.name)
@@ -252,54 +195,11 @@ def _relabelled(cohort: Cohort, reading: _Reading) -> Cohort:
     return replace(cohort, listing=ecg.relabelled(cohort.listing, path, single=reading.task != "multilabel"))
 
 
-def _source_splits(source: Cohort, reading: _Reading, *, external: bool) -> dict[str, Split]:
-    """To a checkpoint from other data, every case is a test case."""
-    parts, drawn = ({"test": source.listing.items}, False) if external else split_items(source.listing.items)
-    if drawn:
-        known = any(item.patient for item in source.listing.items)
-        reading.notes.append(
-            f"Drawn by medbench, by {'patient' if known else 'case, as no patient ids are known'}: val."
-        )
-    if reading.params.label_files is not None:
-        reading.notes.append("The labels and splits are the reference's, which split by record and not by patient.")
-    splits = {}
-    for name, items in parts.items():
-        if (split := reading.split(name, source, items)) is None:
-            raise _nothing_usable(source, reading, f" for {name}")
-        splits[name] = split
-    return splits
-
-
-def _scored_items(target: Cohort, reading: _Reading) -> list[Item]:
-    params, items = reading.params, target.listing.items
-    if target.reader and params.label_files is not None:
-        return [item for item in items if item.split == "val"]
-    paper = params.recipe == "paper" and target.reader and target.reader.scores_a_fifth
-    return split_items(items)[0]["val"] if paper else items
-
-
-def _apart(train: Split, source: Cohort, targets: list[Cohort], reading: _Reading) -> Split:
-    """Without what is also scored: an identical input, or any record of a patient whom a target has too."""
-    others = np.concatenate([digests for name, digests in reading.digests.items() if name != "train"])
-    shared = np.isin(reading.digests["train"], others)
-    twins = {item.id for each in targets if each.reader and each.reader is source.reader for item in each.listing.items}
-    if patients := [item.patient or item.id for item in source.listing.items if item.id in twins]:
-        shared |= np.isin(train.ids if train.patients is None else train.patients, patients)
-    if shared.all():
-        raise MedbenchError(f"Every training example of {source.name} is also scored. Choose other targets.")
-    if shared.any():
-        reading.notes.append(
-            f"{shared.sum()} training examples are left out for being scored too: {listing(train.ids[shared])}."
-        )
-    reading.digests["train"] = reading.digests["train"][~shared]
-    return train.subset(np.flatnonzero(~shared))
-
-
 def _is_partial(cohort: Cohort) -> bool:
     return len(cohort.listing.items) + len(cohort.listing.faults) < cohort.listing.complete
 
 
-def _describe(cohort: Cohort, source: Cohort, reading: _Reading) -> None:
+def _describe(cohort: Cohort, source: Cohort, reading: Reading) -> None:
     found, band_hz = cohort.listing, reading.form.band_hz
     reading.faults += found.faults
     reading.notes += found.notes
@@ -313,10 +213,3 @@ def _describe(cohort: Cohort, source: Cohort, reading: _Reading) -> None:
         reading.notes.append(
             f"{cohort.name} has only {found.rate_hz} Hz, against the source's {band_hz}, which may cost it."
         )
-
-
-def _nothing_usable(cohort: Cohort, reading: _Reading, where: str = "") -> MedbenchError:
-    causes = " ".join(fault.message for fault in [*cohort.listing.faults, *reading.faults][-3:])
-    return MedbenchError(
-        f"{cohort.name} has no usable example{where}, of {len(cohort.listing.items)} listed. {causes}".strip()
-    )

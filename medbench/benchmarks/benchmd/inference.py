@@ -15,7 +15,7 @@ from medbench.benchmarks.base import Outcome, Plan
 from medbench.benchmarks.benchmd import recipes
 from medbench.benchmarks.benchmd.datasets import Study
 from medbench.benchmarks.benchmd.parameters import BenchMDParameters
-from medbench.benchmarks.benchmd.planning import budget_of, model_of
+from medbench.benchmarks.benchmd.planning import budget_of, model_of, variant_of
 from medbench.data.cases import Split
 from medbench.data.predictions import Predicted, Predictions
 from medbench.errors import MedbenchError
@@ -65,7 +65,11 @@ def _train(backend: Backend, params: BenchMDParameters, study: Study, plan: Plan
     channels, *space = encoding.shape
     named = replace(plan, model=custom.short_name(model) if custom.is_custom(model) else model)
     card = shared.card_for(
-        study, named, Preprocessing(space=tuple(space), channels=channels, std=1.0), encoding=encoding
+        study,
+        named,
+        Preprocessing(space=tuple(space), channels=channels, std=1.0),
+        encoding=encoding,
+        variant=variant_of(params),
     )
     features, record = build_encoder(backend, encoding, model, params.seed), {}
     if params.pretrain == "imagenet":

@@ -17,6 +17,7 @@ from medbench.models.encoder import DESIGNS
 from medbench.models.hub_files import find_weights
 from medbench.models.vit import vit_design
 from medbench.training.budgets import budget_rows
+from medbench.training.checkpoint import find_checkpoint, read_card
 from medbench.training.encoding import Encoding
 from medbench.training.objectives import OBJECTIVES
 
@@ -25,15 +26,19 @@ _SHIFT_SHARE = 12  # a fast run moves training images by up to this fraction of 
 
 def plan(params: BenchMDParameters, study: Study) -> Plan:
     if params.checkpoint is not None:
-        return planning.from_checkpoint(params, study, params.checkpoint, _resolved, fit=lambda card, dataset: dataset)
+        planned = planning.from_checkpoint(
+            params, study, params.checkpoint, _resolved, fit=lambda card, dataset: dataset
+        )
+        return replace(planned, model=planned.model + read_card(find_checkpoint(params.checkpoint)).variant)
     planning.check_trainable(study)
     model, rows = model_of(params), budget_of(params, study)
     standard = recipes.transfer_recipe(params, study.modality, len(rows), len(study.classes))
     recipe, overrides = planning.overridden(standard, params, study)
-    recipe, reduced = (
-        replace(recipe, most_steps=None) if "epochs" in overrides else recipe,
-        recipe.epochs < standard.epochs,
-    )
+    reduced = recipe.epochs < standard.epochs
+    if "epochs" in overrides:
+        recipe = replace(recipe, most_steps=None)
+    elif recipe.most_steps:
+        recipe = recipe.lasting(recipe.most_steps, len(rows))
     encoding = _encoding(params, study, model)
     settings: dict[str, Any] = {"encoding": encoding.model_dump(mode="json"), "training": asdict(recipe)}
     settings |= {name: getattr(params, name) for name in ("pretrain", "transfer", "labels")}
@@ -62,9 +67,11 @@ def plan(params: BenchMDParameters, study: Study) -> Plan:
     planned = planning.assemble(
         params, study, model, label, settings, reduced=reduced, notes=_notes(params, study, rows)
     )
-    return replace(
-        planned, model=f"{planned.model}, {params.pretrain}, {params.transfer}-{params.labels}", overrides=overrides
-    )
+    return replace(planned, model=planned.model + variant_of(params), overrides=overrides)
+
+
+def variant_of(params: BenchMDParameters) -> str:
+    return f", {params.pretrain}, {params.transfer}-{params.labels}"
 
 
 def model_of(params: BenchMDParameters) -> str:
