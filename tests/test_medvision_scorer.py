@@ -50,9 +50,11 @@ def test_sample_indices():
             parse_sample_indices(text)
 
 
-def test_a_record_passes_through_whole():
+@pytest.mark.parametrize("alike", [False, True])
+def test_a_record_passes_through_whole(alike):
     odd = {"note": 'NaN "x": NaN [\n]', "harness": [math.nan, {"a": math.nan}], "big": 10**30}
     extras = [odd, {"harness": math.nan}, {"far": math.inf}, {"half": "\ud83d"}, {'a"b': 1, "é": "≈"}, {}]
+    extras = [{"harness": {"a": each}, "note": "NaN"} for each in (math.nan, 1, "NaN")] if alike else extras
     path = save("Detection", [record("Detection", BOX, **extra) for extra in extras])
     assert only(scored("Detection"))["IoU"] == 0.5
     for raw, row in zip(load(path), parsed(path), strict=True):

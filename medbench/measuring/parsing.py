@@ -2,10 +2,11 @@
 
 import shutil
 from collections import Counter
+from collections.abc import Iterator
 from functools import partial
 from itertools import accumulate, groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,11 +16,11 @@ from medbench.measuring import evidence, outputs, samples
 from medbench.measuring.columns import Columns
 from medbench.measuring.evidence import Evidence
 from medbench.measuring.parsed_fields import file_figures, new_fields, results_file
-from medbench.measuring.records import Record, fault_in, read_records
+from medbench.measuring.records import Record, decode_lines, fault_in, read_lines
 from medbench.measuring.remarks import faults_line, warn
 from medbench.measuring.request import PARSED, Request
-from medbench.measuring.rewriting import rewritten
-from medbench.measuring.tasks import SUFFIXES, BadInput, SampleFile, contents, is_sample_file, sample_files
+from medbench.measuring.rewriting import opened_at_once, rewritten
+from medbench.measuring.tasks import DETECTION, SUFFIXES, BadInput, SampleFile, contents, is_sample_file, sample_files
 
 
 class _Parsed(NamedTuple):
@@ -110,9 +111,9 @@ def _parse_file(file: SampleFile, request: Request) -> tuple[Columns, list[str]]
     task, rules, parts, ids, sizes = request.task, request.rules, [], list[int | None](), list[int]()
     with files.atomic(_output(file)) as unfinished:
         with unfinished.open("wb") as output:
-            for records in read_records(file.path):
+            for records, shells in _batches(file, request):
                 part = Columns.of(records, samples.read_answers(records, task, rules), file, task, rules)
-                lines = rewritten(records, new_fields(records, part, request))
+                lines = rewritten(records, new_fields(records, part, request), shells)
                 output.write(b"\n".join([*lines, b""]))
                 ids += [each if type(each := record.doc_id) is int else _doc_id(record, file) for record in records]
                 sizes += map(len, lines)
@@ -127,6 +128,15 @@ def _parse_file(file: SampleFile, request: Request) -> tuple[Columns, list[str]]
     if repeated := [each for each, count in Counter(ids).items() if count > 1 and each is not None]:
         warnings.append(f"{file.path}: {len(repeated)} doc_ids are repeated: {listing(repeated)}.")
     return columns, warnings
+
+
+def _batches(file: SampleFile, request: Request) -> Iterator[tuple[list[Record], list[Any] | None]]:
+    new_keys = list(new_fields([], Columns.joined([], request.task), request))
+    for first, lines in read_lines(file.path):
+        if request.task is DETECTION and (opened := opened_at_once(lines, first, new_keys)):
+            yield opened
+        elif records := decode_lines(lines, file.path, first):
+            yield records, None
 
 
 def _doc_id(record: Record, file: SampleFile) -> int | None:

@@ -20,7 +20,7 @@ ANSWER_KEY, RULES_KEY = "filtered_resps", "medbench_rules"
 _BYTES_PER_BATCH = 1 << 20
 # msgspec refuses NaN. This stands in for it: an empty list as a value, and an error inside a string, where no newline
 # may be. No line holds it already, so the swap can be undone exactly.
-_MASKED_NAN = b"[\n]"
+MASKED_NAN = b"[\n]"
 _REFUSALS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -77,11 +77,15 @@ def fault_in(path: Path, record: Record, problem: str) -> BadInput:
 
 def read_records(path: Path, stored_key: str | None = None) -> Iterator[list[Record]]:
     """A megabyte or so at a time, without blank lines and `{}`. `stored_key` names the field to read as `stored`."""
+    return filter(None, (decode_lines(lines, path, first, stored_key) for first, lines in read_lines(path)))
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, list[bytes]]]:
+    """In batches, each with the number of its first line."""
     before = 0
     try:
         for lines in _batches(path):
-            if records := decode_lines(lines, path, before + 1, stored_key):
-                yield records
+            yield before + 1, lines
             before += len(lines)
     except (OSError, EOFError, zlib.error) as error:
         where = f", after line {before}" * bool(before)
@@ -97,7 +101,7 @@ def decode_lines(lines: Iterable[bytes], path: Path, first: int = 1, stored_key:
             try:
                 record = decode(source)
             except msgspec.DecodeError:
-                source = source.replace(b"NaN", _MASKED_NAN)
+                source = source.replace(b"NaN", MASKED_NAN)
                 record = decode(source)
                 if record.nMAE and record.nMAE.get("NMAE") == []:
                     record.nMAE["NMAE"] = math.nan
@@ -143,7 +147,7 @@ def _decode_slowly(line: bytes) -> dict[str, Any]:
 
 
 def unmasked(line: bytes) -> bytes:
-    return line.replace(_MASKED_NAN, b"NaN")
+    return line.replace(MASKED_NAN, b"NaN")
 
 
 def _is_empty(source: bytes | dict[str, Any]) -> bool:
