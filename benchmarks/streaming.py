@@ -20,7 +20,9 @@ _EPOCHS = 2
 def measure(records: int) -> list[dict[str, object]]:
     root = settings.runs_folder()
     os.environ["MEDBENCH_CACHE"] = str(root / "cache")
-    run = Run("benchmd", dataset=_write(root / f"ecg{records}", records), pretrain_steps=20, epochs=_EPOCHS)
+    run = Run(
+        "benchmd", modality="ecg", dataset=_write(root / f"ecg{records}", records), pretrain_steps=20, epochs=_EPOCHS
+    )
     stages.summarize(run)
     peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
     (root / f"peak{records}").write_text(str(peak))

@@ -59,10 +59,11 @@ def test_rate_length_order_and_units_change_nothing(saved):
 
 
 def test_a_target_is_brought_to_the_sources_bandwidth():
-    save_record("target/mine", hum=300)
+    save_record("target/mine", FIBRILLATION, hum=300)
     for rate, kept in ((100, False), (500, True)):
         study = Run("benchmd", dataset=save_source(f"at{rate}", rate), targets="target", recipe="paper").dataset
         lead = study.splits["target"].images[0][:, 0].astype(float)
+        assert study.splits["target"].labels.tolist() == [5]
         spectrum = np.abs(np.fft.rfft(lead))
         assert (study.form.rate_hz, study.form.band_hz) == (500, rate)
         assert spectrum[1200] / spectrum[10] == pytest.approx(3 * kept, abs=0.05)

@@ -6,6 +6,7 @@ ecg_codes.csv holds the classes that BenchMD's code (rajpurkarlab/BenchMD, MIT) 
 import csv
 import os
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
@@ -78,7 +79,8 @@ def _examples(header: Path, flags: list[bool], form: Form) -> Examples:
 
 
 def _files(header: Path) -> tuple[Path, ...]:
-    return header, *(path for suffix in (".mat", ".dat") if (path := header.with_suffix(suffix)).exists())
+    stem = str(header).removesuffix(".hea")
+    return header, *(Path(name) for name in (f"{stem}.mat", f"{stem}.dat") if os.access(name, os.F_OK))
 
 
 def _rate(items: list[Item]) -> int:
@@ -94,13 +96,13 @@ def _rate(items: list[Item]) -> int:
 
 @cache
 def _classes_of(dataset: str) -> dict[str, list[str]]:
-    """A code that this dataset's rows lack keeps the classes on which the other datasets agree."""
+    """A code that this dataset's rows lack gets the classes that most others give it, or on a tie the first's."""
     with Path(__file__).with_name("ecg_codes.csv").open() as file:
         rows = list(csv.DictReader(file))
-    meanings: dict[str, set[str]] = {}
+    meanings: dict[str, Counter[str]] = defaultdict(Counter)
     for row in rows:
-        meanings.setdefault(row["snomed_code"], set()).add(row["classes"])
-    agreed = {code: each.pop() for code, each in meanings.items() if len(each) == 1}
+        meanings[row["snomed_code"]][row["classes"]] += 1
+    agreed = {code: each.most_common(1)[0][0] for code, each in meanings.items()}
     own = {row["snomed_code"]: row["classes"] for row in rows if row["dataset"] == dataset}
     return {code: names.split("|") for code, names in (agreed | own).items()}
 
@@ -118,7 +120,7 @@ def _coded(dataset: str, header: Path, form: Form) -> Examples:
 def _headers(folder: Path, pattern: str) -> Iterator[Path]:
     for root, folders, names in os.walk(folder, followlinks=True):
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        yield from (Path(root, name) for name in sorted(names) if re.fullmatch(rf"({pattern})\.hea", name))
+        yield from map(Path(root).joinpath, filter(re.compile(rf"({pattern})\.hea").fullmatch, sorted(names)))
 
 
 def _has(pattern: str, folder: Path) -> bool:

@@ -54,6 +54,8 @@ def ranks(table: pd.DataFrame) -> pd.DataFrame:
     """Each method's mean rank on the targets, 1 being best, over the settings in which every method was run."""
     rows = []
     for (modality, source, kind), runs in table[table["split"] != "val"].groupby(["modality", "source", "kind"]):
+        # Budgets that draw every example are one setting.
+        runs = runs.assign(labels=runs["labels"].mask(runs["examples"] == runs["examples"].max(), "full"))
         wide = runs.pivot_table("value", ["transfer", "labels", "split"], "pretrain").dropna()
         if wide.shape[1] > 1 and len(wide):
             name = titled(f"{source}, {kind}", _mark(runs))

@@ -11,6 +11,7 @@ import pandas as pd
 
 from medbench import files
 from medbench.benchmarks import get_benchmark
+from medbench.benchmarks.benchmd.scoring import published_table
 from medbench.data.cases import MEASURING_TASKS, REGION_TASKS
 from medbench.errors import MedbenchError
 from medbench.metrics.scores import COLUMNS
@@ -70,6 +71,12 @@ class Report:
     def ranks(self) -> pd.DataFrame:
         """Each pretraining method's mean rank on the targets, by modality."""
         return transfer.ranks(self.transfers)
+
+    @property
+    def published_transfers(self) -> pd.DataFrame:
+        """BenchMD's own table, for these runs' modalities."""
+        table = published_table()
+        return table[table["modality"].isin(self.transfers["modality"])].dropna(axis=1, how="all")
 
     @property
     def published_ranks(self) -> pd.DataFrame:
