@@ -19,7 +19,8 @@ _EPOCHS = 2
 
 def measure(records: int) -> list[dict[str, object]]:
     root = settings.runs_folder()
-    os.environ["MEDBENCH_CACHE"] = str(root / "cache")
+    # With no data folder, no real target joins in.
+    os.environ |= {"MEDBENCH_CACHE": str(root / "cache"), "MEDBENCH_DATA": ""}
     run = Run(
         "benchmd", modality="ecg", dataset=_write(root / f"ecg{records}", records), pretrain_steps=20, epochs=_EPOCHS
     )
