@@ -131,3 +131,24 @@ def test_real_records(real_data):
     assert np.corrcoef(own.ravel(), packaged.ravel())[0, 1] > 0.98
     twins = Run("benchmd", dataset="ptbxl", targets=str(real_data("cinc2021") / "WFDB_PTBXL")).dataset
     assert not set(twins.splits["train"].ids) & set(twins.splits["ptbxl"].ids)
+
+
+def test_ptbxls_own_layout():
+    rows = ["ecg_id;patient_id;scp_codes;strat_fold;filename_lr;filename_hr"]
+    for at, (codes, fold) in enumerate(
+        [("{'IMI': 15.0, 'AFLT': 0.0}", 1), ("{'NORM': 100.0, 'SR': 0.0}", 10), ("{'ZZ': 1}", 2)]
+    ):
+        save_record(f"ptb/records100/{at}_lr", rate=100, hertz=1 + at)
+        rows.append(f"{at + 1};7{at},0;{codes};{fold};records100/{at}_lr;records500/{at}_hr")
+    Path("ptb/ptbxl_database.csv").write_text("\n".join(rows))
+    statements = ",description,diagnostic_class\nIMI,inferior,MI\nNORM,normal,NORM\nSR,sinus,\nAFLT,flutter,\n"
+    Path("ptb/scp_statements.csv").write_text(statements)
+    study = Run("benchmd", dataset="ptb").dataset
+    assert [(split.patients.tolist(), split.labels.tolist()) for split in study.splits.values()] == [
+        (["70"], [[0, 0, 1, 0, 0, 1, 0]]),
+        (["71"], [[1, 0, 0, 0, 0, 0, 0]]),
+    ]
+    assert "2_lr.hea has the code ZZ" in study.faults[0].message
+    Path("ptb/scp_statements.csv").write_text(statements.replace(",MI", ",MI."))
+    with pytest.raises(MedbenchError, match="line 2: diagnostic_class is 'MI.'"):
+        _ = Run("benchmd", dataset="ptb").dataset

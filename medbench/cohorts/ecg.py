@@ -25,6 +25,7 @@ LEADS = ("i", "ii", "iii", "avr", "avl", "avf", "v1", "v2", "v3", "v4", "v5", "v
 _CLASSES = ("normal", "cd", "mi", "sttc", "other", "afib", "hyp")
 _DATABASE, _STATEMENTS = "ptbxl_database.csv", "scp_statements.csv"
 _FIBRILLATION, _VALIDATION_FOLDS = ("AFIB", "AFLT"), ("9", "10")
+_SUPERCLASSES = ("NORM", "CD", "MI", "STTC", "HYP")
 _PTBXL_RECORDS, _LOW_RATE_HZ = 21_799, 100
 _DIAGNOSES = re.compile(r"^#\s*Dx\s*:(.*)$", re.MULTILINE | re.IGNORECASE)
 # Ningbo's records continue Chapman-Shaoxing's numbers.
@@ -147,7 +148,9 @@ def _ptbxl(folder: Path, form: Form) -> Listing:
     if (database := _database(folder)) is None:
         return _challenge("ptbxl", _PTBXL_RECORDS, folder, form)
     statements = read_sheet(database.with_name(_STATEMENTS), ["description", "diagnosticclass"])
-    kinds = statements.texts(statements.require(["diagnosticclass"], "diagnostic_class"))
+    kinds = statements.texts(column := statements.require(["diagnosticclass"], "diagnostic_class"))
+    known = np.array([kind.upper() in _SUPERCLASSES for kind in kinds])
+    statements.refuse(~known & ~statements.blanks(column), column, f"Give one of {listing(_SUPERCLASSES)}, or nothing.")
     class_of = {
         code: kind.lower() for code, kind in zip(statements.texts(next(iter(statements.columns))), kinds, strict=True)
     }
@@ -168,7 +171,7 @@ def _ptbxl(folder: Path, form: Form) -> Listing:
             found.faults.append(Fault("unknown diagnosis code", "case", f"{header} has the code {listing(strangers)}."))
             continue
         flags = [any(class_of[code] == each for code in codes) for each in _CLASSES]
-        number, patient, fold = (text.removesuffix(".0") for text in (number, patient, fold))
+        number, patient, fold = map(_whole, (number, patient, fold))
         read = partial(_examples, header, flags)
         found.items.append(
             Item(
@@ -176,6 +179,10 @@ def _ptbxl(folder: Path, form: Form) -> Listing:
             )
         )
     return replace(found, rate_hz=_rate(found.items))
+
+
+def _whole(text: str) -> str:
+    return re.sub(r"[.,]0+$", "", text)
 
 
 def label_file_name(dataset: str) -> str:
@@ -189,7 +196,7 @@ def relabelled(found: Listing, path: Path, *, single: bool) -> Listing:
         table.filled(table.require([name], name)) for name in ("record", "split", "label", "flags")
     )
     # A spreadsheet drops the flags' leading zeros.
-    flags = np.array([text.zfill(len(_CLASSES)) for text in flags])
+    flags, labels = np.array([_whole(text).zfill(len(_CLASSES)) for text in flags]), np.array(list(map(_whole, labels)))
     splits = np.array([split.lower() for split in splits])
     table.refuse(~np.isin(splits, ("train", "val")), table.require(["split"], "split"), "Give train or val.")
     table.refuse(
