@@ -14,7 +14,7 @@ SUITABLE := import sys, ensurepip; sys.exit(sys.version_info[:2] not in ((3, 11)
 ISOLATED = scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
 	HOME="$$scratch" MEDBENCH_OFFLINE=1 MEDBENCH_DATA= MEDBENCH_CACHE="$$scratch/cache" MEDBENCH_RUNS="$$scratch/runs"
 
-.PHONY: setup reproduce test test-code test-notebooks lint lab bench notebooks
+.PHONY: setup reproduce test test-code test-slow test-notebooks lint lab bench notebooks
 
 setup: $(READY)
 
@@ -36,7 +36,10 @@ reproduce: $(READY)
 test: test-code test-notebooks
 
 test-code: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
+
+test-slow: $(READY)
+	$(BIN)/pytest --numprocesses 2 -m slow
 
 test-notebooks: $(READY)
 	$(ISOLATED) $(BIN)/pytest --nbval-lax --nbval-current-env $(NOTEBOOKS)

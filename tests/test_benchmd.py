@@ -281,6 +281,7 @@ def test_the_cache_is_reused_renewed_and_repaired():
         ({"dataset": "ptbxl", "modality": "ct"}, "ptbxl is ecg data"),
         ({"dataset": "ptbx"}, "Did you mean 'ptbxl'"),
         ({"pretrain": "imagenet"}, "are for 2D images"),
+        ({"dataset": "bare.csv", "modality": "cxr"}, "has no label column"),
         ({"labels": "0"}, "number of labels per class"),
         ({"dataset": "home", "modality": "cxr", "targets": "away"}, "away has the classes [cow]"),
     ],
@@ -288,6 +289,7 @@ def test_the_cache_is_reused_renewed_and_repaired():
 def test_mistakes_are_named(params, cause, capsys):
     save_site("home", 12)
     save_site("away", 12, 1, ("cat", "cow"))
+    Path("bare.csv").write_text("file,grade\nhome/0.png,1")
     assert cause in refused(capsys, "run", "benchmd", *flags(**params))
 
 

@@ -121,10 +121,13 @@ def test_real_records(real_data):
     counts = {name: len(split) for name, split in study.splits.items()}
     assert counts == {"train": 352, "val": 142, "chapman_shaoxing": 200, "georgia": 30, "cpsc": 10}
     assert not set(study.splits["train"].patients) & set(study.splits["val"].patients)
-    # The reference's own flags, which for this set do not depend on the case of a name.
+    # The reference's own flags, but for right bundle branch block, which it misses by the case of its name.
     reference = pd.read_csv(lists / "ecg_chapman.csv", dtype=str, index_col="record")["flags"]
     chapman = study.splits["chapman_shaoxing"]
-    assert ["".join(map(str, row)) for row in chapman.labels] == reference[chapman.ids].tolist()
+    expected = np.array([list(map(int, flags)) for flags in reference[chapman.ids]])
+    headers = {path.stem: path.read_text() for path in real_data("chapman_shaoxing").rglob("*.hea")}
+    expected[:, 1] |= ["59118001" in headers[name] for name in chapman.ids]
+    assert np.array_equal(chapman.labels, expected)
     # One recording, from PTB-XL's own files at 100 Hz and the Challenge's at 500.
     own = ecg.read_signal(real_data("ptbxl") / "records100/00000/00001_lr.hea", FAST)
     packaged = ecg.read_signal(real_data("cinc2021") / "WFDB_PTBXL/HR00001.hea", FAST)

@@ -392,7 +392,6 @@ def test_own_labels(modality, cells, names, multilabel, labels):
         (("file,label", "a.png,Edema", "./a.png,none"), "lines 2 and 3 both name a.png"),
         (("file,label", "a.png,Edema;Cardiomegaly"), 'line 2.*Join several labels with "."'),
         (("file,label", "a.png,"), "the label column is empty"),
-        (("file,grade", "a.png,1"), "has no label column"),
         (("file,label,patient,split", "a.png,none,p,train", "b.png,none,p,test"), "both training and validation: p"),
     ],
 )

@@ -207,7 +207,7 @@ def test_the_specialist_learns_to_measure_and_the_scorers_commands_read_its_file
         assert paired["low"] > 0 if task == "Detection" else paired["high"] < 0
         parse(task, task_dir=None, model_dir=run.folder, rules="corrected")
         summarizer(task).main(model_dir=run.folder, rules="corrected")
-        groups = load(next(run.folder.glob("parsed/summary_metrics_[ATd]*")))
+        groups = load(next(run.folder.glob("parsed/summary_metrics_[ATd]*.json")))
         ours = scores[scores["metric"] == metric].set_index("group")["value"]
         assert all(ours.get(name, ours["all"]) == pytest.approx(figures[key]) for name, figures in groups.items())
     assert only(groups)["num_samples"] == len(run.dataset.questions)

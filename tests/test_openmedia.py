@@ -184,6 +184,7 @@ def test_latencies_leave_out_the_first_call_and_the_warm_up(monkeypatch):
     assert first == 9 and seconds.tolist() == [0.25] * 20
 
 
+@pytest.mark.slow
 def test_a_grid_times_its_cells_last_and_one_at_a_time_and_refuses_an_unfair_ratio():
     save_masked("mine")
     Path("grid.yaml").write_text(

@@ -76,11 +76,14 @@ def small_input(model, dims):
 
 # The deep encoders differ between dimensions only in their patches. ViT is held to transformers on both frameworks.
 DEEP = {"transformer-12": (1,), "vit": ()}
+NETWORK_CASES = [
+    pytest.param(name, dims, marks=[pytest.mark.slow] if name.startswith("resnet50-") else [])
+    for name in NETWORKS
+    for dims in DEEP.get(name, spatial_dims(name))
+]
 
 
-@pytest.mark.parametrize(
-    ("model", "dims"), [(name, dims) for name in NETWORKS for dims in DEEP.get(name, spatial_dims(name))]
-)
+@pytest.mark.parametrize(("model", "dims"), NETWORK_CASES)
 def test_every_built_in_network_passes(model, dims):
     result = parity(model, shape=small_input(model, dims), training=(small := model in ("convnet", "cam")))
     errors = result.table.set_index("check")["error"]
