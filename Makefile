@@ -5,6 +5,9 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 NOTEBOOKS := $(wildcard notebooks/*.ipynb notebooks/stages/*.ipynb)
 
+# Set-up compiles nothing, so each library is compiled when it is first imported. Without this, every time.
+unexport PYTHONDONTWRITEBYTECODE
+
 # Commands are tried by running them, because a pyenv shim exists even when its version is not selected.
 CANDIDATES = $(if $(PYTHON),$(PYTHON),python3.11 python3.12 python3 python \
 	$(wildcard $(HOME)/.pyenv/versions/3.11*/bin/python $(HOME)/.pyenv/versions/3.12*/bin/python))

@@ -1,15 +1,17 @@
-# The OpenMedIA figures of docs/performance.md. The comments give what each backend must reach on the test split.
+# Every real set that we have, with three seeds where a run is short. reports/reference/ holds the results.
 axes:
-  benchmark: openmedia
-  task: classification  # acc and f1 above the majority guess
-  dataset: [breastmnist, kermany_lung_cxr]
+  benchmark: medmnist
+  dataset: [breastmnist, pneumoniamnist, vesselmnist3d]
   backend: &both [pytorch, mindspore]
-  seed: 0
-  parity: false  # each cell has its twin here; `make test` and the notebook check parity
+  seed: [0, 1, 2]
+  threads: 1  # so that cells run side by side
+  parity: false  # each cell has its twin here
+  timing: false
 include:
-  - {task: segmentation2d, dataset: hc18, backend: *both}  # dice 0.96
-  - {task: segmentation2d, dataset: kermany_lung_cxr, backend: *both}  # dice 0.92
-  - {task: segmentation3d, dataset: msd_hippocampus, model: [unet, unetr], backend: *both}  # U-Net's dice 0.87
-  - {task: localization, dataset: bccd, backend: *both}  # pixel_auc 0.88
-  - {task: detection, dataset: bccd, backend: *both}  # ap50 0.80
-  - {task: ellipse, dataset: hc18, backend: *both}  # dice 0.92
+  - {benchmark: openmedia, task: classification, dataset: [breastmnist, kermany_lung_cxr], backend: *both}
+  - {benchmark: openmedia, task: segmentation2d, dataset: [hc18, kermany_lung_cxr], backend: *both}
+  - {benchmark: openmedia, task: segmentation3d, dataset: msd_hippocampus, backend: *both}
+  - {benchmark: openmedia, task: [localization, detection], dataset: bccd, backend: *both}
+  - {benchmark: openmedia, task: ellipse, dataset: hc18, backend: *both}
+  - {benchmark: benchmd, dataset: ptbxl, curves: false, backend: *both}
+  - {benchmark: medvision, task: TL, dataset: hc18, backend: *both}
