@@ -64,7 +64,7 @@ class Parameters(BaseModel):
     @classmethod
     def _convert(cls, value: Any, info: ValidationInfo) -> Any:
         field = cls.model_fields[str(info.field_name)]
-        if isinstance(value, bool) and field.annotation is not bool:
+        if isinstance(value, bool) and field.annotation not in (bool, bool | None):
             raise ValueError("It should not be true or false")
         if isinstance(value, os.PathLike) or (field.annotation in (str, str | None) and isinstance(value, int)):
             value = str(value)

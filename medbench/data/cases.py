@@ -14,6 +14,8 @@ RegionTask = Literal["segmentation2d", "segmentation3d", "localization", "detect
 REGION_TASKS: tuple[RegionTask, ...] = get_args(RegionTask)
 MeasuringTask = Literal["AD", "TL", "Detection"]
 MEASURING_TASKS: tuple[MeasuringTask, ...] = get_args(MeasuringTask)
+TextTask = Literal["report", "retrieval"]
+TEXT_TASKS: tuple[TextTask, ...] = get_args(TextTask)
 SPLITS = ("train", "val", "test")
 IGNORED = 255  # a true mask's value for pixels that are neither trained on nor scored
 OBJECT = ("label", "score", "crowd", "difficult")  # the columns of a box or an ellipse that precede its geometry
@@ -113,7 +115,7 @@ class Split:
     """`labels` holds class indices (cases,), or flags (cases, classes) for the classes present; None if unlabelled.
 
     A region task has `truth`, a `lazy` column of masks or `objects` at each image's own resolution; `spacing_mm`
-    (cases, axes), which is NaN where unknown; and `sources`, the images' paths.
+    (cases, axes), which is NaN where unknown; and `sources`, the images' paths. `texts` holds each case's report.
     """
 
     images: Images
@@ -123,6 +125,7 @@ class Split:
     truth: np.ndarray | None = None
     spacing_mm: np.ndarray | None = None
     sources: np.ndarray | None = None
+    texts: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -146,7 +149,7 @@ def flags_of(labels: np.ndarray, classes: int) -> np.ndarray:
 @dataclass(frozen=True, repr=False)
 class Dataset:
     name: str
-    task: Task | RegionTask | MeasuringTask
+    task: Task | RegionTask | MeasuringTask | TextTask
     classes: tuple[str, ...]
     splits: dict[str, Split]
     checksum: str

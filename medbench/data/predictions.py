@@ -11,7 +11,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import numpy as np
 
 from medbench import files
-from medbench.data.cases import MeasuringTask, RegionTask, Split, Task, lazy
+from medbench.data.cases import MeasuringTask, RegionTask, Split, Task, TextTask, lazy
 
 _COLUMNS, _PER_CASE = ("ids", "patients", "scores", "labels", "spacing_mm", "classes"), ("found", "truth")
 
@@ -42,7 +42,7 @@ class Predicted:
 
 @dataclass(frozen=True)
 class Predictions:
-    task: Task | RegionTask | MeasuringTask
+    task: Task | RegionTask | MeasuringTask | TextTask
     classes: tuple[str, ...]
     splits: dict[str, Predicted]
 

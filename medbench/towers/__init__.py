@@ -1,0 +1,1 @@
+"""Pretrained image and text encoders, and the mappings through which their checkpoints load."""
