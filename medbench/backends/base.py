@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 import numpy as np
 
@@ -18,6 +18,8 @@ BATCH_NORM_MOMENTUM = 0.1  # the share of each new batch in the running statisti
 LAYER_NORM_EPSILON = 1e-6
 ADAM_BETAS = (0.9, 0.999)
 ADAM_EPSILON = 1e-8
+SGD_MOMENTUM = 0.9
+CLIP_EPSILON = 1e-6
 
 
 class Layers(Protocol):
@@ -52,6 +54,15 @@ class Layers(Protocol):
     def class_token(self, width: int) -> Network:
         """Puts a learned token before those of (batch, tokens, width)."""
 
+    def embedding(self, count: int, width: int) -> Network:
+        """Looks up a learned row for each int32 index."""
+
+    def constant(self, array: np.ndarray) -> Network:
+        """Called with no input, it gives the array on the device. That is not one of the weights."""
+
+    def join(self, axis: int) -> Network:
+        """Concatenates its inputs."""
+
     def dropout(self, rate: float) -> Network:
         """Its draws come from the framework's own generator. At a rate of 0 it does nothing."""
 
@@ -75,8 +86,25 @@ class Layers(Protocol):
         """Every branch applied to one input, joined along the channels."""
 
 
+@dataclass(frozen=True)
+class Descent:
+    """AdamW (Loshchilov and Hutter, 2019) decays the weights themselves, and the other two add the decay to the
+    gradients. `clip` is the most that the norm of all gradients together may be, before that.
+    """
+
+    optimizer: Literal["adamw", "amsgrad", "sgd"] = "adamw"
+    clip: float | None = None
+    encoder_rate: float = 1.0
+
+    def share_of_rate(self, weight_name: str) -> float:
+        return self.encoder_rate if "encoder" in weight_name.split(".") else 1.0
+
+
+ADAMW = Descent()
+
+
 class Trainer(Protocol):
-    """AdamW (Loshchilov and Hutter, 2019) on a network that returns its loss. With no decay it is Adam."""
+    """An optimiser on a network that returns its loss."""
 
     def step(self, batch: Sequence[np.ndarray], lr: float) -> float: ...
 
@@ -176,11 +204,11 @@ class Backend(ABC):
     def _assign(self, network: Network, weights: Weights) -> None: ...
 
     @abstractmethod
-    def predictor(self, network: Network) -> Callable[[np.ndarray], np.ndarray]:
-        """The network in evaluation mode."""
+    def predictor(self, network: Network) -> Callable[..., np.ndarray]:
+        """The network in evaluation mode. It takes any number of arrays, and gives one."""
 
     @abstractmethod
-    def trainer(self, objective: Network, weight_decay: float) -> Trainer: ...
+    def trainer(self, objective: Network, weight_decay: float, descent: Descent = ADAMW) -> Trainer: ...
 
     @abstractmethod
     def gradients(
@@ -224,16 +252,18 @@ class Backend(ABC):
     def load(self, network: Network, weights: Weights) -> None:
         """Strict: every name and shape must match."""
         expected = {name: array.shape for name, array in self.weights(network).items()}
-        faults = {
-            "missing": [name for name in expected if name not in weights],
-            "surplus": [name for name in weights if name not in expected],
-            "misshapen": [
-                f"{name} {weights[name].shape} for {shape}"
-                for name, shape in expected.items()
-                if name in weights and weights[name].shape != shape
-            ],
-        }
-        if any(faults.values()):
-            found = "; ".join(f"{kind}: {listing(names)}" for kind, names in faults.items() if names)
+        if found := misfits(expected, {name: array.shape for name, array in weights.items()}):
             raise MedbenchError(f"The weights do not fit the network ({found}). Use the network that saved them.")
         self._assign(network, weights)
+
+
+def misfits(expected: Mapping[str, tuple[int, ...]], given: Mapping[str, tuple[int, ...]]) -> str:
+    """Names the weights that are missing, surplus or misshapen. Empty if all fit."""
+    faults = {
+        "missing": [name for name in expected if name not in given],
+        "surplus": [name for name in given if name not in expected],
+        "misshapen": [
+            f"{name} {given[name]} for {shape}" for name, shape in expected.items() if given.get(name, shape) != shape
+        ],
+    }
+    return "; ".join(f"{kind}: {listing(names)}" for kind, names in faults.items() if names)

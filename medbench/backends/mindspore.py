@@ -79,6 +79,24 @@ class _ClassToken(nn.Cell):
         return ops.cat([ops.broadcast_to(self.weight, (x.shape[0], 1, x.shape[2])), x], 1)
 
 
+class _Constant(nn.Cell):
+    def __init__(self, array: np.ndarray) -> None:
+        super().__init__()
+        self.value = ms.Tensor(array)
+
+    def construct(self) -> ms.Tensor:
+        return self.value
+
+
+class _Join(nn.Cell):
+    def __init__(self, axis: int) -> None:
+        super().__init__()
+        self.axis = axis
+
+    def construct(self, *tensors: ms.Tensor) -> ms.Tensor:
+        return ops.cat(tensors, self.axis)
+
+
 class _StopGradient(nn.Cell):
     def construct(self, x: ms.Tensor) -> ms.Tensor:
         return ops.stop_gradient(x)
@@ -129,6 +147,15 @@ class _Layers:
 
     def class_token(self, width: int) -> Network:
         return _ClassToken(width)
+
+    def embedding(self, count: int, width: int) -> Network:
+        return nn.Embedding(count, width, embedding_table="zeros")
+
+    def constant(self, array: np.ndarray) -> Network:
+        return _Constant(array)
+
+    def join(self, axis: int) -> Network:
+        return _Join(axis)
 
     def dropout(self, rate: float) -> Network:
         return nn.Dropout(p=rate) if rate else nn.Identity()
@@ -181,28 +208,70 @@ class _Forward(nn.Cell):
         super().__init__(auto_prefix=False)
         self.network = network
 
-    def construct(self, x: ms.Tensor) -> ms.Tensor:
-        return self.network(x)
+    def construct(self, *inputs: ms.Tensor) -> ms.Tensor:
+        return self.network(*inputs)
 
 
 class _Step(nn.Cell):
-    def __init__(self, objective: Network) -> None:
+    """A subclass has a copy of the weights under each name in `moments`, and the rule that updates one weight."""
+
+    moments: tuple[str, ...]
+
+    def __init__(self, objective: Network, descent: base.Descent) -> None:
         super().__init__(auto_prefix=False)
-        self.objective = objective
+        self.objective, self.clip = objective, descent.clip or 0.0
         self.trained = ms.ParameterTuple(objective.trainable_params())
-        self.first = self.trained.clone("first", init="zeros")
-        self.second = self.trained.clone("second", init="zeros")
+        names = {id(parameter): name for name, parameter in _parameters(objective).items()}
+        self.shares = tuple(descent.share_of_rate(names.get(id(parameter), "")) for parameter in self.trained)
+        for name in self.moments:
+            setattr(self, name, self.trained.clone(name, init="zeros"))
         self.differentiate = ms.value_and_grad(objective, None, self.trained)
-        self.update = ops.AdamWeightDecay()
         self.beta1, self.beta2 = (ms.Tensor(beta, ms.float32) for beta in base.ADAM_BETAS)
 
     def construct(self, scalars: ms.Tensor, *batch: ms.Tensor) -> ms.Tensor:
         lr, epsilon, decay = ops.unstack(scalars)
         loss, gradients = self.differentiate(*batch)
+        if self.clip:
+            norm = ops.addn([gradient.square().sum() for gradient in gradients]).sqrt()
+            scale = ops.minimum(self.clip / (norm + base.CLIP_EPSILON), 1.0)
+            gradients = [gradient * scale for gradient in gradients]
         for i in range(len(self.trained)):
-            moments = self.first[i], self.second[i]
-            self.update(self.trained[i], *moments, lr, self.beta1, self.beta2, epsilon, decay, gradients[i])
+            self.descend(i, gradients[i], lr if self.shares[i] == 1 else lr * self.shares[i], epsilon, decay)
         return loss
+
+
+class _AdamW(_Step):
+    moments = ("first", "second")
+
+    def descend(self, i: int, gradient: ms.Tensor, lr: ms.Tensor, epsilon: ms.Tensor, decay: ms.Tensor) -> ms.Tensor:
+        moments = self.first[i], self.second[i]
+        return ops.AdamWeightDecay()(self.trained[i], *moments, lr, self.beta1, self.beta2, epsilon, decay, gradient)
+
+
+class _AMSGrad(_Step):
+    moments = ("first", "second", "highest")
+
+    def descend(self, i: int, gradient: ms.Tensor, lr: ms.Tensor, epsilon: ms.Tensor, decay: ms.Tensor) -> ms.Tensor:
+        gradient = gradient + decay * self.trained[i]
+        first = self.beta1 * self.first[i] + (1 - self.beta1) * gradient
+        second = self.beta2 * self.second[i] + (1 - self.beta2) * gradient.square()
+        highest = ops.maximum(self.highest[i], second)
+        ops.assign(self.first[i], first)
+        ops.assign(self.second[i], second)
+        ops.assign(self.highest[i], highest)
+        return ops.assign_sub(self.trained[i], lr * first / (highest.sqrt() + epsilon))
+
+
+class _SGD(_Step):
+    moments = ("velocity",)
+
+    def descend(self, i: int, gradient: ms.Tensor, lr: ms.Tensor, epsilon: ms.Tensor, decay: ms.Tensor) -> ms.Tensor:
+        velocity = base.SGD_MOMENTUM * self.velocity[i] + gradient + decay * self.trained[i]
+        ops.assign(self.velocity[i], velocity)
+        return ops.assign_sub(self.trained[i], lr * velocity)
+
+
+_STEPS = {"adamw": _AdamW, "amsgrad": _AMSGrad, "sgd": _SGD}
 
 
 class _Products(nn.Cell):
@@ -238,22 +307,21 @@ class _Graph:
 
 
 class _Trainer:
-    def __init__(self, backend: base.Backend, objective: Network, weight_decay: float) -> None:
-        self.graph = _Graph(backend, _Step(objective), training=True)
-        self.weight_decay, self.steps = weight_decay, 0
-        cell = self.graph.cell
+    def __init__(self, backend: base.Backend, objective: Network, weight_decay: float, descent: base.Descent) -> None:
+        cell = _STEPS[descent.optimizer](objective, descent)
+        self.graph = _Graph(backend, cell, training=True)
+        self.weight_decay, self.optimizer, self.steps = weight_decay, descent.optimizer, 0
         self.moments = {
-            f"{name}.{index}": moment
-            for name, moments in (("first", cell.first), ("second", cell.second))
-            for index, moment in enumerate(moments)
+            f"{name}.{index}": moment for name in cell.moments for index, moment in enumerate(getattr(cell, name))
         }
 
     def step(self, batch: Sequence[np.ndarray], lr: float) -> float:
         self.steps += 1
         # The fused kernel has no bias correction, so that is folded into its rate, epsilon and decay.
         first, second = (1 - beta**self.steps for beta in base.ADAM_BETAS)
-        gain = math.sqrt(second) / first
-        scalars = (lr * gain, base.ADAM_EPSILON * math.sqrt(second), self.weight_decay / gain)
+        gain = 1.0 if self.optimizer == "sgd" else math.sqrt(second) / first
+        decay = self.weight_decay / gain if self.optimizer == "adamw" else self.weight_decay
+        scalars = (lr * gain, base.ADAM_EPSILON * math.sqrt(second), decay)
         return float(self.graph(np.array(scalars, np.float32), *batch).asnumpy())
 
     def state(self) -> Weights:
@@ -336,9 +404,9 @@ class MindSpore(base.Backend):
         for name, parameter in _parameters(network).items():
             parameter.set_data(ms.Tensor(weights[name], parameter.dtype))
 
-    def predictor(self, network: Network) -> Callable[[np.ndarray], np.ndarray]:
+    def predictor(self, network: Network) -> Callable[..., np.ndarray]:
         graph = _Graph(self, _Forward(network), training=False)
-        return lambda batch: _array(graph(batch))
+        return lambda *batch: _array(graph(*batch))
 
     def _eagerly(self, network: Network, batch: np.ndarray) -> Any:
         ms.set_context(mode=ms.PYNATIVE_MODE)
@@ -350,8 +418,8 @@ class MindSpore(base.Backend):
     def _floats(self, value: Any) -> np.ndarray | None:
         return _array(value.float()) if isinstance(value, ms.Tensor) and value.is_floating_point() else None
 
-    def trainer(self, objective: Network, weight_decay: float) -> base.Trainer:
-        return _Trainer(self, objective, weight_decay)
+    def trainer(self, objective: Network, weight_decay: float, descent: base.Descent = base.ADAMW) -> base.Trainer:
+        return _Trainer(self, objective, weight_decay, descent)
 
     def gradients(
         self, networks: Mapping[str, Network], inputs: Sequence[np.ndarray], cotangents: Sequence[np.ndarray]

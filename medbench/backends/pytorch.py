@@ -13,7 +13,7 @@ from medbench.backends import base
 from medbench.backends.base import Network, Weights
 
 _DEVICE_TYPES = {"cpu": "cpu", "cuda": "cuda", "ascend": "npu"}
-_MOMENTS = {"first": "exp_avg", "second": "exp_avg_sq"}
+_MOMENTS = {"first": "exp_avg", "second": "exp_avg_sq", "highest": "max_exp_avg_sq", "velocity": "momentum_buffer"}
 
 
 class _GlobalPool(nn.Module):
@@ -42,6 +42,24 @@ class _ClassToken(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return torch.cat([self.weight.expand(len(x), 1, -1), x], 1)
+
+
+class _Constant(nn.Module):
+    def __init__(self, array: np.ndarray) -> None:
+        super().__init__()
+        self.register_buffer("value", torch.tensor(array), persistent=False)
+
+    def forward(self) -> torch.Tensor:
+        return self.value
+
+
+class _Join(nn.Module):
+    def __init__(self, axis: int) -> None:
+        super().__init__()
+        self.axis = axis
+
+    def forward(self, *tensors: torch.Tensor) -> torch.Tensor:
+        return torch.cat(tensors, self.axis)
 
 
 class _StopGradient(nn.Module):
@@ -88,6 +106,15 @@ class _Layers:
     def class_token(self, width: int) -> Network:
         return _ClassToken(width)
 
+    def embedding(self, count: int, width: int) -> Network:
+        return nn.Embedding.from_pretrained(torch.zeros(count, width), freeze=False)
+
+    def constant(self, array: np.ndarray) -> Network:
+        return _Constant(array)
+
+    def join(self, axis: int) -> Network:
+        return _Join(axis)
+
     def dropout(self, rate: float) -> Network:
         return nn.Dropout(p=rate) if rate else nn.Identity()
 
@@ -124,17 +151,25 @@ def _generator(target: torch.device) -> Any:
     return torch if target.type == "cpu" else getattr(torch, target.type)
 
 
+def _optimizer(groups: list[dict[str, Any]], weight_decay: float, kind: str, fused: bool) -> torch.optim.Optimizer:
+    if kind == "sgd":
+        return torch.optim.SGD(groups, momentum=base.SGD_MOMENTUM, weight_decay=weight_decay)
+    options = {"betas": base.ADAM_BETAS, "eps": base.ADAM_EPSILON, "weight_decay": weight_decay, "fused": fused}
+    return (
+        torch.optim.AdamW(groups, **options) if kind == "adamw" else torch.optim.Adam(groups, amsgrad=True, **options)
+    )
+
+
 class _Trainer:
-    def __init__(self, objective: Network, weight_decay: float, target: torch.device) -> None:
-        self.objective, self.target = objective, target
-        self.parameters = [parameter for parameter in objective.parameters() if parameter.requires_grad]
-        self.optimizer = torch.optim.AdamW(
-            self.parameters,
-            betas=base.ADAM_BETAS,
-            eps=base.ADAM_EPSILON,
-            weight_decay=weight_decay,
-            fused=target.type != "npu",
-        )
+    def __init__(self, objective: Network, weight_decay: float, descent: base.Descent, target: torch.device) -> None:
+        self.objective, self.target, self.clip = objective, target, descent.clip
+        named = {name: parameter for name, parameter in objective.named_parameters() if parameter.requires_grad}
+        self.parameters = list(named.values())
+        groups = [
+            {"params": [named[name] for name in named if descent.share_of_rate(name) == share], "share": share}
+            for share in sorted(set(map(descent.share_of_rate, named)))
+        ]
+        self.optimizer = _optimizer(groups, weight_decay, descent.optimizer, fused=target.type != "npu")
         self.generator = _generator(target)
         self.switched = [objective, *objective.children()]
         objective.train()
@@ -142,10 +177,13 @@ class _Trainer:
     def step(self, batch: Sequence[np.ndarray], lr: float) -> float:
         if not all(layer.training for layer in self.switched):
             self.objective.train()
-        self.optimizer.param_groups[0]["lr"] = lr
+        for group in self.optimizer.param_groups:
+            group["lr"] = lr * group["share"]
         self.optimizer.zero_grad()
         loss = self.objective(*(torch.from_numpy(array).to(self.target) for array in batch))
         loss.backward()
+        if self.clip:
+            nn.utils.clip_grad_norm_(self.parameters, self.clip)
         self.optimizer.step()
         return loss.item()
 
@@ -153,18 +191,18 @@ class _Trainer:
         moments = {
             f"{ours}.{index}": _array(self.optimizer.state[parameter][theirs])
             for index, parameter in enumerate(self.parameters)
-            if self.optimizer.state.get(parameter)
             for ours, theirs in _MOMENTS.items()
+            if theirs in self.optimizer.state.get(parameter, ())
         }
         return {**moments, "generator": _array(self.generator.get_rng_state())}
 
     def restore(self, state: Weights, steps: int) -> None:
         for index, parameter in enumerate(self.parameters):
-            if f"first.{index}" in state:
+            if kept := {ours: theirs for ours, theirs in _MOMENTS.items() if f"{ours}.{index}" in state}:
                 # The fused step needs each moment in its parameter's memory layout.
                 self.optimizer.state[parameter] = {
                     theirs: torch.empty_like(parameter).copy_(torch.tensor(state[f"{ours}.{index}"]))
-                    for ours, theirs in _MOMENTS.items()
+                    for ours, theirs in kept.items()
                 } | {"step": torch.tensor(float(steps), device=self.target)}
         self.generator.set_rng_state(torch.tensor(state["generator"]))
 
@@ -236,19 +274,19 @@ class PyTorch(base.Backend):
     def _assign(self, network: Network, weights: Weights) -> None:
         network.load_state_dict(network.state_dict() | {name: torch.tensor(array) for name, array in weights.items()})
 
-    def predictor(self, network: Network) -> Callable[[np.ndarray], np.ndarray]:
+    def predictor(self, network: Network) -> Callable[..., np.ndarray]:
         network.eval()
 
         @torch.no_grad()
-        def predict(batch: np.ndarray) -> np.ndarray:
+        def predict(*batch: np.ndarray) -> np.ndarray:
             if network.training:
                 network.eval()
-            return _array(network(torch.from_numpy(batch).to(self.target)))
+            return _array(network(*(torch.from_numpy(array).to(self.target) for array in batch)))
 
         return predict
 
-    def trainer(self, objective: Network, weight_decay: float) -> base.Trainer:
-        return _Trainer(objective, weight_decay, self.target)
+    def trainer(self, objective: Network, weight_decay: float, descent: base.Descent = base.ADAMW) -> base.Trainer:
+        return _Trainer(objective, weight_decay, descent, self.target)
 
     def gradients(
         self, networks: Mapping[str, Network], inputs: Sequence[np.ndarray], cotangents: Sequence[np.ndarray]

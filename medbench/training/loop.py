@@ -32,6 +32,7 @@ class Progress:
     selected_epoch: int = 0
     resumed_from_step: int = 0
     history: list[dict[str, float]] = field(default_factory=list)
+    merits: list[float] = field(default_factory=list)
 
     @property
     def record(self) -> dict[str, object]:
@@ -58,21 +59,23 @@ def fit(
     An epoch is a shuffle of the cases, or as many draws by `chances`. Each step's randomness depends only on the seed
     and the step's number, so a run that continues from `resume_file` ends exactly as an undisturbed one does.
     """
-    trainer = backend.trainer(objective, recipe.weight_decay)
+    trainer = backend.trainer(objective, recipe.weight_decay, recipe.descent)
     progress, best = _resume(resume_file, backend, network, trainer)
     per_epoch = recipe.steps_per_epoch(cases)
     total = recipe.total_steps(per_epoch)
     next_save = time.monotonic() + SAVE_EVERY_SECONDS
     order = None
     with tqdm(desc=activity, total=total, initial=progress.step, unit="step", mininterval=1) as bar:
-        while progress.step < total:
+        while progress.step < total and not recipe.has_stalled(progress.merits):
             epoch, position = divmod(progress.step, per_epoch)
             if order is None or position == 0:
                 rng = np.random.default_rng([seed, 1, epoch])
                 order = rng.permutation(cases) if chances is None else rng.choice(cases, cases, p=chances)
+                while recipe.epoch_steps and len(order) < per_epoch * recipe.batch_size:
+                    order = np.append(order, rng.permutation(cases))
                 order = order[: per_epoch * recipe.batch_size]
             rows = order[position * recipe.batch_size : (position + 1) * recipe.batch_size]
-            rate = recipe.rate(progress.step, per_epoch)
+            rate = recipe.rate(progress.step, per_epoch, progress.merits)
             loss = trainer.step(make_batch(rows, np.random.default_rng([seed, 2, progress.step])), rate)
             if not math.isfinite(loss):
                 resume_file.unlink(missing_ok=True)
@@ -82,6 +85,7 @@ def fit(
 
             if position == per_epoch - 1 or progress.step == total:
                 merit, figures = validate() if recipe.validates(epoch + 1) else (-math.inf, {})
+                progress.merits += [merit] * recipe.validates(epoch + 1)
                 train_loss, progress.loss_sum = (
                     progress.loss_sum / min(len(order), (position + 1) * recipe.batch_size),
                     0.0,
