@@ -21,6 +21,7 @@ from medbench.data.cases import Fault, Images
 from medbench.errors import MedbenchError, Unavailable
 
 _STORED = np.dtype("<f2")
+_PACKAGE = Path(__file__).parent
 _MOST_READERS = 4  # each may hold a whole scan
 
 
@@ -48,16 +49,20 @@ class Cached:
     faults: list[Fault]
 
 
-def cached_examples(items: Sequence[Item], form: Form, classes: int, name: str) -> Cached:
+def cached_examples(
+    items: Sequence[Item], form: Form, classes: int, name: str, stored: np.dtype = _STORED, readers: Path = _PACKAGE
+) -> Cached:
+    """`readers` is the folder of the code that reads the items. An edit there renews the cache."""
     sources = [(item.id, item.detail, [_version(path) for path in item.files]) for item in items]
-    folder = settings.cache_folder() / "examples" / files.fingerprint(sources, astuple(form), classes, _code())[:32]
+    key = files.fingerprint(sources, astuple(form), classes, stored.str, _code(readers))
+    folder = settings.cache_folder() / "examples" / key[:32]
     with files.locked(folder / ".lock", f"preparing {name}"):
         try:
-            return _open(folder, form)
+            return _open(folder, form, stored)
         except (*DAMAGE, KeyError):
             files.remove_partials(folder)
-            _write(items, form, classes, folder, name)
-            return _open(folder, form)
+            _write(items, form, classes, folder, name, stored)
+            return _open(folder, form, stored)
 
 
 def _version(path: Path) -> tuple[str, int, int]:
@@ -70,34 +75,36 @@ def _version(path: Path) -> tuple[str, int, int]:
 
 
 @cache
-def _code() -> str:
-    package = Path(__file__).parent
-    return files.fingerprint(
-        [files.checksum(path) for path in sorted([*package.glob("*.*"), *package.parent.glob("data/*.py")])]
-    )
+def _code(readers: Path) -> str:
+    paths = {*readers.glob("*.*"), *_PACKAGE.glob("*.*"), *_PACKAGE.parent.glob("data/*.py")}
+    return files.fingerprint([files.checksum(path) for path in sorted(paths)])
 
 
-def _open(folder: Path, form: Form) -> Cached:
+def _inputs_in(folder: Path, stored: np.dtype) -> Path:
+    return folder / f"inputs.{stored.kind}{8 * stored.itemsize}"
+
+
+def _open(folder: Path, form: Form, stored: np.dtype) -> Cached:
     with np.load(folder / "index.npz", allow_pickle=False) as index:
         item_of, flags, digests, faults = (index[name] for name in ("item_of", "flags", "digests", "faults"))
     inputs = None
     if len(item_of):
-        with (folder / "inputs.f16").open("rb") as file:
+        with (_inputs_in(folder, stored)).open("rb") as file:
             mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        array = np.frombuffer(mapping, _STORED).reshape(len(item_of), *form.shape)
+        array = np.frombuffer(mapping, stored).reshape(len(item_of), *form.shape)
         inputs = Mapped(array, np.arange(len(array)), mapping)
     return Cached(inputs, item_of, flags, digests, [Fault(*fault) for fault in json.loads(str(faults))])
 
 
-def _write(items: Sequence[Item], form: Form, classes: int, folder: Path, name: str) -> None:
+def _write(items: Sequence[Item], form: Form, classes: int, folder: Path, name: str, stored: np.dtype) -> None:
     counts, flags, digests, faults = [], bytearray(), bytearray(), list[Fault]()
-    with files.atomic(folder / "inputs.f16") as unfinished, unfinished.open("wb") as file:
+    with files.atomic(_inputs_in(folder, stored)) as unfinished, unfinished.open("wb") as file:
         for examples in tqdm(_read(items, form, classes), f"preparing {name}", len(items), leave=False, delay=2):
             counts.append(len(examples.inputs))
             flags += examples.flags.astype(bool).tobytes()
             faults += examples.faults
             for example in examples.inputs:
-                file.write(content := example.astype(_STORED).tobytes())
+                file.write(content := example.astype(stored).tobytes())
                 digests += hashlib.sha256(content).digest()[:8]
     with files.atomic(folder / "index.npz") as unfinished, unfinished.open("wb") as file:
         np.savez(

@@ -1,0 +1,121 @@
+"""What `dataset` means for each task: a public set, the phantom, a user's table, or "auto"."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from medbench.benchmarks.benchx.parameters import BenchXParameters
+from medbench.benchmarks.openmedia.public import SETS
+from medbench.data.cases import SPLITS, Fault
+from medbench.errors import MedbenchError, Unavailable, listing, unknown
+from medbench.radiographs import case_reports
+from medbench.radiographs.base import MASKED_SIDE, TASKS, Collection, Film, Radiographs, Source, lost
+from medbench.radiographs.joining import split_by_patient
+from medbench.radiographs.masks import MaskFile
+from medbench.radiographs.phantom import phantom
+from medbench.radiographs.prepare import prepare, summary_of
+from medbench.radiographs.splits import complete_splits
+
+_KERMANY = SETS["kermany_lung_cxr"]
+
+
+def _list_kermany(folder: Path, task: str) -> Collection:
+    found = Collection([], MASKED_SIDE, ("NORMAL", "PNEUMONIA"), region="lung")
+    for entry in _KERMANY.read(folder).entries:
+        image, mask, label = entry.image, entry.mask, str(entry.label).upper()
+        film = Film(entry.id, (image,) if image.is_file() else lost("missing image", f"{image} does not exist."))
+        film.label = (found.classes.index(label),) if label in found.classes else lost("no label", f"{image}: {label}.")
+        film.mask = MaskFile(mask) if mask and mask.is_file() else lost("missing mask", f"{image} has no mask.")
+        found.films.append(replace(film, patient=entry.patient))
+    return split_by_patient(found)
+
+
+SOURCES = {
+    source.name: source
+    for source in (
+        Source(
+            _KERMANY.name,
+            TASKS[:2],
+            lambda folder: (folder / _KERMANY.marker).is_file() and (folder / "chest_xray").is_dir(),
+            _list_kermany,
+            _KERMANY.source,
+            _KERMANY.licence,
+            f"{_KERMANY.marker}, chest_xray/ and lung_masks/",
+        ),
+        *case_reports.SOURCES,
+    )
+}
+NAMES = {name: source.tasks for name, source in SOURCES.items()}
+
+
+def load(params: BenchXParameters) -> Radiographs:
+    name = params.dataset.lower()
+    if name == "auto":
+        source = SOURCES[_KERMANY.name if params.task in NAMES[_KERMANY.name] else "covid_cxr_notes"]
+        if (folder := source.folder()) is None:
+            return _phantom(params, f"The phantom stands in for real data. {_absent(source)}")
+        return _public(source, folder, params)
+    if name == "phantom":
+        return _phantom(params)
+    if name in SOURCES:
+        return _public(SOURCES[name], SOURCES[name].folder(), params)
+    raise unknown("dataset", params.dataset, ["auto", "phantom", *NAMES])
+
+
+def catalogue() -> pd.DataFrame:
+    rows = [
+        (
+            name,
+            ", ".join(each.tasks),
+            "yes" if each.folder() else "no",
+            each.licence,
+            each.access,
+            f"{name}/: {each.layout}",
+        )
+        for name, each in SOURCES.items()
+    ]
+    return pd.DataFrame(rows, columns=["dataset", "tasks", "on disk", "licence", "source", "layout"])
+
+
+def _absent(source: Source) -> Unavailable:
+    return Unavailable(
+        f"{source.name} is not on disk. Get it from {source.access}, and put it in {source.name}/ within a folder that "
+        f"MEDBENCH_DATA names. Its layout: {source.layout}."
+    )
+
+
+def _phantom(params: BenchXParameters, *notes: str) -> Radiographs:
+    if params.splits is not None:
+        raise MedbenchError(" ".join([*notes, "The phantom takes no split lists. Unset splits, or name a dataset."]))
+    return replace(phantom(params.task, params.limit), notes=notes)
+
+
+def _public(source: Source, folder: Path | None, params: BenchXParameters) -> Radiographs:
+    if params.task not in source.tasks:
+        tasks = " or ".join(source.tasks)
+        raise MedbenchError(f'{source.name} does not suit task="{params.task}". Set task to {tasks}.')
+    if folder is None:
+        raise _absent(source)
+    found = source.list(folder.resolve(), params.task)
+    dataset = _prepared(source.name, found, params)
+    present = sum(not isinstance(film.images, Fault) for film in found.films)
+    if partial := present < (whole := max(found.complete, len(found.films))):
+        dataset = replace(dataset, notes=(*dataset.notes, f"{source.name} is partial: {present:,} of {whole:,}."))
+    return replace(dataset, origin="official", licence=source.licence, partial=partial)
+
+
+def _prepared(name: str, found: Collection, params: BenchXParameters) -> Radiographs:
+    found.films.sort(key=lambda film: film.id)
+    complete_splits(found)
+    dataset = prepare(name, found, params.task, params.limit, {})
+    if params.strict and dataset.faults:
+        faults = " ".join(dataset.remarks[len(dataset.notes) :])
+        raise MedbenchError(f"{name} has {len(dataset.faults):,} faults. {faults} Repair them, or unset strict.")
+    trains = params.checkpoint is None and params.task != "retrieval" and params.transfer != "zero_shot"
+    if absent := [split for split in (SPLITS if trains else ["test"]) if split not in dataset.splits]:
+        remedy = "Add some, or use a checkpoint or zero-shot transfer." if "test" not in absent else "Add some."
+        raise MedbenchError(
+            f"{name} has no usable case in: {listing(absent)}. {remedy} {summary_of(dataset.faults)}".strip()
+        )
+    return dataset

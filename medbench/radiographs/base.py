@@ -1,0 +1,96 @@
+"""What a reader lists, before any image is opened, and the dataset that is made of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from medbench import settings
+from medbench.data.cases import Dataset, Fault
+from medbench.radiographs.masks import Drawing
+
+TASKS = ("classification", "segmentation", "report", "retrieval")
+PER_CENTS = (1, 10, 100)
+MASKED_SIDE, PLAIN_SIDE = 512, 256
+
+
+@dataclass(frozen=True, repr=False)
+class Radiographs(Dataset):
+    """`fractions` holds the rows of the training split for each per cent. The images' channels are views."""
+
+    fractions: dict[int, np.ndarray] = field(default_factory=dict)
+    official_splits: bool = False
+
+    def __repr__(self) -> str:
+        rows, columns, views = self.shape
+        counts = ", ".join(f"{len(split)} {name}" for name, split in self.splits.items())
+        image = f"{rows}×{columns} grey" + f" in {views} views" * (views > 1)
+        return f"{self.name} ({self.mark or 'real'}): {self.task}, {len(self.classes)} classes, {image}; {counts}"
+
+
+@dataclass(slots=True)
+class Film:
+    """One case. A part that is a Fault loses the case only in the tasks that need that part.
+
+    `label` holds the indices of the classes that are present. `place` says where the case is listed, for a message.
+    """
+
+    id: str
+    images: tuple[Path, ...] | Fault
+    label: tuple[int, ...] | Fault = ()
+    mask: Drawing | Fault | None = None
+    text: str | None = None
+    patient: str | None = None
+    split: str | None = None
+    place: str = ""
+
+
+@dataclass
+class Collection:
+    """`region` names what the masks mark. With `official`, the splits that the films state are BenchX's.
+
+    `complete` is how many films the whole set has, or 0 if that is unknown.
+    """
+
+    films: list[Film]
+    side: int
+    classes: tuple[str, ...] = ()
+    multilabel: bool = False
+    region: str = "finding"
+    official: bool = False
+    complete: int = 0
+    faults: list[Fault] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def flags(self, films: list[Film]) -> np.ndarray:
+        table = np.zeros((len(films), len(self.classes)), bool)
+        for row, film in enumerate(films):
+            for index in () if isinstance(film.label, Fault) else film.label:
+                table[row, index] = True
+        return table
+
+
+@dataclass(frozen=True)
+class Source:
+    """A public set. `holds` tells quickly whether a folder has its layout, and `list` takes that folder and the task.
+
+    `aliases` are its other names in a data folder.
+    """
+
+    name: str
+    tasks: tuple[str, ...]
+    holds: Callable[[Path], bool]
+    list: Callable[[Path, str], Collection]
+    access: str
+    licence: str
+    layout: str
+    aliases: tuple[str, ...] = ()
+
+    def folder(self) -> Path | None:
+        candidates = (root / name for name in (self.name, *self.aliases) for root in settings.data_folders())
+        return next((folder for folder in candidates if folder.is_dir() and self.holds(folder)), None)
+
+
+def lost(kind: str, message: str) -> Fault:
+    return Fault(kind, "case", message)

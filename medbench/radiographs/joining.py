@@ -1,0 +1,77 @@
+"""Joining the rows of a download's table to the files that are there."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TypeVar
+
+from medbench.cohorts.picture_tables import pictures_in, stem
+from medbench.cohorts.unpacked import rivalry
+from medbench.data.cases import Fault
+from medbench.data.labels import TRUTH_VALUES, canonical
+from medbench.data.listing import draw_splits
+from medbench.data.sheet import Sheet
+from medbench.radiographs.base import Collection, Film, lost
+from medbench.radiographs.splits import drawn_note
+
+Part = TypeVar("Part")
+
+
+class Pictures:
+    """The image files below a folder, by name in any case. Folders whose name matches `skipped` are passed over."""
+
+    def __init__(self, folder: Path, skipped: str = "", name_of: Callable[[Path | str], str | None] = stem) -> None:
+        self.folder, self.name_of, self.paths = folder, name_of, pictures_in(folder, skipped, name_of)
+
+    def find(self, place: str, *names: str, kind: str = "image") -> tuple[Path, ...] | Fault:
+        found = []
+        for name in names:
+            if not (paths := self.paths.get((self.name_of(name) or "").casefold())):
+                return lost(f"missing {kind}", f"{place}: no {kind} {name} is in {self.folder}.")
+            if fault := rivalry(paths):
+                return fault
+            found.append(paths[0])
+        return tuple(found)
+
+
+def rows_by_image(sheet: Sheet, column: str) -> dict[str, list[int]]:
+    """Under each image's name without its extension."""
+    rows: dict[str, list[int]] = {}
+    for row, name in enumerate(sheet.filled(column)):
+        rows.setdefault(stem(name), []).append(row)
+    return rows
+
+
+def parsed(sheet: Sheet, rows: Iterable[int], kind: str, parse: Callable[[int], Part]) -> list[Part] | Fault:
+    """What `parse` makes of each row, or a fault that names the first at which it raises ValueError."""
+    parts = []
+    for row in rows:
+        try:
+            parts.append(parse(row))
+        except ValueError as error:
+            return lost(kind, f"{sheet.where(row)}: {error}.")
+    return parts
+
+
+def agreed(sheet: Sheet, rows: list[int], parse: Callable[[int], tuple[int, ...]]) -> tuple[int, ...] | Fault:
+    """The label that all of an image's rows give."""
+    labels = parsed(sheet, rows, "no label", parse)
+    if not isinstance(labels, Fault) and len(set(labels)) > 1:
+        return lost("no label", f"{sheet.where(rows[0])}: the image's {len(rows)} rows disagree about its label.")
+    return labels if isinstance(labels, Fault) else labels[0]
+
+
+def flag(sheet: Sheet, column: str, row: int) -> tuple[int]:
+    cell = sheet.columns[column][row]
+    if (value := TRUTH_VALUES.get(canonical(cell), canonical(cell))) not in ("0", "1"):
+        raise ValueError(f"{column} is {cell!r}, and not 0 or 1")
+    return (int(value),)
+
+
+def split_by_patient(found: Collection) -> Collection:
+    """By the patients' ids alone, so that every task, and OpenMedIA too, has the same split."""
+    films: list[Film] = found.films
+    splits = draw_splits([film.patient or film.id for film in films], [None] * len(films))[0]
+    for film, split in zip(films, splits, strict=True):
+        film.split = split
+    found.notes.append(drawn_note(films))
+    return found
