@@ -10,6 +10,7 @@ from medbench.models.unet import conv_block
 Form = Literal["2d", "2.5d", "3d", "acs"]
 WIDTHS = (64, 128, 256, 512)
 BLOCKS = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}
+EXPANSION = 4  # of a bottleneck block
 _SMALL_WIDTHS, _SMALL_SIDE = (16, 32, 64), 16
 
 
@@ -24,24 +25,22 @@ def small_resnet(layers: Layers, shape: tuple[int, ...], classes: int) -> Networ
 
 
 def resnet(layers: Layers, channels: int, classes: int, *, depth: int, form: Form, imagenet_stem: bool) -> Network:
-    """The small-image stem is one 3×3 convolution; ImageNet's is 7×7 with stride 2, then a max-pool."""
-    dims = 2 if form == "2d" else 3
-    first = _conv(layers, form, channels, WIDTHS[0], *((7, 2) if imagenet_stem else (3, 1)))
-    stem = [first, layers.batch_norm(WIDTHS[0], dims), layers.relu()]
-    stem += [layers.max_pool(dims, 3, 2, 1)] if imagenet_stem else []
+    stem = resnet_stem(layers, form, channels, WIDTHS[0], imagenet=imagenet_stem)
     return _resnet(layers, stem, classes, form, WIDTHS, BLOCKS[depth], bottleneck=depth != 18)
 
 
-def _resnet(
-    layers: Layers,
-    stem: list[Network],
-    classes: int,
-    form: Form,
-    widths: Sequence[int],
-    counts: Sequence[int],
-    *,
-    bottleneck: bool,
-) -> Network:
+def resnet_stem(layers: Layers, form: Form, channels: int, width: int, *, imagenet: bool) -> list[Network]:
+    """The small-image stem is one 3×3 convolution; ImageNet's is 7×7 with stride 2, then a max-pool."""
+    dims = 2 if form == "2d" else 3
+    first = _conv(layers, form, channels, width, *((7, 2) if imagenet else (3, 1)))
+    stem = [first, layers.batch_norm(width, dims), layers.relu()]
+    return stem + ([layers.max_pool(dims, 3, 2, 1)] if imagenet else [])
+
+
+def residual_stages(
+    layers: Layers, form: Form, widths: Sequence[int], counts: Sequence[int], *, bottleneck: bool
+) -> list[list[Network]]:
+    """The blocks of each stage. Every stage but the first halves the sides."""
     dims = 2 if form == "2d" else 3
 
     def normed(inputs: int, outputs: int, kernel: int, stride: int = 1) -> list[Network]:
@@ -64,20 +63,34 @@ def _resnet(
         def forward(self, x: Any) -> Any:
             return self.act(self.body(x) + (self.shortcut(x) if self.reshapes else x))
 
+    inputs = widths[0]
+    stages: list[list[Network]] = [[] for _ in widths]
+    for stage, (width, count) in enumerate(zip(widths, counts, strict=True)):
+        outputs = EXPANSION * width if bottleneck else width
+        for index in range(count):
+            stages[stage].append(Block(inputs, width, outputs, stride=2 if stage and not index else 1))
+            inputs = outputs
+    return stages
+
+
+def _resnet(
+    layers: Layers,
+    stem: list[Network],
+    classes: int,
+    form: Form,
+    widths: Sequence[int],
+    counts: Sequence[int],
+    *,
+    bottleneck: bool,
+) -> Network:
     class ResNet(layers.Module):  # type: ignore[name-defined]
         def __init__(self) -> None:
             super().__init__()
-            inputs = widths[0]
             self.stem = layers.sequence(stem)
-            blocks = []
-            for stage, (width, count) in enumerate(zip(widths, counts, strict=True)):
-                outputs = 4 * width if bottleneck else width
-                for index in range(count):
-                    blocks.append(Block(inputs, width, outputs, stride=2 if stage and not index else 1))
-                    inputs = outputs
-            self.blocks = layers.sequence(blocks)
-            self.pool = layers.global_pool(dims, "mean")
-            self.head = layers.linear(inputs, classes)
+            stages = residual_stages(layers, form, widths, counts, bottleneck=bottleneck)
+            self.blocks = layers.sequence([block for stage in stages for block in stage])
+            self.pool = layers.global_pool(2 if form == "2d" else 3, "mean")
+            self.head = layers.linear(widths[-1] * (EXPANSION if bottleneck else 1), classes)
 
         def forward(self, x: Any) -> Any:
             return self.head(self.pool(self.blocks(self.stem(x))))

@@ -26,7 +26,7 @@ def patch_embedding(layers: Layers, shape: tuple[int, ...], patch: int, width: i
 
 
 def attention(layers: Layers, width: int, heads: int, inner: int, qkv_bias: bool) -> Network:
-    """`inner` is the width of all heads together."""
+    """`inner` is the width of all heads together. Any inputs after the tokens are added to the scores."""
 
     class Attention(layers.Module):  # type: ignore[name-defined]
         def __init__(self) -> None:
@@ -35,12 +35,15 @@ def attention(layers: Layers, width: int, heads: int, inner: int, qkv_bias: bool
             self.out, self.softmax = layers.linear(inner, width), layers.softmax()
             self.heads, self.scale = heads, (inner // heads) ** -0.5
 
-        def forward(self, x: Any) -> Any:
+        def forward(self, x: Any, *biases: Any) -> Any:
             by_head = (x.shape[0], x.shape[1], self.heads, -1)
             query = self.query(x).reshape(by_head).swapaxes(1, 2)
             key = self.key(x).reshape(by_head).permute(0, 2, 3, 1)
             value = self.value(x).reshape(by_head).swapaxes(1, 2)
-            mixed = self.softmax((query * self.scale).matmul(key)).matmul(value)
+            scores = (query * self.scale).matmul(key)
+            for bias in biases:
+                scores = scores + bias
+            mixed = self.softmax(scores).matmul(value)
             return self.out(mixed.swapaxes(1, 2).reshape((x.shape[0], x.shape[1], -1)))
 
     return Attention()
@@ -56,17 +59,21 @@ def encoder_block(
     qkv_bias: bool = True,
     dropout: float = 0.0,
     epsilon: float = LAYER_NORM_EPSILON,
+    quick_gelu: bool = False,
+    attend: Network | None = None,
 ) -> Network:
+    """`attend` takes the place of attention over all tokens."""
+
     def dropped(*before: Network) -> list[Network]:
         return [*before, *([layers.dropout(dropout)] if dropout else [])]
 
     class Block(layers.Module):  # type: ignore[name-defined]
         def __init__(self) -> None:
             super().__init__()
-            attend = attention(layers, width, heads, inner or width, qkv_bias)
-            self.attend = layers.sequence(dropped(layers.layer_norm(width, epsilon), attend))
+            mix = attention(layers, width, heads, inner or width, qkv_bias) if attend is None else attend
+            self.attend = layers.sequence(dropped(layers.layer_norm(width, epsilon), mix))
             # Nested, so that dropout does not change the weights' names.
-            activation = layers.sequence(dropped(layers.gelu()))
+            activation = layers.sequence(dropped(_quick_gelu(layers) if quick_gelu else layers.gelu()))
             widen, narrow = layers.linear(width, hidden), layers.linear(hidden, width)
             self.mlp = layers.sequence(dropped(layers.layer_norm(width, epsilon), widen, activation, narrow))
 
@@ -75,6 +82,32 @@ def encoder_block(
             return x + self.mlp(x)
 
     return Block()
+
+
+def post_norm_block(layers: Layers, width: int, heads: int, hidden: int, epsilon: float) -> Network:
+    """BERT's order of the same parts, under the same names. Its second input is added to the attention scores."""
+
+    class PostNormBlock(layers.Module):  # type: ignore[name-defined]
+        def __init__(self) -> None:
+            super().__init__()
+            parts = encoder_block(layers, width, heads, hidden, epsilon=epsilon)
+            self.attend, self.mlp = parts.attend, parts.mlp
+
+        def forward(self, x: Any, bias: Any) -> Any:
+            x = self.attend[0](x + self.attend[1](x, bias))
+            return self.mlp[0](x + self.mlp[3](self.mlp[2](self.mlp[1](x))))
+
+    return PostNormBlock()
+
+
+def _quick_gelu(layers: Layers) -> Network:
+    """The approximation with which CLIP was trained."""
+
+    class QuickGelu(layers.Module):  # type: ignore[name-defined]
+        def forward(self, x: Any) -> Any:
+            return x * (1.702 * x).sigmoid()
+
+    return QuickGelu()
 
 
 def as_grid(layers: Layers, width: int, grid: Sequence[int]) -> Network:

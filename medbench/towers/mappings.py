@@ -1,0 +1,149 @@
+"""The table of key mappings: where each family of checkpoints keeps its towers, and how their outputs are pooled.
+
+The MedVLP rows follow the code of BenchX and of each model. No published MedVLP file has been tried.
+"""
+
+from dataclasses import dataclass, field
+from itertools import product
+
+from medbench.towers import naming
+from medbench.towers.designs import HeadKind, Pooling, TextPooling
+from medbench.towers.naming import Naming
+
+_CLINICAL_BERT, _BIOMED_ROBERTA = "emilyalsentzer/Bio_ClinicalBERT", "allenai/biomed_roberta_base"
+_ANYTHING, _ENLARGED = ".*", 299
+
+
+@dataclass(frozen=True)
+class Part:
+    """`head` is a projection's kind and its path from the top of the file. `depth` is the published model's, in
+    blocks or a ResNet's stages, where the mapping stands for one model.
+    """
+
+    naming: Naming
+    prefix: str = ""
+    head: tuple[HeadKind, str] | None = None
+    depth: int | None = None
+
+
+@dataclass(frozen=True)
+class ImagePart(Part):
+    pooling: Pooling = "mean"
+    embedding_side: int | None = None
+
+
+@dataclass(frozen=True)
+class TextPart(Part):
+    pooling: TextPooling = "masked"
+    tokenizer: str | None = None
+
+
+@dataclass(frozen=True)
+class Mapping:
+    """`spare` matches what may lie outside the towers. Without a weight that matches `marker`, the mapping is used
+    only when it is asked for. Rows of one name are the forms that its files take.
+    """
+
+    name: str
+    image: ImagePart | None = None
+    text: TextPart | None = None
+    spare: str = _ANYTHING
+    marker: str = field(default=_ANYTHING, kw_only=True)
+
+
+def _token(
+    names: Naming, prefix: str = "", head: tuple[HeadKind, str] | None = None, depth: int | None = None
+) -> ImagePart:
+    return ImagePart(names, prefix, head, depth, "token")
+
+
+def _clinical(prefix: str, pooling: TextPooling, head: tuple[HeadKind, str] | None, depth: int = 12) -> TextPart:
+    return TextPart(naming.BERT, prefix, head, depth, pooling, _CLINICAL_BERT)
+
+
+_MEDCLIP_TEXT = _clinical("text_model.model.", "padded", ("unbiased", "text_model.projection_head"))
+_MGCA_HEAD: tuple[HeadKind, str] = ("normed", "img_encoder_q.global_embed.head")
+_MGCA_TEXT = TextPart(
+    naming.BLIP_BERT,
+    "text_encoder_q.model.",
+    ("normed", "text_encoder_q.global_embed.head"),
+    6,
+    "token",
+    _CLINICAL_BERT,
+)
+_HF_HEADS = r"(classifier|cls|lm_head|qa_outputs)\..*"
+
+MAPPINGS = (
+    Mapping(
+        "convirt",
+        ImagePart(naming.RESNET, "visual.model.", ("mlp", "vis_proj")),
+        TextPart(naming.BERT, "linguistic.encoder.", ("mlp", "lin_proj"), 12, "pooler", _BIOMED_ROBERTA),
+    ),
+    Mapping(
+        "gloria",
+        ImagePart(
+            naming.RESNET,
+            "gloria.img_encoder.model.",
+            ("linear", "gloria.img_encoder.global_embedder"),
+            embedding_side=_ENLARGED,
+        ),
+        _clinical("gloria.text_encoder.model.", "words", None),
+    ),
+    Mapping(
+        "medclip-r50",
+        ImagePart(naming.RESNET, "vision_model.model.", ("unbiased", "vision_model.model.fc")),
+        _MEDCLIP_TEXT,
+    ),
+    Mapping(
+        "medclip-vit",
+        ImagePart(naming.HF_SWIN, "vision_model.model.", ("unbiased", "vision_model.projection_head")),
+        _MEDCLIP_TEXT,
+    ),
+    Mapping("medklip", ImagePart(naming.NUMBERED_RESNET, "res_features.", depth=3)),
+    Mapping("m-flag", ImagePart(naming.RESNET, "encoder.")),
+    Mapping(
+        "mgca-r50", ImagePart(naming.RESNET, "img_encoder_q.model.", _MGCA_HEAD, embedding_side=_ENLARGED), _MGCA_TEXT
+    ),
+    Mapping("mgca-vit", _token(naming.TIMM_VIT, "img_encoder_q.model.", _MGCA_HEAD, 12), _MGCA_TEXT),
+    Mapping(
+        "mrm", ImagePart(naming.TIMM_VIT, depth=12, pooling="patches"), spare="(decoder|bert|mask).*", marker="bert.*"
+    ),
+    *(
+        Mapping(
+            "refers",
+            _token(naming.REFERS_VIT, outer + inner, ("thrice", ""), 12),
+            _clinical("contrastive_bert.model.", "pooler", ("linear", "contrastive_bert.fc")),
+            spare=_ANYTHING if outer else r"head\..*",
+        )
+        for outer, inner in product(("visual.vit.", ""), ("", "transformer."))
+    ),
+    Mapping("ptunifier", _token(naming.CLIP_VIT, "vision_encoder.visual.", depth=11)),
+    *(Mapping(name, ImagePart(naming.RESNET), spare="") for name in ("torchvision", "timm")),
+    *(
+        Mapping("torchvision", _token(names), spare="")
+        for names in (naming.TORCHVISION_VIT, naming.EARLY_TORCHVISION_VIT)
+    ),
+    Mapping("timm", _token(naming.TIMM_VIT), spare=""),
+    *(Mapping("transformers", ImagePart(naming.HF_RESNET, prefix), spare=_HF_HEADS) for prefix in ("", "resnet.")),
+    *(Mapping("transformers", _token(naming.HF_VIT, prefix), spare=_HF_HEADS) for prefix in ("", "vit.")),
+    *(Mapping("transformers", ImagePart(naming.HF_SWIN, prefix), spare=_HF_HEADS) for prefix in ("", "swin.")),
+    *(
+        Mapping("transformers", text=TextPart(names, prefix), spare=_HF_HEADS)
+        for names, prefix in product((naming.BERT, naming.OLD_BERT), ("", "bert.", "roberta."))
+    ),
+)
+NAMES = tuple(dict.fromkeys(mapping.name for mapping in MAPPINGS))
+LIBRARIES = ("torchvision", "timm", "transformers")
+
+# BenchX's retrained models. Each is taken to be the file NAME.pth of youngzhou12/NAME on the hub.
+RETRAINED = {
+    "convirt": "ConVIRT",
+    "gloria": "GLoRIA",
+    "medklip": "MedKLIP",
+    "m-flag": "M-FLAG",
+    "mgca-r50": "MGCA-resnet50",
+    "mgca-vit": "MGCA-vit",
+    "mrm": "MRM",
+    "refers": "REFERS",
+    "ptunifier": "PTUnifier",
+}
