@@ -23,9 +23,7 @@ def render(table: pd.DataFrame, form: str) -> str:
         return tables.csv(pd.DataFrame(table))
     shown = _rounded(table)
     if form == "latex":
-        rows = [" & ".join(map(_latex, row)) + r" \\" for row in [shown.columns, *shown.to_numpy()]]
-        body = [rf"\begin{{tabular}}{{{'l' * shown.shape[1]}}}", r"\hline", rows[0], r"\hline", *rows[1:], r"\hline"]
-        return "\n".join([*body, r"\end{tabular}", *(f"% {' '.join(note.split())}" for note in notes)])
+        return "\n".join([tabular(shown), *(f"% {' '.join(note.split())}" for note in notes)])
     if form == "markdown":
         return "\n".join([tables.markdown(shown), "", *(f"- {tables.escape(note)}" for note in notes)])
     return "\n".join([shown.to_string(index=False), "", *(f"- {note}" for note in notes)])
@@ -45,11 +43,18 @@ def _rounded(table: pd.DataFrame) -> pd.DataFrame:
             return str(value)
         if pd.isna(value) and column != "value":
             return ""
-        return "<0.001" if column.split("_")[0] == "p" and value < 0.001 else tables.figure(value)
+        return tables.p_value(value) if column.split("_")[0] == "p" else tables.figure(value)
 
     shown = pd.DataFrame({column: [cell(column, value) for value in table[column]] for column in table})
     return shown.loc[:, (shown != "").any()]
 
 
-def _latex(text: str) -> str:
+def tabular(shown: pd.DataFrame) -> str:
+    """A table of text in LaTeX, needing no package."""
+    rows = [" & ".join(map(latex_text, row)) + r" \\" for row in [shown.columns, *shown.to_numpy()]]
+    body = [rf"\begin{{tabular}}{{{'l' * shown.shape[1]}}}", r"\hline", rows[0], r"\hline", *rows[1:], r"\hline"]
+    return "\n".join([*body, r"\end{tabular}"])
+
+
+def latex_text(text: str) -> str:
     return "".join(_LATEX.get(character, character) for character in " ".join(text.split()))

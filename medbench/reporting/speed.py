@@ -39,10 +39,17 @@ def verdict(frameworks: tuple[str, str], timings: Sequence[dict[str, Any]]) -> s
     return f"not {FRAMEWORK_DIFFERENCE}: {'; '.join(reasons)}" if reasons else FRAMEWORK_DIFFERENCE
 
 
+def _conditions(timing: dict[str, Any]) -> str:
+    return "; ".join(f"{name}: {read(timing)}" for name, read in _CONDITIONS.items() if name != "batch size")
+
+
+def circumstances(timing: dict[str, Any]) -> str:
+    return _conditions(timing) + f"; {_BUSY}" * timing["busy"]
+
+
 def timing_table(timing: dict[str, Any], title: str) -> pd.DataFrame:
-    conditions = "; ".join(f"{name}: {read(timing)}" for name, read in _CONDITIONS.items() if name != "batch size")
     notes = [
-        f"{title}. Timed with {conditions}.",
+        f"{title}. Timed with {_conditions(timing)}.",
         f"An input is one image or one window of a volume. The framework alone takes {timing['framework_mb']:.0f} MB.",
         *[f"Do not rely on these figures: {_BUSY}."] * timing["busy"],
     ]
@@ -50,16 +57,20 @@ def timing_table(timing: dict[str, Any], title: str) -> pd.DataFrame:
 
 
 def pairs_markdown(pairs: pd.DataFrame) -> str:
+    return tables.markdown(pairs_shown(pairs))
+
+
+def pairs_shown(pairs: pd.DataFrame) -> pd.DataFrame:
     def shown(pair: Any) -> dict[str, str]:
         scored, timed = isinstance(pair.metric, str), not pd.isna(pair.speed_ratio)
         return {
             "setup": pair.setup,
             "sides": f"{pair.first} → {pair.second}",
             "weights": pair.weights,
-            "score": f"{pair.metric} {pair.first_value:.4f} → {pair.second_value:.4f}" if scored else "no labels",
+            "score": f"{pair.metric} {pair.first_value:.4f} → {pair.second_value:.4f}" if scored else "no scores",
             "paired difference": tables.difference(pair.difference, pair.low, pair.high, 4) if scored else "",
             "inputs/s": f"{pair.first_per_s:,.1f} → {pair.second_per_s:,.1f}" if timed else "",
             "speed ratio": f"{pair.speed_ratio:.2f}×, {pair.verdict}" if timed else pair.verdict,
         }
 
-    return tables.markdown(pd.DataFrame([shown(pair) for pair in pairs.itertuples()]))
+    return pd.DataFrame([shown(pair) for pair in pairs.itertuples()])

@@ -1,7 +1,11 @@
 """Tables as Markdown and CSV, in which users' text stays text."""
 
+import io
+import math
 import re
+from csv import reader
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -9,6 +13,17 @@ from medbench.measuring.scorer import BESIDE
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _MARKUP = re.compile(r"[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])")
+SCORE_TYPES = {"value": float, "low": float, "high": float, "n": int}
+
+
+class Score(NamedTuple):
+    metric: str
+    split: str
+    group: str
+    value: float
+    low: float
+    high: float
+    n: int
 
 
 def titled(title: str, mark: str) -> str:
@@ -68,19 +83,36 @@ def with_interval(value: float, low: float, high: float) -> str:
     return figure(value) + ("" if pd.isna(low) else f" ({figure(low)}–{figure(high)})")
 
 
+def p_value(p: float) -> str:
+    return "" if math.isnan(p) else "<0.001" if p < 0.001 else figure(p)
+
+
 def csv(table: pd.DataFrame) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe, which `read_scores` takes off again."""
-    guarded = table.map(lambda cell: f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell)
-    return guarded.to_csv(index=False, lineterminator="\n")
+    """Text that a spreadsheet would run as a formula gets an apostrophe, which `score_rows` takes off again."""
+    guarded = table.apply(lambda column: column if column.dtype.kind in "biuf" else column.map(_guarded))
+    return guarded.rename(columns=_guarded).to_csv(index=False, lineterminator="\n")
+
+
+def _guarded(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def score_rows(content: bytes) -> list[Score]:
+    """A run's scores.csv, without the cost of a DataFrame."""
+    _, *rows = reader(io.StringIO(content.decode(), newline=""))
+    return [
+        Score(metric, _unguarded(split), _unguarded(group), number(value), number(low), number(high), int(n))
+        for metric, split, group, value, low, high, n in rows
+    ]
+
+
+def _unguarded(text: str) -> str:
+    return text[1:] if _FORMULA.match(text) else text
+
+
+def number(text: str) -> float:
+    return float(text or "nan")
 
 
 def read_scores(path: Path) -> pd.DataFrame:
-    numbers = {"value": float, "low": float, "high": float}
-    table = pd.read_csv(
-        path,
-        dtype={"metric": str, "split": str, "group": str, "n": int, **numbers},
-        keep_default_na=False,
-        na_values=dict.fromkeys(numbers, ""),
-        float_precision="round_trip",
-    )
-    return table.assign(group=[name[1:] if _FORMULA.match(name) else name for name in table["group"]])
+    return pd.DataFrame(score_rows(path.read_bytes()), columns=Score._fields).astype(SCORE_TYPES)

@@ -1,71 +1,121 @@
-"""Gathering stored runs into one table, with the mean and spread over seeds. No network is run."""
+"""A report on stored runs: scores, leaderboards, frameworks side by side, and what is missing. No network is run."""
 
+import math
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain, zip_longest
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from medbench import files
 from medbench.benchmarks import get_benchmark
 from medbench.benchmarks.benchmd.scoring import published_table
-from medbench.data.cases import MEASURING_TASKS, REGION_TASKS
-from medbench.errors import MedbenchError
-from medbench.metrics.scores import COLUMNS
-from medbench.reporting import tables, transfer
-from medbench.reporting.speed import pairs_markdown
-from medbench.runs import store
-from medbench.runs.efficiency import EFFICIENCY
-from medbench.runs.pairs import side_by_side
+from medbench.reporting import speed, transfer
+from medbench.reporting.publishing import board, rankings, saving
+from medbench.reporting.publishing.board import Board, Estimate
+from medbench.reporting.publishing.contents import Contents
+from medbench.reporting.publishing.saving import OUTPUTS
+from medbench.runs import boards, reproduction, sections
+from medbench.runs.gathering import (
+    DONE,
+    FAILED,
+    NOT_RUN,
+    PLAN,
+    Missing,
+    Setup,
+    StoredRun,
+    gather,
+    setup_names,
+    setups_of,
+    tidy_scores,
+)
+from medbench.runs.paired import BUDGET_BYTES, NOT_TESTED, paired_tests
+from medbench.runs.pairs import pair_table, twins
 from medbench.runs.run import Run
-from medbench.runs.stages import stored_baseline
 
-PLAN = "plan.json"
-OUTPUTS = ("scores.csv", "summary.md")
-DONE, FAILED, NOT_RUN = "done", "failed", "not run"
-_IDENTITY = ["benchmark", "dataset", "model", "recipe", "backend", "device"]
-_RUN_COLUMNS = [*_IDENTITY, "seed", "data", "mark", "comparable", "setup", "run"]
+__all__ = ["DONE", "FAILED", "NOT_RUN", "OUTPUTS", "PLAN", "Report", "report", "setup_names"]
+MOST_RUNS_IN_FULL = 200
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """`scores` has every run's rows; runs that share a `setup` differ in seed alone. `missing` has the other cells."""
+    """docs/reports.md describes the tables. Each is worked out when it is first asked for."""
 
-    scores: pd.DataFrame
-    missing: pd.DataFrame
-    folders: dict[str, Path] = field(default_factory=dict)  # of each `run`
+    runs: list[StoredRun]
+    cells_missing: list[Missing] = field(default_factory=list)
+    in_full: bool = True  # or else paired tests and figures are bounded
+    reference: Path | None = None
 
     @cached_property
-    def pairs(self) -> pd.DataFrame:
-        """Set-ups that differ in framework or device: the paired difference in accuracy, and the ratio of speeds."""
-        return side_by_side(self.folders.values())
+    def _setups(self) -> list[Setup]:
+        return setups_of(self.runs)
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """Every run's rows. Runs that share a `setup` differ in seed alone."""
+        return tidy_scores(self._setups)
 
     @property
-    def baselines(self) -> pd.DataFrame:
-        """Each run's headline test score beside the trivial baseline's."""
-        rows = []
-        for run, scores in self.scores[self.scores["split"] == "test"].groupby("run", sort=False):
-            baseline, headline = stored_baseline(self.folders[run]), scores.iloc[0]
-            if len(baseline):
-                paired = baseline[baseline["split"] == "test"].iloc[0]
-                rows.append(
-                    {
-                        **headline[["setup", "seed", "metric"]],
-                        "ours": tables.with_interval(*headline[["value", "low", "high"]]),
-                        "baseline": f"{tables.figure(paired['baseline'])} ({paired['name']})",
-                        "paired difference": tables.difference(*paired[["difference", "low", "high"]]),
-                    }
-                )
-        return pd.DataFrame(rows)
+    def missing(self) -> pd.DataFrame:
+        """The cells that failed or were not run, each with its cause."""
+        return sections.missing(self.cells_missing).table
+
+    @property
+    def failures(self) -> int:
+        return sum(cell.status == FAILED for cell in self.cells_missing)
+
+    @cached_property
+    def _untested_boards(self) -> list[Board]:
+        return boards.boards_of(self._setups)
+
+    @cached_property
+    def _tested(self) -> tuple[list[Board], pd.DataFrame, str]:
+        """The boards with their tests, the frameworks' pairs, and a note if the budget ran out."""
+        by_name, pairs = {setup.name: setup for setup in self._setups}, twins(self._setups)
+        contrasts = [boards.against_leader(each, by_name) for each in self._untested_boards]
+        # Every board's runner-up and first pair of frameworks come before any board's third row.
+        rounds = zip_longest(*contrasts, *(pairs[at :: len(contrasts) + 1] for at in range(len(contrasts) + 1)))
+        wanted = [contrast for contrast in chain.from_iterable(rounds) if contrast]
+        tests = paired_tests(wanted, math.inf if self.in_full else BUDGET_BYTES)
+        for each, own in zip(self._untested_boards, contrasts, strict=True):
+            boards.enter_tests(each, [tests[contrast] for contrast in own])
+        left = sum(test.remark == NOT_TESTED for test in tests.values())
+        bound = (
+            f"To keep a report of over {MOST_RUNS_IN_FULL} runs quick, {left:,} of its {len(tests):,} paired tests "
+            "were left out, from the foot of each board. report(folder, in_full=True) makes them all."
+        )
+        return self._untested_boards, pair_table(pairs, tests), bound * bool(left)
+
+    @property
+    def leaderboards(self) -> pd.DataFrame:
+        """One row per board, set-up and metric: the mean over seeds, its intervals, and paired differences."""
+        return board.tidy(self._tested[0])
+
+    @cached_property
+    def _rankings(self) -> list[pd.DataFrame]:
+        return rankings.rankings(self._untested_boards)
+
+    @property
+    def rankings(self) -> pd.DataFrame:
+        """Per benchmark, each model's or encoder's mean rank over the boards that they share, and its score on each."""
+        return pd.concat(self._rankings or [pd.DataFrame(columns=rankings.COLUMNS)], ignore_index=True)
+
+    @property
+    def pairs(self) -> pd.DataFrame:
+        """Set-ups that differ in framework or device: the paired difference in accuracy, and the ratio of speeds."""
+        return self._tested[1]
+
+    @cached_property
+    def reproduction(self) -> pd.DataFrame:
+        """Each run that the reference results have too, and whether its score came out the same."""
+        return reproduction.reproduction(self._setups, self.reference)
 
     @cached_property
     def transfers(self) -> pd.DataFrame:
         """BenchMD's runs by method, budget and split, as `plots.label_efficiency` and `plots.shift` take them."""
-        runs = self.scores.loc[self.scores["benchmark"] == "benchmd", "run"].unique()
-        return transfer.transfer_table(self.scores, {run: store.read_manifest(self.folders[run]) for run in runs})
+        return transfer.transfer_table(self.scores, {run.name: run.manifest for run in self.runs})
 
     @property
     def ranks(self) -> pd.DataFrame:
@@ -85,150 +135,65 @@ class Report:
     @property
     def timings(self) -> pd.DataFrame:
         """One row per timed run and batch size."""
-        runs = self.scores.drop_duplicates("run")
         rows = [
-            {"setup": run.setup, "seed": run.seed, **row}
-            for run in runs.itertuples()
-            for row in files.read_json(self.folders[run.run] / EFFICIENCY).get("rows", ())
+            {"setup": setup.name, "seed": run.seed, **row, "conditions": speed.circumstances(run.timing)}
+            for setup in self._setups
+            for run in setup.runs
+            for row in run.timing.get("rows", ())
         ]
         return pd.DataFrame(rows).dropna(axis=1, how="all")
-
-    @property
-    def failures(self) -> int:
-        return int((self.missing["status"] == FAILED).sum())
 
     def table(self) -> pd.DataFrame:
         """One row per set-up: each test metric's, or each target's headline's, mean ± standard deviation over seeds."""
         rows = []
-        for setup, runs in self.scores[self.scores["group"] == "all"].groupby("setup", sort=False):
-            held_out = ~runs["split"].isin(["train", "val"])
-            scored = (runs[held_out] if held_out.any() else runs).drop_duplicates(["seed", "split", "metric"])
-            figures = {
-                metric if split == "test" else f"{metric} on {split}": _spread(group["value"])
-                for (split, metric), group in scored.groupby(["split", "metric"], sort=False)
-                if split == "test" or metric == runs["metric"].iloc[0]
-            }
-            rows.append({"setup": setup, "data": runs["data"].iloc[0], "seeds": runs["seed"].nunique(), **figures})
-            skipped = store.read_manifest(self.folders[runs["run"].iloc[0]])["stages"]["scoring"].get("skipped", {})
+        for setup in (setup for setup in self._setups if setup.runs[0].scores):
+            row = {"setup": setup.name, "data": setup.manifest["data"], "seeds": len(setup.runs)}
+            for split, scores in setup.runs[0].held_out.items():
+                for metric in list(scores)[: None if split == "test" else 1]:
+                    seeds = [found[3:6] for run in setup.runs if (found := run.held_out.get(split, {}).get(metric))]
+                    row[metric if split == "test" else f"{metric} on {split}"] = Estimate.over(seeds).with_spread
+            skipped = setup.manifest["stages"]["scoring"].get("skipped", {})
             if lost := [f"{skipped[unit]} {unit}" for unit in ("cases", "boxes") if skipped.get(unit)]:
-                rows[-1]["skipped"] = ", ".join(lost)
+                row["skipped"] = ", ".join(lost)
+            rows.append(row)
         return pd.DataFrame(rows).fillna("")
 
+    @cached_property
+    def contents(self) -> Contents:
+        tested, pairs, bound = self._tested
+        others = [
+            sections.method_ranks(self.ranks),
+            sections.frameworks(pairs),
+            sections.parity(self._setups),
+            sections.timings(self.timings),
+            sections.data(tested),
+            sections.reproduced(self.reproduction),
+            sections.missing(self.cells_missing),
+        ]
+        citations = {each.benchmark: get_benchmark(each.benchmark).citation for each in tested}
+        return Contents(tested, self._rankings, [each for each in others if len(each.table)], citations, bound)
+
     def markdown(self) -> str:
-        parts = []
-        if len(self.scores):
-            parts += ["**Test scores: mean ± standard deviation over seeds**", tables.markdown(self.table())]
-        if len(baselines := self.baselines):
-            parts += ["**Against a trivial baseline, with 95% intervals**", tables.markdown(baselines)]
-        if len(ranks := self.ranks):
-            parts += ["**Pretraining methods: mean rank on the targets**", tables.markdown(ranks.fillna(""))]
-        if len(self.pairs):
-            parts += ["**Frameworks and devices side by side, with 95% intervals**", pairs_markdown(self.pairs)]
-        if len(timings := self.timings):
-            parts += ["**Inference, timed alone**", tables.markdown(timings)]
-        if len(self.missing):
-            parts += ["**Cells with no result**", tables.markdown(self.missing)]
-        comparable = self.scores[self.scores["comparable"].astype(bool)]
-        for name, dataset in dict.fromkeys(zip(comparable["benchmark"], comparable["dataset"], strict=True)):
-            benchmark = get_benchmark(name)
-            heading = f"**Published for {dataset}** ({benchmark.published_as}; {benchmark.citation})"
-            parts += [heading, "Synthetic and reduced rows are not comparable with these."][
-                : 1 + self.scores["mark"].any()
-            ]
-            parts += [tables.markdown(benchmark.published(dataset))] if benchmark.published else []
-        return "\n\n".join(parts or ["No run has scores."]) + "\n"
+        return self.contents.markdown()
 
     __repr__ = _repr_markdown_ = markdown
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        for name, text in zip(OUTPUTS, (tables.csv(self.scores), self.markdown()), strict=True):
-            files.write_text(Path(folder) / name, text)
+    def save(self, folder: str | os.PathLike[str], *, title: str = "", links: dict[str, str] | None = None) -> None:
+        """Write index.html, with its tables and figures. `links` are further ones for its head, by their text."""
+        # Jinja and the page's figures are imported only when a report is saved.
+        from medbench.reporting.publishing import figures, page
+
+        target = Path(folder).absolute()
+        drawn = figures.draw_all(self.contents.boards, self.pairs, self.transfers, in_full=self.in_full)
+        html = page.render(self.contents, drawn, target, title or target.name, links or {})
+        images = {name: content for figure in drawn for name, content in figure.files.items()}
+        saving.save(target, self.contents, self.scores, images, html)
 
 
-def report(source: str | os.PathLike[str] | Iterable[Run]) -> Report:
-    """From a grid's report folder, from every run stored below any other folder, or from runs that were scored."""
-    missing: list[tuple[str, str, str]] = []
-    if not isinstance(source, str | os.PathLike):
-        folders = [run.folder for run in source]
-    elif plan := files.read_json(Path(source) / PLAN):
-        folders, missing = _grid_cells(Path(source), plan)
-    else:
-        folders = sorted(path.parent for path in Path(source).absolute().rglob(store.MANIFEST))
-        if not folders:
-            raise MedbenchError(f"{source} holds no runs and no {PLAN}. Give a grid's report folder, or the store.")
-    scored = {}
-    for folder in dict.fromkeys(folders):
-        if store.finished(folder, "scoring"):
-            scored[folder] = store.read_manifest(folder)
-        else:
-            missing.append((_short(folder), FAILED, "Its scores are missing or were altered. Run it again."))
-    scores = [
-        tables.read_scores(folder / "scores.csv").assign(**_describe(manifest), setup=setup, run=_short(folder))
-        for (folder, manifest), setup in zip(scored.items(), setup_names(list(scored.values())), strict=True)
-    ]
-    scores = [table for table in scores if len(table)] or [pd.DataFrame(columns=[*_RUN_COLUMNS, *COLUMNS])]
-    return Report(
-        pd.concat(scores, ignore_index=True)[[*_RUN_COLUMNS, *COLUMNS]],
-        pd.DataFrame(missing, columns=["cell", "status", "cause"]),
-        {_short(folder): folder for folder in scored},
-    )
+def report(source: str | os.PathLike[str] | Iterable[Run], *, in_full: bool = False) -> Report:
+    """From a grid's report folder, from every run stored below any other folder, or from runs that were scored.
 
-
-def _grid_cells(folder: Path, plan: dict[str, Any]) -> tuple[list[Path], list[tuple[str, str, str]]]:
-    folders, missing = [], []
-    for name, cell in plan["cells"].items():
-        record = cell if "status" in cell else files.read_json(folder / "cells" / f"{name}.json")
-        if record.get("status") == DONE:
-            folders.append(Path(plan["store"]) / cell["run"])
-            if cause := files.read_json(folder / "timings" / f"{name}.json").get("cause"):
-                missing.append((f"{name} (timing)", FAILED, cause))
-        else:
-            missing.append(
-                (name, record.get("status", FAILED), record.get("cause", "It did not finish. Run it again."))
-            )
-    return folders, missing
-
-
-def _describe(manifest: dict[str, Any]) -> dict[str, Any]:
-    return {
-        **{name: manifest[name] for name in ("benchmark", "model", "recipe", "data", "comparable")},
-        **{name: manifest["params"][name] for name in ("device", "seed")},
-        "dataset": manifest["dataset"]["name"],
-        "backend": manifest["framework"],
-        "mark": store.mark_of(manifest),
-    }
-
-
-def setup_names(manifests: list[dict[str, Any]]) -> list[str]:
-    """A name per run, equal only for runs that differ in nothing but the seed."""
-    names, variants = [], dict[str, list[dict[str, Any]]]()
-    for manifest in manifests:
-        run, inference = _describe(manifest), manifest["stages"]["inference"]
-        task = f", {task}" if (task := manifest["dataset"]["task"]) in (*REGION_TASKS, *MEASURING_TASKS) else ""
-        label = f"{run['dataset']}{task}, {run['model']}, {run['recipe']}, {run['backend']} on {run['device']}"
-        details = {
-            "task": manifest["dataset"]["task"],
-            "size": manifest["dataset"]["shape"][0],
-            "threads": inference["threads"],
-            "variant": manifest["setup_key"][:6],
-        }
-        names.append((tables.titled(label, run["mark"]), details))
-        if details not in variants.setdefault(names[-1][0], []):
-            variants[names[-1][0]].append(details)
-
-    def telling(name: str, details: dict[str, Any]) -> str:
-        keys = [key for key in details if len({other[key] for other in variants[name]}) > 1]
-        plain = [key for key in keys if key != "variant"]
-        enough = len({tuple(other[key] for key in plain) for other in variants[name]}) == len(variants[name])
-        return "".join(f", {key}={details[key]}" for key in (plain if enough else keys))
-
-    return [name + telling(name, details) for name, details in names]
-
-
-def _spread(values: pd.Series) -> str:
-    mean = tables.figure(values.mean(skipna=False))
-    return mean if len(values) == 1 or values.isna().any() else f"{mean} ± {values.std():.3f}"
-
-
-def _short(folder: Path) -> str:
-    return "/".join(folder.parts[-4:])
+    Beyond 200 runs, paired tests and figures are bounded unless `in_full` is set.
+    """
+    runs, missing = gather(source)
+    return Report(runs, missing, in_full or len(runs) <= MOST_RUNS_IN_FULL, reproduction.REFERENCE)

@@ -1,0 +1,182 @@
+"""A leaderboard: set-ups that were scored on the same cases, the best first."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+from scipy import special
+
+from medbench.measuring.scorer import BESIDE
+from medbench.metrics.resampling import TAIL
+from medbench.reporting import tables
+
+NAN = math.nan
+OURS, BASELINE, PUBLISHED = "ours", "baseline", "published"
+_ERRORS = ("brier", "ece", "hd95", "mae", "mre", "nmae")
+
+
+def lower_is_better(metric: str) -> bool:
+    return metric.removeprefix(BESIDE) in _ERRORS or metric.endswith("_error")
+
+
+def badness(metric: str, value: float) -> float:
+    """Sorts the best value first, and an undefined one last."""
+    return math.inf if math.isnan(value) else value if lower_is_better(metric) else -value
+
+
+def mean(values: Sequence[float]) -> float:
+    """Undefined if any of them is, so that a seed that broke is not averaged away."""
+    return math.fsum(values) / len(values)
+
+
+class Estimate(NamedTuple):
+    """A mean over seeds. `low` and `high` are the means of the seeds' own 95% limits, over cases."""
+
+    value: float
+    low: float = NAN
+    high: float = NAN
+    sd: float = NAN
+    seeds_low: float = NAN  # Student's 95% interval for the mean over seeds
+    seeds_high: float = NAN
+
+    @classmethod
+    def over(cls, seeds: Sequence[Sequence[float]]) -> "Estimate":
+        """From each seed's value and limits."""
+        values, lows, highs = zip(*seeds, strict=True)
+        value, count = mean(values), len(values)
+        if count == 1:
+            return cls(value, *lows, *highs)
+        sd = math.sqrt(sum((each - value) ** 2 for each in values) / (count - 1))
+        reach = float(special.stdtrit(count - 1, 1 - TAIL)) * sd / math.sqrt(count)
+        return cls(value, mean(lows), mean(highs), sd, value - reach, value + reach)
+
+    @property
+    def with_spread(self) -> str:
+        return tables.figure(self.value) + ("" if math.isnan(self.sd) else f" ± {self.sd:.3f}")
+
+    @property
+    def over_cases(self) -> str:
+        return _span(self.low, self.high)
+
+    @property
+    def over_seeds(self) -> str:
+        return _span(self.seeds_low, self.seeds_high)
+
+
+def _span(low: float, high: float) -> str:
+    return "" if math.isnan(low) else f"{low:.3f}{' to ' if low < 0 else '–'}{high:.3f}"
+
+
+class Difference(NamedTuple):
+    """One set-up's headline less another's, on the same cases. Without a test, `remark` says why."""
+
+    value: float
+    low: float = NAN
+    high: float = NAN
+    p: float = NAN
+    p_holm: float = NAN
+    remark: str = ""
+
+    def __str__(self) -> str:
+        return tables.difference(self.value, self.low, self.high) + f" ({self.remark})" * bool(self.remark)
+
+
+class Source(NamedTuple):
+    """The run behind a number."""
+
+    run: str
+    seed: int
+    score: tables.Score
+    time: str
+    commit: str
+    hardware: str
+    versions: str
+    notebook: Path | None
+
+
+@dataclass
+class Entry:
+    """A row. `contestant` is what is ranked across boards: the encoder where there is one, or else the model."""
+
+    kind: str
+    model: str
+    estimates: dict[str, Estimate]
+    setup: str = ""
+    details: str = ""  # the recipe, and whatever else tells it from the other rows
+    framework: str = ""
+    device: str = ""
+    contestant: tuple[str, str] = ("", "")  # with its recipe
+    rank: int | None = None
+    against_leader: Difference | None = None
+    against_baseline: Difference | None = None
+    sources: list[Source] = field(default_factory=list)
+
+    @property
+    def where(self) -> str:
+        return f"{self.framework} on {self.device}" if self.kind == OURS else self.kind
+
+    @property
+    def label(self) -> str:
+        return ", ".join(filter(None, [self.model, self.details, self.where]))
+
+
+@dataclass
+class Board:
+    """`entries` are ours, in order, then baselines, then published figures. The first metric is the headline."""
+
+    benchmark: str
+    dataset: str
+    task: str
+    setting: str
+    split: str
+    mark: str
+    metrics: list[str]
+    entries: list[Entry]
+    facts: dict[str, str]  # about the data: origin, licence, checksum, cases, audit, skipped
+    notes: list[str]
+    published_as: str = ""
+    published_apart: pd.DataFrame | None = None  # figures that are not one row per method
+    variant: str = ""  # tells apart boards that would otherwise have one name
+
+    @property
+    def headline(self) -> str:
+        return self.metrics[0]
+
+    @property
+    def ours(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.kind == OURS]
+
+    @property
+    def name(self) -> str:
+        split = "" if self.split == "test" else f"on {self.split}"
+        return ", ".join(filter(None, [self.dataset, self.task, self.setting, split, self.variant]))
+
+    @property
+    def title(self) -> str:
+        return tables.titled(self.name, self.mark)
+
+    def heading(self, metric: str) -> str:
+        split = "" if self.split == "test" else f" on {self.split}"
+        return metric + split + " (lower is better)" * lower_is_better(metric)
+
+
+def tidy(boards: Sequence[Board]) -> pd.DataFrame:
+    """One row per board, entry and metric, with every digit. Differences stand in the headline's rows."""
+    shared = ["benchmark", "dataset", "task", "setting", "split", "mark"]
+    own = ["kind", "rank", "setup", "model", "framework", "device"]
+    against = ["leader_difference", "leader_low", "leader_high", "p", "p_holm"]
+    against += ["baseline_difference", "baseline_low", "baseline_high"]
+    rows, untested = [], Difference(NAN)
+    for board in boards:
+        for entry in board.entries:
+            names = [*(getattr(board, name) for name in shared), board.title, *(getattr(entry, name) for name in own)]
+            tests = (*(entry.against_leader or untested)[:5], *(entry.against_baseline or untested)[:3])
+            rows += [
+                (*names, len(entry.sources), metric, *estimate, *(tests if metric == board.headline else [NAN] * 8))
+                for metric, estimate in entry.estimates.items()
+            ]
+    table = pd.DataFrame(rows, columns=[*shared, "board", *own, "seeds", "metric", *Estimate._fields, *against])
+    return table.astype({"rank": "Int64"})

@@ -1,0 +1,122 @@
+"""All that a report shows, and its tables as text for Markdown and LaTeX."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from medbench.reporting import formats, tables
+from medbench.reporting.publishing import rankings
+from medbench.reporting.publishing.board import OURS, Board, Entry
+
+MOST_METRICS = 5
+_MOST_ROWS = 20  # of a leaderboard in the summary; its own files have them all
+HOW_TO_READ = (
+    "A score is the mean over seeds, ± their standard deviation. Its 95% interval is a bootstrap over patients, "
+    "averaged over the seeds.",
+    "A difference from the leader is paired on the same cases, and counts both patients and seeds. The leader was "
+    "chosen by these very scores, so p is corrected by Holm's method for every pair on its board.",
+    "Synthetic, reduced and partial runs have boards of their own, and never stand beside published figures.",
+)
+
+
+@dataclass(frozen=True)
+class Section:
+    """A table of text. `links` gives the notebook of a row, by its first cell."""
+
+    anchor: str
+    title: str
+    table: pd.DataFrame
+    note: str = ""
+    alarm: str = ""  # what a reader must not miss
+    links: dict[str, Path] = field(default_factory=dict)
+    most_rows: int | None = 50  # in the summary
+
+
+@dataclass(frozen=True)
+class Contents:
+    boards: list[Board]
+    rankings: list[pd.DataFrame]
+    sections: list[Section]
+    citations: dict[str, str]  # of each benchmark that has a board
+    bound: str = ""  # what a large report leaves out
+
+    def boards_of(self, benchmark: str) -> list[Board]:
+        return [board for board in self.boards if board.benchmark == benchmark]
+
+    def rankings_of(self, benchmark: str) -> Iterator[tuple[str, pd.DataFrame]]:
+        """Titles, and tables of text."""
+        for table in (table for table in self.rankings if table["benchmark"].iloc[0] == benchmark):
+            figures = {name: table[name].map("{:.3f}".format, "ignore") for name in table.columns[5:]}
+            places = {"mean rank": table["mean_rank"].map("{:.2f}".format, "ignore"), "boards": table["boards"]}
+            shown = pd.DataFrame({"model": table["model"], **places, **figures}).fillna("").astype(str)
+            yield tables.titled("Mean rank over shared boards", table["mark"].iloc[0]), shown
+
+    def markdown(self) -> str:
+        parts = [self.leaderboards_markdown(benchmark, _MOST_ROWS) for benchmark in self.citations]
+        parts += ["\n".join(f"- {note}" for note in self.notes)] if self.boards else ["No run has scores."]
+        for section in self.sections:
+            parts += [f"### {section.title}", f"**{section.alarm}**" * bool(section.alarm), tables.escape(section.note)]
+            parts += _cut(section.table, section.most_rows)
+        return "\n\n".join(filter(None, parts)) + "\n"
+
+    @property
+    def notes(self) -> list[str]:
+        return [*HOW_TO_READ, *filter(None, [self.bound])]
+
+    def leaderboards_markdown(self, benchmark: str, most: int | None = None) -> str:
+        parts = [f"### {benchmark}"]
+        for title, table in self.rankings_of(benchmark):
+            parts += [f"**{title}**", *_cut(table, most), rankings.NOTE]
+        for board in self.boards_of(benchmark):
+            hidden = board.ours[most:] if most else []
+            entries = board.entries[:most] + board.entries[len(board.ours) :] if hidden else board.entries
+            table = _shown(board, entries, [entry.setup or entry.label for entry in entries])
+            parts += [f"**{tables.escape(board.title)}**", tables.markdown(table), _more(len(hidden))]
+            parts += [f"Published: {tables.escape(board.published_as)}."] * bool(board.published_as)
+            parts += [] if board.published_apart is None else [tables.markdown(board.published_apart.fillna(""))]
+        return "\n\n".join(filter(None, parts))
+
+    def leaderboards_latex(self, benchmark: str) -> str:
+        floats = [(f"{title}. {rankings.NOTE}", table) for title, table in self.rankings_of(benchmark)]
+        for board in self.boards_of(benchmark):
+            published = f" Published: {board.published_as}." * bool(board.published_as)
+            caption = f"{board.title}. Means ± standard deviations over seeds, and 95% intervals.{published}"
+            floats.append((caption, _shown(board, board.entries, [entry.label for entry in board.entries])))
+        lines = [r"% Needs \usepackage{adjustbox}."]
+        for caption, table in floats:
+            lines += ["", r"\begin{table}", r"\centering", rf"\caption{{{formats.latex_text(caption)}}}"]
+            lines += [r"\begin{adjustbox}{max width=\linewidth}", formats.tabular(table), r"\end{adjustbox}"]
+            lines.append(r"\end{table}")
+        return "\n".join(lines) + "\n"
+
+
+def _shown(board: Board, entries: Sequence[Entry], names: Sequence[str]) -> pd.DataFrame:
+    """Without the columns that no row fills."""
+
+    def scores(metric: str) -> list[str]:
+        return [entry.estimates[metric].with_spread if metric in entry.estimates else "" for entry in entries]
+
+    headlines = [entry.estimates.get(board.headline) for entry in entries]
+    columns = {
+        "rank": [str(entry.rank or "") for entry in entries],
+        "setup": names,
+        "seeds": [str(len(entry.sources)) if entry.kind == OURS else "" for entry in entries],
+        board.heading(board.headline): scores(board.headline),
+        "95% interval": [each.over_cases if each else "" for each in headlines],
+        "less the leader": [str(entry.against_leader or "") for entry in entries],
+        "p (Holm)": [tables.p_value(each.p_holm) if (each := entry.against_leader) else "" for entry in entries],
+        "less the baseline": [str(entry.against_baseline or "") for entry in entries],
+        **{metric: scores(metric) for metric in board.metrics[1:MOST_METRICS]},
+    }
+    return pd.DataFrame({name: cells for name, cells in columns.items() if any(cells)})
+
+
+def _cut(table: pd.DataFrame, most: int | None) -> list[str]:
+    shown = table.iloc[:most]
+    return [tables.markdown(shown), _more(len(table) - len(shown))]
+
+
+def _more(count: int) -> str:
+    return f"And {count:,} more, which index.html has." * bool(count)

@@ -1,0 +1,137 @@
+"""A report's figures, at a journal's page width, as PDF and PNG."""
+
+import io
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, groupby, zip_longest
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from PIL import Image
+
+from medbench.reporting import transfer
+from medbench.reporting.canvas import OURS, THEIRS, Canvas
+from medbench.reporting.publishing.board import BASELINE, PUBLISHED, Board, Entry
+from medbench.reporting.speed import FRAMEWORK_DIFFERENCE
+
+MOST_BOARDS = 30  # that are drawn, in a report that is not made in full
+_MOST_ROWS, _MOST_PAIRS, _MOST_STUDIES = 15, 30, 6
+_WIDTH, _DPI = 7, 300
+_COLOURS = {"pytorch": OURS, "mindspore": "#d55e00", BASELINE: THEIRS, PUBLISHED: "#444444"}
+_MARKERS = {BASELINE: "x", PUBLISHED: "D"}
+# Journals refuse the Type 3 fonts that matplotlib embeds by default.
+_STYLE = {"pdf.fonttype": 42, "font.size": 8, "text.parse_math": False, "axes.linewidth": 0.6}
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """`board` is the position of the board that it shows, and `section` is otherwise where it belongs."""
+
+    stem: str
+    description: str
+    files: dict[str, bytes]
+    board: int | None = None
+    section: str = ""
+
+
+def draw_all(boards: Sequence[Board], pairs: pd.DataFrame, transfers: pd.DataFrame, *, in_full: bool) -> list[Drawn]:
+    worthy = [at for at, board in enumerate(boards) if len(board.entries) > 1 or len(board.ours[0].sources) > 1]
+    by_benchmark = [list(group) for _, group in groupby(worthy, lambda at: boards[at].benchmark)]
+    in_turn = [at for at in chain.from_iterable(zip_longest(*by_benchmark)) if at is not None]
+    drawn: dict[str, Drawn] = {}
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        for at in sorted(in_turn[: None if in_full else MOST_BOARDS]):
+            stem = re.sub(r"[^a-z0-9]+", "-", f"{boards[at].benchmark} {boards[at].title}".lower())[:90].strip("-")
+            stem += f"-{at}" * (stem in drawn)
+            drawn[stem] = Drawn(stem, boards[at].title, _files(stem, leaderboard(boards[at])), board=at)
+        for stem, section, canvas in _overviews(pairs, transfers):
+            drawn[stem] = Drawn(stem, canvas.get_suptitle(), _files(stem, canvas), section=section)
+    return list(drawn.values())
+
+
+def _overviews(pairs: pd.DataFrame, transfers: pd.DataFrame) -> Iterator[tuple[str, str, Canvas]]:
+    if pairs["low"].notna().any():
+        yield "frameworks", "frameworks", frameworks(pairs)
+    for mark, runs in transfers.groupby("mark"):
+        studies = runs.groupby(["source", "kind"])["labels"].nunique()
+        if len(studies) <= _MOST_STUDIES and studies.max() > 1:
+            for name, plot in (("label-efficiency", transfer.label_efficiency), ("shift", transfer.shift)):
+                yield "-".join([name, *filter(None, mark.split(", "))]), "benchmd", plot(runs)
+
+
+def leaderboard(board: Board) -> Canvas:
+    """Each row's mean and interval, with its seeds beneath, above the baseline and the published figures."""
+    others = [entry for entry in board.entries[len(board.ours) :] if board.headline in entry.estimates]
+    entries = [*board.ours[:_MOST_ROWS], *others[:_MOST_ROWS]]
+    best = f" (the best {_MOST_ROWS} of {len(board.ours)})" * (len(board.ours) > _MOST_ROWS)
+    canvas = _canvas(f"{board.benchmark}: {board.name}{best}", board.mark, len(entries))
+    (panel,) = canvas.panels()
+    for row, entry in enumerate(entries):
+        _plot_entry(panel, row, entry, board.headline)
+    seeds = "; ticks are seeds" * any(len(entry.sources) > 1 for entry in entries)
+    _label(panel, [entry.label for entry in entries], f"{board.heading(board.headline)}, with 95% intervals{seeds}")
+    return canvas
+
+
+def _plot_entry(panel: Axes, row: int, entry: Entry, metric: str) -> None:
+    estimate, colour = entry.estimates[metric], _COLOURS.get(entry.framework or entry.kind, "#009e73")
+    panel.plot([estimate.low, estimate.high], [row, row], color=colour, linewidth=1.2)
+    panel.plot(estimate.value, row, _MARKERS.get(entry.kind, "o"), color=colour, markersize=4)
+    if len(entry.sources) > 1:
+        values = [source.score.value for source in entry.sources]
+        panel.plot(values, [row + 0.3] * len(values), "|", color=colour, markersize=3.5, markeredgewidth=0.7)
+
+
+def frameworks(pairs: pd.DataFrame) -> Canvas:
+    """The paired difference in each pair's headline and, where both were timed, the ratio of their speeds."""
+    tested = pairs[pairs["low"].notna()]
+    shown, rows = tested[:_MOST_PAIRS], np.arange(min(len(tested), _MOST_PAIRS))
+    sides = shown["second"] + " against " + shown["first"]
+    usual, timed = sides.mode()[0], shown["speed_ratio"].notna().any()
+    first = f" (the first {_MOST_PAIRS} of {len(tested)})" * (len(tested) > _MOST_PAIRS)
+    canvas = _canvas(usual + first, "", len(shown))
+    panels = canvas.panels(1, 1 + timed, sharey=True, width_ratios=[3, 2][: 1 + timed])
+    panels[0].axvline(0, color=THEIRS, linewidth=0.6)
+    panels[0].hlines(rows, shown["low"], shown["high"], color=OURS, linewidth=1.2)
+    panels[0].plot(shown["difference"], rows, "o", color=OURS, markersize=4)
+    labels = shown["setup"] + ": " + shown["metric"] + (", " + sides).where(sides != usual, "")
+    _label(panels[0], list(labels), "paired difference,\nwith its 95% interval", 62)
+    if timed:
+        panels[1].axvline(1, color=THEIRS, linewidth=0.6)
+        faces = np.where(shown["verdict"] == FRAMEWORK_DIFFERENCE, OURS, "white")
+        panels[1].scatter(shown["speed_ratio"].astype(float), rows, 16, faces, edgecolors=OURS, zorder=3)
+        panels[1].set(xlabel="speed ratio (hollow:\nconditions unlike or busy)")
+        panels[1].set_xlim(0, 1.1 * max(1, shown["speed_ratio"].max()))
+        panels[1].tick_params(axis="y", length=0)
+        panels[1].grid(color="#e6e6e6", linewidth=0.5)
+    return canvas
+
+
+def _canvas(title: str, mark: str, rows: int) -> Canvas:
+    canvas = Canvas(title, mark, (_WIDTH, 0.85 + 0.15 * bool(mark) + 0.22 * rows))
+    canvas.texts[0].set_fontsize(9)
+    return canvas
+
+
+def _label(panel: Axes, rows: list[str], measure: str, most: int = 58) -> None:
+    # Cut in the middle, as a label's end names its framework or its mark.
+    cut = [row if len(row) <= most else f"{row[: most // 2 - 1]}…{row[-(most // 2) :]}" for row in rows]
+    panel.set_yticks(range(len(rows)), cut, size=7.5)
+    panel.set(xlabel=measure, ylim=(len(rows) - 0.4, -0.6), axisbelow=True)
+    panel.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
+    panel.tick_params(axis="y", length=0)
+    panel.grid(color="#e6e6e6", linewidth=0.5)
+
+
+def _files(stem: str, canvas: Canvas) -> dict[str, bytes]:
+    pdf, raw, png = io.BytesIO(), io.BytesIO(), io.BytesIO()
+    canvas.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None})
+    canvas.set_layout_engine("none")  # it has been laid out once
+    canvas.savefig(raw, format="png", dpi=_DPI, pil_kwargs={"compress_level": 0})
+    # A few colours and their blends: a palette makes the file a third of the size.
+    Image.open(raw).convert("RGB").quantize(64, Image.Quantize.MAXCOVERAGE).save(png, "PNG", dpi=(_DPI, _DPI))
+    return {f"figures/{stem}.pdf": pdf.getvalue(), f"figures/{stem}.png": png.getvalue()}

@@ -1,0 +1,214 @@
+"""Sorting stored set-ups into leaderboards, and testing each row against its board's leader."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from medbench import files
+from medbench.benchmarks import get_benchmark
+from medbench.data.audit import CHECKS
+from medbench.measuring.scorer import BESIDE
+from medbench.metrics.comparison import holm
+from medbench.reporting import tables
+from medbench.reporting.publishing.board import (
+    BASELINE,
+    OURS,
+    PUBLISHED,
+    Board,
+    Difference,
+    Entry,
+    Estimate,
+    Source,
+    badness,
+    mean,
+)
+from medbench.runs import store
+from medbench.runs.gathering import Setup, StoredRun, setup_details, telling_apart
+from medbench.runs.paired import Contrast, Paired
+from medbench.runs.stages import SUMMARY
+
+_FINDING = re.compile(rf"^- Audit: ({'|'.join(CHECKS)}) \((\d+)\)\.$", re.MULTILINE)
+_MOST_NOTES = 4
+
+
+class _Name(NamedTuple):
+    benchmark: str
+    mark: str
+    dataset: str
+    task: str
+    setting: str
+    split: str
+
+
+def boards_of(setups: Sequence[Setup]) -> list[Board]:
+    """Set-ups share a board only if they were scored on the same cases, and carry the same mark."""
+    members: dict[tuple[_Name, tuple[tuple[str, Any], ...]], list[Setup]] = {}
+    for setup in setups:
+        manifest, data = setup.manifest, setup.manifest["dataset"]
+        setting = str(manifest["settings"].get("setting", ""))
+        for split in setup.runs[0].held_out:
+            name = _Name(manifest["benchmark"], store.mark_of(manifest), data["name"], data["task"], setting, split)
+            details = {
+                "size": setup_details(manifest)["size"],
+                "cases": data["cases"].get(split),
+                "comparable": manifest["comparable"] and get_benchmark(name.benchmark).published is not None,
+                "data": files.fingerprint(data["checksum"], data["classes"], setup.runs[0].headline(split).metric)[:6],
+            }
+            members.setdefault((name, tuple(details.items())), []).append(setup)
+    keys = sorted(members, key=lambda key: (key[0].benchmark, bool(key[0].mark), *map(_natural, key[0][1:5])))
+    variants = telling_apart([name for name, _ in keys], [dict(details) for _, details in keys])
+    boards, published = [], dict[tuple[str, str], pd.DataFrame]()
+    for key, variant in zip(keys, variants, strict=True):
+        boards.append(board := _board(key[0], members[key], variant))
+        if dict(key[1])["comparable"] and not board.mark:
+            _add_published(board, published)
+    return boards
+
+
+def _natural(text: str) -> list[Any]:
+    """So that 1% comes before 10%, and 64 before 256."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", text))]
+
+
+def _board(name: _Name, setups: list[Setup], variant: str) -> Board:
+    split, runs = name.split, [run for setup in setups for run in setup.runs if name.split in run.held_out]
+    found = dict.fromkeys(metric for run in runs for metric in run.held_out[split])
+    headline, *others = found
+    metrics = [headline, *sorted(others, key=lambda metric: metric.startswith(BESIDE))]
+    entries = [_entry(setup, split, headline) for setup in setups]
+    endings = telling_apart([entry.label for entry in entries], [setup_details(setup.manifest) for setup in setups])
+    for entry, ending in zip(entries, endings, strict=True):
+        entry.details += f", {ending}" * bool(ending)
+    entries.sort(key=lambda entry: (badness(headline, entry.estimates[headline].value), entry.setup))
+    order = [badness(headline, entry.estimates[headline].value) for entry in entries]
+    for entry, place in zip(entries, order, strict=True):
+        entry.rank = None if place == np.inf else bisect_left(order, place) + 1
+    notes = dict.fromkeys(
+        note.removeprefix(f"{split}: ")
+        for run in runs
+        for note in run.manifest["stages"]["scoring"].get("notes", ())
+        if note.startswith(f"{split}: ")
+    )
+    return Board(
+        **name._asdict(),
+        metrics=metrics,
+        entries=[*entries, *_baselines(runs, split)],
+        facts=_facts(runs),
+        notes=list(notes)[:_MOST_NOTES],
+        variant=variant,
+    )
+
+
+def _entry(setup: Setup, split: str, headline: str) -> Entry:
+    manifest, runs = setup.manifest, [run for run in setup.runs if split in run.held_out]
+    seeds = [run.held_out[split] for run in runs]
+    gains = [
+        [tables.number(row[name]) for name in ("difference", "low", "high")]
+        for run in runs
+        for row in run.baseline
+        if (row["split"], row["metric"]) == (split, headline)
+    ]
+    return Entry(
+        OURS,
+        manifest["model"],
+        {
+            metric: Estimate.over([scores[metric][3:6] for scores in seeds])
+            for metric in seeds[0]
+            if all(metric in scores for scores in seeds)
+        },
+        setup=setup.name,
+        details=manifest["recipe"],
+        framework=manifest["framework"],
+        device=manifest["params"]["device"],
+        contestant=(str(manifest["settings"].get("encoder") or manifest["model"]), manifest["params"]["recipe"]),
+        against_baseline=Difference(*Estimate.over(gains)[:3]) if gains else None,
+        sources=[_source(run, split) for run in runs],
+    )
+
+
+def _source(run: StoredRun, split: str) -> Source:
+    inference, scoring = (run.manifest["stages"][name] for name in ("inference", "scoring"))
+    commits = [
+        (stage["commit"] or "no commit")[:10] + " with changes" * bool(stage["dirty"]) for stage in (inference, scoring)
+    ]
+    machine = "{cpu}, {cores} cores, {system}".format(**inference["hardware"])
+    hardware = "; ".join(filter(None, [inference.get("accelerator"), machine, f"threads: {inference['threads']}"]))
+    versions = inference["versions"]
+    if run.manifest["framework_version"] not in versions.values():
+        versions = versions | {run.manifest["framework"]: run.manifest["framework_version"]}
+    listed = ", ".join(f"{name} {version}" for name, version in versions.items())
+    commit = ", scored at ".join(dict.fromkeys(commits))
+    return Source(run.name, run.seed, run.headline(split), inference["time"], commit, hardware, listed, run.notebook)
+
+
+def _baselines(runs: list[StoredRun], split: str) -> Iterator[Entry]:
+    values: dict[str, dict[str, list[float]]] = {}
+    for run in runs:
+        for row in (row for row in run.baseline if row["split"] == split):
+            own = values.setdefault(run.manifest["stages"]["inference"]["baseline"], {})
+            own.setdefault(row["metric"], []).append(tables.number(row["baseline"]))
+    for name, own in values.items():
+        yield Entry(BASELINE, name, {metric: Estimate(mean(each)) for metric, each in own.items()})
+
+
+def _facts(runs: list[StoredRun]) -> dict[str, str]:
+    data, skipped = runs[0].manifest["dataset"], runs[0].manifest["stages"]["scoring"].get("skipped", {})
+    # A run's summary holds the audit of the very cases that it used, under the manifest's checksum.
+    summary = next(filter(None, (run.vouched("summary", SUMMARY) for run in runs)), b"").decode()
+    findings = "; ".join(f"{check} ({count})" for check, count in _FINDING.findall(summary))
+    return {
+        "origin": data["origin"],
+        "licence": data["licence"] or "not stated",
+        "cases": ", ".join(f"{count:,} {split}" for split, count in data["cases"].items()),
+        "audit": findings or ("nothing found" if summary else "not audited"),
+        "skipped": ", ".join(f"{count} {unit.replace('_', ' ')}" for unit, count in skipped.items() if count) or "none",
+        "checksum": data["checksum"],
+    }
+
+
+def _add_published(board: Board, read: dict[tuple[str, str], pd.DataFrame]) -> None:
+    benchmark, source = get_benchmark(board.benchmark), (board.benchmark, board.dataset)
+    assert benchmark.published is not None
+    first = source not in read
+    table = read[source] = benchmark.published(board.dataset) if first else read[source]
+    if "method" not in table or not any(metric in table for metric in board.metrics):
+        board.published_apart = table if first and len(table) else None
+    elif board.split == "test":
+        wanted = {name: value for name in ("task", "setting") if (value := getattr(board, name)) and name in table}
+        for row in table.to_dict("records"):
+            figures = {metric: Estimate(row[metric]) for metric in board.metrics if not pd.isna(row.get(metric))}
+            if figures and all(row[name] == value for name, value in wanted.items()):
+                words = [
+                    text for name, text in row.items() if isinstance(text, str) and name not in ("method", *wanted)
+                ]
+                board.entries.append(Entry(PUBLISHED, row["method"], figures, details=", ".join(words)))
+    if board.published_apart is not None or board.entries[-1].kind == PUBLISHED:
+        board.published_as = f"{benchmark.published_as}, from {benchmark.citation}"
+
+
+def against_leader(board: Board, setups: Mapping[str, Setup]) -> list[Contrast]:
+    leader, *rest = (setups[entry.setup] for entry in board.ours)
+    return [Contrast(leader, other, board.split) for other in rest]
+
+
+def enter_tests(board: Board, tests: Sequence[Paired]) -> None:
+    """`tests` are those of `against_leader`.
+
+    The leader was chosen by these very scores, so Holm's family is every pair on the board, and a pair that was not
+    tested counts as p = 1.
+    """
+    leader, *rest = board.ours
+    family = np.ones(len(rest) * (len(rest) + 1) // 2)
+    family[: len(rest)] = np.nan_to_num([test.p for test in tests], nan=1)
+    for entry, test, corrected in zip(rest, tests, holm(family), strict=False):
+        gap = entry.estimates[board.headline].value - leader.estimates[board.headline].value
+        if test.metric == board.headline:
+            entry.against_leader = Difference(
+                gap, test.low, test.high, test.p, np.nan if np.isnan(test.p) else corrected
+            )
+        else:
+            entry.against_leader = Difference(gap, remark=test.remark or "scored by another metric")
