@@ -140,8 +140,13 @@ def _mark(table: pd.DataFrame) -> str:
     return ", ".join(dict.fromkeys(word for text in table["mark"] for word in text.split(", ") if word))
 
 
-def examples(study: Study, chosen: list[tuple[str, int]] | None = None, title: str | None = None) -> Canvas:
-    """The first few of each split, or those chosen by split and row, each under its classes."""
+def examples(
+    study: Study,
+    chosen: list[tuple[str, int]] | None = None,
+    title: str | None = None,
+    captions: list[str] | None = None,
+) -> Canvas:
+    """The first few of each split, or those chosen by split and row, each under its caption or else its classes."""
     signals = len(study.form.space) == 1
     across = 2 if signals else 6
     chosen = chosen or [
@@ -150,22 +155,19 @@ def examples(study: Study, chosen: list[tuple[str, int]] | None = None, title: s
     inputs = [study.splits[name].images[row].astype(np.float32) for name, row in chosen]
     flags = [study.splits[name].subset(np.array([row])).flags(len(study.classes))[0] for name, row in chosen]
     labels = [", ".join(np.array(study.classes)[each]) or "no finding" for each in flags]
+    captions = captions or [
+        f"{short(name)}\n{short(label, 50 if signals else 22)}" for (name, _), label in zip(chosen, labels, strict=True)
+    ]
     title = title or f"{study.name} and its targets, as stored"
     if not signals:
         pictures = [each[:, :, each.shape[2] // 2] if each.ndim == 4 else each for each in inputs]
         low, high = np.percentile(pictures, (0.5, 99.5))
         shown = [np.clip(255 * (each - low) / ((high - low) or 1), 0, 255).astype(np.uint8) for each in pictures]
-        return gallery(
-            title,
-            study.mark,
-            shown,
-            [f"{short(name)}\n{short(label, 22)}" for (name, _), label in zip(chosen, labels, strict=True)],
-            across,
-        )
+        return gallery(title, study.mark, shown, captions, across)
     rows = -(-len(chosen) // across)
     canvas = Canvas(f"{title} (first channels)", study.mark, (10, 0.9 + 1.5 * rows))
     panels = canvas.panels(rows, across, sharex=True)
-    for panel, (name, _), samples, label in zip(panels, chosen, inputs, labels, strict=False):
+    for panel, samples, caption in zip(panels, inputs, captions, strict=False):
         traces = samples[:, :_MOST_TRACES] - np.median(samples[:, :_MOST_TRACES], axis=0)
         panel.plot(
             np.arange(len(traces)) / study.form.rate_hz,
@@ -174,6 +176,6 @@ def examples(study: Study, chosen: list[tuple[str, int]] | None = None, title: s
             linewidth=0.6,
         )
         panel.set_yticks([])
-        panel.set_title(f"{short(name)}: {short(label, 50)}", size=9)
+        panel.set_title(caption.replace("\n", " · "), size=9)
     canvas.supxlabel("seconds", size=9)
     return canvas
