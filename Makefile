@@ -17,7 +17,7 @@ SUITABLE := import sys, ensurepip; sys.exit(sys.version_info[:2] not in ((3, 11)
 ISOLATED = scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
 	HOME="$$scratch" MEDBENCH_OFFLINE=1 MEDBENCH_DATA= MEDBENCH_CACHE="$$scratch/cache" MEDBENCH_RUNS="$$scratch/runs"
 
-.PHONY: setup reproduce test test-code test-slow test-notebooks lint lab bench notebooks
+.PHONY: setup reproduce reference test test-code test-slow test-notebooks test-cluster lint lab bench notebooks
 
 setup: $(READY)
 
@@ -34,7 +34,13 @@ $(READY): requirements.txt pyproject.toml
 	touch $@
 
 reproduce: $(READY)
-	$(BIN)/medbench grid "$(GRID)" $(if $(PROFILE),--profile "$(PROFILE)")
+	$(BIN)/medbench grid "$(GRID)" $(if $(PROFILE),--profile "$(PROFILE)") $(if $(OUTPUT),--output "$(OUTPUT)")
+
+# Remake the committed reference results, from the real sets and the default grid's phantoms.
+reference: $(READY)
+	$(BIN)/medbench grid params/reference.yaml --output reports/reference-runs $(if $(PROFILE),--profile "$(PROFILE)")
+	$(BIN)/medbench grid params/default.yaml --output reports/default $(if $(PROFILE),--profile "$(PROFILE)")
+	$(BIN)/python -m medbench.runs.reference reports/reference-runs --phantom reports/default --output reports/reference
 
 test: test-code test-notebooks
 
@@ -44,8 +50,13 @@ test-code: $(READY)
 test-slow: $(READY)
 	$(BIN)/pytest --numprocesses 2 -m slow
 
+# Two notebooks at a time, each whole in one worker. Idle threads must sleep, or they would starve the other.
 test-notebooks: $(READY)
-	$(ISOLATED) $(BIN)/pytest --nbval-lax --nbval-current-env $(NOTEBOOKS)
+	$(ISOLATED) OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --nbval-lax --nbval-current-env \
+		--numprocesses 2 --dist loadscope -o pythonpath=tests -p nbval_plugin $(NOTEBOOKS)
+
+test-cluster: $(READY)
+	$(BIN)/python tests/cluster.py
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -54,7 +65,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 lab: $(READY)
-	$(BIN)/jupyter lab notebooks/medmnist.ipynb
+	$(BIN)/jupyter lab notebooks/index.ipynb
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ONLY)

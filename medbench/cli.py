@@ -103,10 +103,11 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--json", dest="format", action="store_const", const="json", help="the same as --format json")
 
     grid = add(commands, "grid", _grid, "run every cell of a YAML grid, then summarise")
-    grid.add_argument("file", type=Path)
+    grid.add_argument("file", type=Path, nargs="?", default="default", help="or one of ours by name; default: default")
+    grid.add_argument("--dry-run", action="store_true", help="list what is cached, what would run and what is missing")
     grid.add_argument("--output", type=Path, metavar="DIR", help="default: reports/<the file's name>")
     grid.add_argument("--cores", type=int, help="default: all")
-    grid.add_argument("--profile", type=Path, metavar="DIR", help="a Snakemake profile")
+    grid.add_argument("--profile", type=Path, metavar="DIR", help="a Snakemake profile, or ours by name: slurm")
     report = add(commands, "report", _report, "rebuild a grid's tables, or tabulate the runs in a store")
     report.add_argument("dir", type=Path)
 
@@ -124,7 +125,7 @@ def _parser() -> argparse.ArgumentParser:
     add(actions, "list", _list, "list the datasets and say which are on disk")
     add(actions, "fetch", _fetch, "download a dataset and check it", parameters=True).add_argument("dataset")
     add(actions, "audit", _audit, "look for imbalance, duplicates and leaks", parameters=True).add_argument("dataset")
-    add(commands, "doctor", _doctor, "show the frameworks, devices and folders that medbench finds")
+    add(commands, "doctor", _doctor, "show the frameworks, devices, data and tools found, and what to fix")
     return parser
 
 
@@ -183,13 +184,20 @@ def _scored(function: Any, predictions: Any, options: argparse.Namespace, **more
 
 
 def _grid(options: argparse.Namespace) -> Result:
-    from medbench.runs.grid import run_grid
+    from medbench.runs.grid import default_folder, run_grid
+    from medbench.runs.grid_preview import preview
+    from medbench.runs.profiles import read_profile
+    from medbench.runs.shipped import find_grid
 
     if options.cores is not None and options.cores < 1:
         raise MedbenchError(f"--cores is {options.cores}. Give 1 or more.")
-    folder = options.output or Path("reports") / options.file.stem
-    result = run_grid(options.file, folder, cores=options.cores, profile=options.profile)
-    return f"{result.markdown()}\nFiles: {folder}", int(result.failures > 0)
+    grid, profile = find_grid(options.file), read_profile(options.profile)
+    folder = options.output or default_folder(grid)
+    if options.dry_run:
+        text, failures = preview(grid, folder, profile)
+        return text, int(failures > 0)
+    summary, failures = run_grid(grid, folder, profile, options.cores)
+    return f"{summary}\nFiles: {folder}", int(failures > 0)
 
 
 def _report(options: argparse.Namespace) -> Result:
@@ -242,7 +250,11 @@ def _audit(options: argparse.Namespace) -> Result:
 def _doctor(options: argparse.Namespace) -> Result:
     from medbench.runs.doctor import diagnose
 
-    return "\n".join(f"{subject:18} {finding}" for subject, finding in diagnose()), 0
+    sections = (
+        "\n".join([heading, *(f"  {subject:18} {finding}" for subject, finding in findings)])
+        for heading, findings in diagnose().items()
+    )
+    return "\n\n".join(sections), 0
 
 
 def _dataset_run(options: argparse.Namespace) -> "Run":

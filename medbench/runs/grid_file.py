@@ -2,9 +2,10 @@
 
 import itertools
 import math
+import re
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -14,7 +15,23 @@ from medbench.errors import MedbenchError, unknown
 
 MOST_CELLS = 100_000
 SECTIONS = ("axes", "include", "exclude")
+_COUNT, _NAME = r"[0-9]{1,9}", r"[\w.:,-]+"
+# What a cell may ask of a cluster, under Snakemake's names: the form of each, and how to say that.
+RESOURCES = {
+    "mem_mb": (_COUNT, "a whole number of megabytes"),
+    "runtime": (_COUNT, "a whole number of minutes"),
+    "gpu": (_COUNT, "a whole number of GPUs"),
+    "gres": (_NAME, "a generic resource, such as npu:1"),
+    "slurm_partition": (_NAME, "a partition's name"),
+}
 Axes = dict[str, list[str]]
+
+
+class Cell(NamedTuple):
+    """`params` are checked, and have `benchmark` among them. `resources` have no bearing on the result."""
+
+    params: dict[str, Any]
+    resources: dict[str, int | str]
 
 
 class _Loader(yaml.BaseLoader):
@@ -32,7 +49,12 @@ class _Loader(yaml.BaseLoader):
 
 
 def read_grid(path: Path) -> list[dict[str, Any]]:
-    """Every cell's checked parameters, `benchmark` among them, in the file's order and without repeats."""
+    """Every cell's parameters."""
+    return [cell.params for cell in read_cells(path)]
+
+
+def read_cells(path: Path) -> list[Cell]:
+    """In the file's order. A cell that is given twice runs once, with the resources of its last mention."""
     text = read_text(path)
     try:
         return _expand(yaml.load(text, _Loader))
@@ -45,7 +67,7 @@ def read_grid(path: Path) -> list[dict[str, Any]]:
         raise MedbenchError(f"{path}: {error}") from error
 
 
-def _expand(content: Any) -> list[dict[str, Any]]:
+def _expand(content: Any) -> list[Cell]:
     if not isinstance(content, dict) or not content:
         raise MedbenchError("A grid needs `axes:`, which maps parameters to values or lists of values.")
     for section in content:
@@ -61,7 +83,7 @@ def _expand(content: Any) -> list[dict[str, Any]]:
     cells = [_checked(cell) for cell in _product(axes)] if axes else []
     excluded = set()
     for number, rule in enumerate(excludes, start=1):
-        matched = {at for pattern in _product(rule) for at, cell in enumerate(cells) if _matches(cell, pattern)}
+        matched = {at for pattern in _product(rule) for at in _matching(cells, pattern)}
         if not matched:
             print(f"Exclude entry {number} matches no cell of the axes.", file=sys.stderr)
         excluded |= matched
@@ -69,7 +91,7 @@ def _expand(content: Any) -> list[dict[str, Any]]:
     cells += [_checked(cell) for block in blocks[1:] for cell in _product(block)]
     if not cells:
         raise MedbenchError("The grid has no cells. Add axes, or exclude less.")
-    return list({tuple(cell.items()): cell for cell in cells}.values())
+    return list({tuple(cell.params.items()): cell for cell in cells}.values())
 
 
 def _entries(content: dict[str, Any], section: str) -> list[Axes]:
@@ -91,12 +113,30 @@ def _product(axes: Axes) -> list[dict[str, str]]:
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
-def _checked(cell: dict[str, Any]) -> dict[str, Any]:
-    given = dict(cell)
+def _checked(cell: dict[str, Any]) -> Cell:
+    given = {name: value for name, value in cell.items() if name not in RESOURCES}
     benchmark = get_benchmark(given.pop("benchmark", "medmnist"))
-    return {"benchmark": benchmark.name, **benchmark.parameters.parse(given).model_dump()}
+    fields = benchmark.parameters.model_fields
+    if strangers := [name for name in given if name not in fields]:
+        raise unknown("parameter", strangers[0], [*fields, *RESOURCES])
+    resources = {name: _resource(name, cell[name]) for name in RESOURCES if name in cell}
+    return Cell({"benchmark": benchmark.name, **benchmark.parameters.parse(given).model_dump()}, resources)
 
 
-def _matches(cell: dict[str, Any], pattern: dict[str, str]) -> bool:
-    wanted = _checked({"benchmark": cell["benchmark"], **pattern})
-    return all(cell.get(name) == wanted[name] for name in pattern)
+def _resource(name: str, text: str) -> int | str:
+    form, wanted = RESOURCES[name]
+    if not re.fullmatch(form, text, re.ASCII):
+        raise MedbenchError(f"The resource {name} is {text!r}. Give {wanted}.")
+    return int(text) if form == _COUNT else text
+
+
+def _matching(cells: list[Cell], pattern: dict[str, str]) -> list[int]:
+    if names := pattern.keys() & RESOURCES:
+        raise MedbenchError(f"An exclude entry names the resource {min(names)}. Exclude cells by their parameters.")
+    benchmarks = dict.fromkeys(cell.params["benchmark"] for cell in cells)
+    wanted = {benchmark: _checked({"benchmark": benchmark, **pattern}).params for benchmark in benchmarks}
+    return [
+        at
+        for at, (params, _) in enumerate(cells)
+        if all(params.get(name) == wanted[params["benchmark"]][name] for name in pattern)
+    ]

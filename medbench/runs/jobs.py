@@ -1,5 +1,9 @@
-"""Snakemake's jobs, started in the report's folder: a cell's notebook, its timing, or the summary's notebook."""
+"""Snakemake's jobs, started in the report's folder: a cell's notebook, its timing, or the summary's notebook.
 
+There is a process for each job, so this module imports little: the kernel does the work.
+"""
+
+import json
 import logging
 import os
 import sys
@@ -7,37 +11,50 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import nbformat
-import papermill
-from papermill.exceptions import PapermillExecutionError
-from traitlets.config import Config
-
 from medbench import files
 from medbench.errors import MedbenchError, Unavailable, first_line
 from medbench.runs import store
-from medbench.runs.efficiency import time_run
-from medbench.runs.report import DONE, FAILED, NOT_RUN, PLAN
+from medbench.runs.store import DONE, FAILED, NOT_RUN, PLAN
+
+# Each library would otherwise start a thread for every core of the machine.
+_THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "NUMEXPR", "RAYON")
 
 
 def execute(notebook: Path, target: Path, parameters: dict[str, Any]) -> tuple[str, str]:
     """The status and its cause. The executed notebook is kept whatever happens."""
-    with tempfile.TemporaryDirectory(prefix="medbench-") as scratch:
+    import nbformat
+    import papermill
+    from traitlets.config import Config
+
+    with tempfile.TemporaryDirectory(prefix="medbench-", ignore_cleanup_errors=True) as scratch:
+        _prepare_kernel(Path(scratch))
         # Local sockets, because kernels that start together race for TCP ports.
         sockets = {} if os.name == "nt" else {"transport": "ipc", "ip": f"{scratch}/kernel"}
         executed = Path(scratch) / "executed.ipynb"
         source = nbformat.read(notebook, as_version=4)
+        config = Config({"KernelManager": sockets, "NotebookClient": {"shutdown_kernel": "immediate"}})
         try:
-            papermill.execute_notebook(
-                source, executed, parameters, progress_bar=False, config=Config({"KernelManager": sockets})
-            )
-        except PapermillExecutionError as error:
+            papermill.execute_notebook(source, executed, parameters, progress_bar=False, config=config)
+        except papermill.PapermillExecutionError as error:
             return NOT_RUN if error.ename == Unavailable.__name__ else FAILED, str(error.evalue or error.ename)
         except RuntimeError as error:
             return FAILED, f"{first_line(error)}. It may have run out of memory; try a smaller batch_size."
+        except OSError as error:
+            executed.unlink(missing_ok=True)
+            return FAILED, f"Cannot write to {Path(scratch).parent}: {error.strerror}. Free some space, or set TMPDIR."
         finally:
             if executed.exists():
                 files.write_bytes(target, executed.read_bytes())
     return DONE, ""
+
+
+def _prepare_kernel(scratch: Path) -> None:
+    # A user's own kernel named python3 may belong to another environment, whose medbench is not the one planned.
+    command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    kernel = {"argv": command, "display_name": "Python 3", "language": "python"}
+    files.write_text(scratch / "kernels" / "python3" / "kernel.json", json.dumps(kernel))
+    # The kernel is killed once it has finished, as unloading a framework takes a second. Its temporary files go here.
+    os.environ |= {"JUPYTER_PATH": str(scratch), "TMPDIR": str(scratch)}
 
 
 def run_cell(folder: Path, plan: dict[str, Any], name: str) -> None:
@@ -48,6 +65,8 @@ def run_cell(folder: Path, plan: dict[str, Any], name: str) -> None:
     executed = folder / "notebooks" / f"{name}.ipynb"
     status, cause = execute(Path(cell["notebook"]), executed, cell["injected"])
     run_folder = Path(plan["store"]) / cell["run"]
+    if status == DONE and not store.finished(run_folder, "scoring", cell["keys"]["scoring"]):
+        status, cause = FAILED, "Its code, data or libraries are not those that were planned. Run the grid again."
     if run_folder.is_dir() and executed.exists():
         with store.claim(run_folder):
             files.write_bytes(run_folder / "executed.ipynb", executed.read_bytes())
@@ -56,6 +75,8 @@ def run_cell(folder: Path, plan: dict[str, Any], name: str) -> None:
 
 
 def time_cell(folder: Path, plan: dict[str, Any], name: str) -> None:
+    from medbench.runs.efficiency import time_run
+
     cell, cause = plan["cells"][name], ""
     if files.read_json(folder / "cells" / f"{name}.json").get("status") == DONE:
         try:
@@ -65,21 +86,31 @@ def time_cell(folder: Path, plan: dict[str, Any], name: str) -> None:
     files.write_json(folder / "timings" / f"{name}.json", {"cause": cause})
 
 
-def main(arguments: list[str]) -> int:
+def summarize(folder: Path, plan: dict[str, Any]) -> None:
+    status, cause = execute(Path(plan["summary_notebook"]), folder / "summary.ipynb", {"grid": str(folder)})
+    if status != DONE:
+        raise MedbenchError(f"The summary notebook failed: {cause}")
+
+
+def main(kind: str, name: str = "") -> int:
     logging.getLogger("papermill").setLevel(logging.ERROR)
     folder = Path.cwd()
     plan = files.read_json(folder / PLAN)
     # Relative paths in parameters mean what they meant where the grid was started.
     os.chdir(plan["directory"])
     os.environ["MEDBENCH_RUNS"] = plan["store"]
-    if arguments:
-        (time_cell if arguments[1:] else run_cell)(folder, plan, arguments[0])
-        return 0
-    status, cause = execute(Path(plan["summary_notebook"]), folder / "summary.ipynb", {"grid": str(folder)})
-    if status != DONE:
-        print(f"The summary notebook failed: {cause}", file=sys.stderr)
-    return int(status != DONE)
+    try:
+        if kind == "summary":
+            summarize(folder, plan)
+        else:
+            threads = str(plan["cells"][name]["injected"]["threads"])
+            os.environ |= {f"{pool}_NUM_THREADS": threads for pool in _THREAD_POOLS}
+            (time_cell if kind == "timing" else run_cell)(folder, plan, name)
+    except MedbenchError as error:
+        print(f"{name or kind}: {error}", file=sys.stderr)
+        return 1
+    return 0
 
 
 if __name__ == "__main__":
-    raise SystemExit(main(sys.argv[1:]))
+    raise SystemExit(main(*sys.argv[1:]))

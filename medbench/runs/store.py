@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from medbench import files
-from medbench.data.cases import mark
 from medbench.errors import MedbenchError
 
 FORMAT = 1
 MANIFEST = "manifest.json"
 PREDICTIONS = "predictions.npz"
 STAGES = ("inference", "scoring", "summary")
+PLAN = "plan.json"  # in a grid's report folder
+DONE, FAILED, NOT_RUN = "done", "failed", "not run"  # the status of a grid's cell
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -25,6 +26,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 
 def mark_of(manifest: dict[str, Any]) -> str:
+    from medbench.data.cases import mark  # brings in pandas, which a grid's job process does without
+
     return mark(manifest["data"] == "synthetic", manifest["reduced"], manifest.get("partial", False))
 
 

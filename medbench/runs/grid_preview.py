@@ -1,0 +1,86 @@
+"""A grid's dry run: what is cached, what would run and what is missing."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from medbench import settings
+from medbench.benchmarks import get_benchmark
+from medbench.benchmarks.base import JOURNAL
+from medbench.runs import store
+from medbench.runs.grid import Outcome, stored_timing
+from medbench.runs.grid_file import read_cells
+from medbench.runs.grid_plan import is_current, make_plan
+from medbench.runs.profiles import Profile
+from medbench.training.loop import RESUME_FILE
+
+_SWITCHES = ("MEDBENCH_OFFLINE", "HF_HUB_OFFLINE")
+# The refusals that those two bring about.
+_DATASET = r"(\S+) is not on disk and MEDBENCH_OFFLINE is set.*"
+_MODEL = r"(\S+) is no \w+, and the hub does not give it.*"
+_FETCHED = " is not on disk. The grid would try to download it."
+_IN_THE_NAME = ("benchmark", "task", "modality", "dataset", "model", "backend", "device", "seed")
+
+
+def preview(grid: Path, folder: Path, profile: Profile) -> Outcome:
+    """Downloads nothing, and writes to neither the store nor the report's folder."""
+    cells, refusals = read_cells(grid), [_MODEL] if settings.offline() else [_MODEL, _DATASET]
+    with _offline():
+        plan = make_plan(cells, profile, every_cause=True)
+    rows, states, causes = [], Counter[str](), Counter[str]()
+    for name, cell in plan["cells"].items():
+        lacking = cell.get("cause", cell.get("stand_in", ""))
+        for refusal in refusals:
+            lacking = re.sub(refusal, rf"\1{_FETCHED}", lacking)
+        lines = lacking.splitlines()
+        state = cell.get("status") or _work_left(folder, name, plan)
+        if lines and all(line.endswith(_FETCHED) for line in lines):
+            state = "download"
+        states[state] += 1
+        causes.update(lines)
+        rows.append(f"{state:9} {name} {_particulars(cell)}".rstrip())
+    parts = ["\n".join(rows)]
+    if causes:
+        parts += ["\n".join(["Missing:", *(f"  {_cells(count)}: {cause}" for cause, count in causes.items())])]
+    parts += [f"{_cells(len(rows))}: {', '.join(f'{count:,} {state}' for state, count in states.items())}."]
+    return Outcome("\n\n".join(parts), states[store.FAILED])
+
+
+def _work_left(folder: Path, name: str, plan: dict[str, Any]) -> str:
+    cell = plan["cells"][name]
+    if is_current(folder, name, plan):
+        return "time" if cell["timed"] and not stored_timing(folder, name, plan) else "cached"
+    run = Path(plan["store"]) / cell["run"]
+    if not store.finished(run, "inference", cell["keys"]["inference"]):
+        return "resume" if any((run / each).exists() for each in (RESUME_FILE, JOURNAL)) else "run"
+    return "report" if store.finished(run, "scoring", cell["keys"]["scoring"]) else "rescore"
+
+
+def _particulars(cell: dict[str, Any]) -> str:
+    fields = get_benchmark(cell["params"]["benchmark"]).parameters.model_fields
+    changed = {
+        name: value
+        for name, value in cell["params"].items()
+        if name not in _IN_THE_NAME and value != fields[name].default
+    }
+    return " ".join(f"{name}={value}" for name, value in (changed | cell.get("resources", {})).items())
+
+
+def _cells(count: int) -> str:
+    return f"{count:,} cell{'s' * (count != 1)}"
+
+
+@contextmanager
+def _offline() -> Iterator[None]:
+    before = {name: os.environ[name] for name in _SWITCHES if name in os.environ}
+    os.environ.update(dict.fromkeys(_SWITCHES, "1"))
+    try:
+        yield
+    finally:
+        for name in _SWITCHES:
+            del os.environ[name]
+        os.environ.update(before)
