@@ -44,13 +44,14 @@ class Film:
     patient: str | None = None
     split: str | None = None
     place: str = ""
+    listed_as: str | None = None  # where the split lists do not use its id
 
 
 @dataclass
 class Collection:
     """`region` names what the masks mark. With `official`, the splits that the films state are BenchX's.
 
-    `complete` is how many films the whole set has, or 0 if that is unknown.
+    `drawn` is the note for stated splits that are ours. `complete` is how many films the whole set has, if known.
     """
 
     films: list[Film]
@@ -59,6 +60,7 @@ class Collection:
     multilabel: bool = False
     region: str = "finding"
     official: bool = False
+    drawn: str | None = None
     complete: int = 0
     faults: list[Fault] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

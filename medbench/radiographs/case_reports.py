@@ -4,8 +4,9 @@ from pathlib import Path
 
 from medbench.cohorts.unpacked import Table
 from medbench.data.cases import Fault
+from medbench.errors import listing
 from medbench.radiographs.base import MASKED_SIDE, TASKS, Collection, Film, Source, lost
-from medbench.radiographs.joining import Pictures, rows_by_image, split_by_patient
+from medbench.radiographs.joining import Pictures, rows_by_image, split_by_patient, texts_in
 from medbench.radiographs.masks import MaskFile
 
 _TABLE = Table("metadata.csv", ("patientid", "finding", "modality", "filename", "clinical_notes"), "clinical_notes")
@@ -16,12 +17,16 @@ def _list(folder: Path, task: str) -> Collection:
     sheet = _TABLE.read(folder)
     sheet = sheet.take(sheet.texts("modality") != "CT")
     images, masks = Pictures(folder, _MASKS), Pictures(folder, "images")
+    notes = texts_in(sheet, "clinical_notes")
     findings = [{name.strip() for name in cell.split(",")} - {"No Finding"} for cell in sheet.texts("finding")]
     classes = ("other", _COVID) if task == "classification" else tuple(sorted(set().union(*findings) - {""}))
     found = Collection([], MASKED_SIDE, classes, multilabel=task != "classification", region="lung")
-    for name, (row, *_) in rows_by_image(sheet, "filename").items():
+    listed = rows_by_image(sheet, "filename")
+    if repeated := [name for name, rows in listed.items() if len(rows) > 1]:
+        found.notes.append(f"Images that have several rows count once, by the first: {listing(repeated)}.")
+    for name, (row, *_) in listed.items():
         place, patient = sheet.where(row), sheet.columns["patientid"][row]
-        film = Film(name, images.find(place, name), text=sheet.columns["clinical_notes"][row], patient=patient)
+        film = Film(name, images.find(place, name), text=notes[row], patient=patient)
         if "" in findings[row]:
             film.label = lost("no label", f"{place}: the finding is blank.")
         elif found.multilabel:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+
 from medbench.cohorts.picture_tables import pictures_in, stem
 from medbench.cohorts.unpacked import rivalry
 from medbench.data.cases import Fault
@@ -21,16 +23,23 @@ class Pictures:
 
     def __init__(self, folder: Path, skipped: str = "", name_of: Callable[[Path | str], str | None] = stem) -> None:
         self.folder, self.name_of, self.paths = folder, name_of, pictures_in(folder, skipped, name_of)
+        self.claimed: set[Path] = set()
 
     def find(self, place: str, *names: str, kind: str = "image") -> tuple[Path, ...] | Fault:
         found = []
         for name in names:
             if not (paths := self.paths.get((self.name_of(name) or "").casefold())):
                 return lost(f"missing {kind}", f"{place}: no {kind} {name} is in {self.folder}.")
+            self.claimed.add(paths[0])
             if fault := rivalry(paths):
                 return fault
             found.append(paths[0])
         return tuple(found)
+
+    def unclaimed(self) -> list[Fault]:
+        """For the images that no row has asked for."""
+        others = (paths[0] for paths in self.paths.values() if paths[0] not in self.claimed)
+        return [lost("no label", f"{path} has no row in the set's table.") for path in others]
 
 
 def rows_by_image(sheet: Sheet, column: str) -> dict[str, list[int]]:
@@ -67,11 +76,16 @@ def flag(sheet: Sheet, column: str, row: int) -> tuple[int]:
     return (int(value),)
 
 
+def texts_in(sheet: Sheet, column: str) -> np.ndarray:
+    """With nothing in place of NaN, N/A and the like."""
+    return np.where(sheet.blanks(column), "", sheet.texts(column))
+
+
 def split_by_patient(found: Collection) -> Collection:
     """By the patients' ids alone, so that every task, and OpenMedIA too, has the same split."""
     films: list[Film] = found.films
     splits = draw_splits([film.patient or film.id for film in films], [None] * len(films))[0]
     for film, split in zip(films, splits, strict=True):
         film.split = split
-    found.notes.append(drawn_note(films))
+    found.drawn = drawn_note(films)
     return found

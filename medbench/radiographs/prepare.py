@@ -1,8 +1,7 @@
 """From listed films to a dataset: what the task can use, read once into the cache, in its splits."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -21,10 +20,10 @@ from medbench.radiographs.splits import fractions_of
 
 
 def prepare(name: str, found: Collection, task: str, limit: int | None, listed: dict[int, set[str]]) -> Radiographs:
-    """`listed` holds the ids in each fraction, where lists give them. A film that has no split is left out."""
+    """`listed` holds the ids in each fraction, where lists give them."""
     faults = list(found.faults)
     usable = []
-    for film in (film for film in found.films if film.split):
+    for film in found.films:
         if fault := _fault_in(film, task):
             faults.append(fault)
         else:
@@ -108,25 +107,19 @@ def _read(
 
     items = [Item(film.id, _images(film), partial(_read_views, _images(film))) for film in films]
     images, read = cached(items, len(items[0].files) if items else 1, name)
-    films, digests, truth, spacing_mm = [films[at] for at in read.item_of], [read.digests], None, None
+    films, digests, truth = [films[at] for at in read.item_of], [read.digests], None
     if task == "segmentation" and films[0].mask is not None:
         masks, drawn = cached([_mask_item(film) for film in films], 1, f"{name}'s masks")
         films, images = [films[at] for at in drawn.item_of], images.subset(drawn.item_of)
         digests = [read.digests[drawn.item_of], drawn.digests]
         labels: np.ndarray | None = drawn.flags.astype(int)
-        truth = lazy(mask_readers(masks))
+        truth = lazy([partial(_mask_at, masks, row) for row in range(len(masks))])
     else:
         labels = _labels(found, films, task)
-    if task == "segmentation":
-        spacing_mm = np.full((len(films), 2), np.nan)
+    spacing_mm = np.full((len(films), 2), np.nan) if task == "segmentation" else None
     ids, patients = np.array([film.id for film in films]), np.array([film.patient or film.id for film in films])
     texts = None if films[0].text is None else np.array([film.text for film in films], object)
-    cases = Split(images, labels, ids, patients, truth, spacing_mm)
-    return films, replace(cases, texts=texts), digests
-
-
-def mask_readers(masks: Images) -> list[Callable[[], np.ndarray]]:
-    return [partial(_mask_at, masks, row) for row in range(len(masks))]
+    return films, Split(images, labels, ids, patients, truth, spacing_mm, texts=texts), digests
 
 
 def _mask_at(masks: Images, row: int) -> np.ndarray:

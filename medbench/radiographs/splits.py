@@ -17,8 +17,8 @@ def complete_splits(found: Collection) -> None:
     present = [film for film in found.films if not isinstance(film.images, Fault)]
     films = found.films if 2 * len(present) > len(found.films) else present
     if drawn := [name for name, share in _SHARES.items() if name not in stated and hold_out(found, films, name, share)]:
-        found.official = False
-        found.notes.append(drawn_note(found.films, " and ".join(reversed(drawn))))
+        found.official, found.drawn = False, drawn_note(found.films, " and ".join(reversed(drawn)))
+    found.notes += filter(None, [found.drawn])
 
 
 def drawn_note(films: list[Film], splits: str = "val and test") -> str:

@@ -1,6 +1,7 @@
 """What `dataset` means for each task: a public set, the phantom, a user's table, or "auto"."""
 
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
@@ -9,15 +10,17 @@ from medbench.benchmarks.benchx.parameters import BenchXParameters
 from medbench.benchmarks.openmedia.public import SETS
 from medbench.data.cases import SPLITS, Fault
 from medbench.errors import MedbenchError, Unavailable, listing, unknown
-from medbench.radiographs import case_reports
+from medbench.radiographs import case_reports, labelled, masked, own, reported
 from medbench.radiographs.base import MASKED_SIDE, TASKS, Collection, Film, Radiographs, Source, lost
 from medbench.radiographs.joining import split_by_patient
+from medbench.radiographs.lists import apply_lists, find_lists
 from medbench.radiographs.masks import MaskFile
 from medbench.radiographs.phantom import phantom
 from medbench.radiographs.prepare import prepare, summary_of
 from medbench.radiographs.splits import complete_splits
 
 _KERMANY = SETS["kermany_lung_cxr"]
+_BENCHX = (*labelled.SOURCES, *masked.SOURCES, *reported.SOURCES)
 
 
 def _list_kermany(folder: Path, task: str) -> Collection:
@@ -44,6 +47,7 @@ SOURCES = {
             f"{_KERMANY.marker}, chest_xray/ and lung_masks/",
         ),
         *case_reports.SOURCES,
+        *_BENCHX,
     )
 }
 NAMES = {name: source.tasks for name, source in SOURCES.items()}
@@ -60,6 +64,10 @@ def load(params: BenchXParameters) -> Radiographs:
         return _phantom(params)
     if name in SOURCES:
         return _public(SOURCES[name], SOURCES[name].folder(), params)
+    if (path := Path(params.dataset).expanduser()).exists():
+        return _from_path(path.resolve(), params)
+    if path.suffix or len(path.parts) > 1:
+        raise MedbenchError(f"The dataset {path.absolute()} does not exist. Check the path.")
     raise unknown("dataset", params.dataset, ["auto", "phantom", *NAMES])
 
 
@@ -91,6 +99,29 @@ def _phantom(params: BenchXParameters, *notes: str) -> Radiographs:
     return replace(phantom(params.task, params.limit), notes=notes)
 
 
+def _from_path(path: Path, params: BenchXParameters) -> Radiographs:
+    """A folder is a public set if it has that set's layout, unless it holds cases.csv."""
+    searched = path.is_dir() and not (path / own.TABLE).is_file()
+    # The two parts of the COVID-19 collection have one layout.
+    known = [each for each in SOURCES.values() if searched and each.holds(path)]
+    known = [each for each in known if each.name == path.name] or [each for each in known if each.name != "covid_cxr"]
+    if len(known) > 1:
+        raise MedbenchError(f"{path} holds several sets ({listing(each.name for each in known)}). Name one's folder.")
+    if known:
+        return _public(known[0], path, params)
+    table = own.table_in(path) if path.is_dir() else path
+    name = table.parent.name if path.is_dir() or table.name.lower() == own.TABLE else table.stem
+    # Nothing may pass for a public set in a report.
+    name = f"own-{name}" if name.lower() in (*SOURCES, "phantom") else name
+    found = own.list_own(table, params.task, predicting=params.checkpoint is not None)
+    dataset = _prepared(name, found, params)
+    if 2 * len(dataset.faults) > len(found.films):
+        raise MedbenchError(
+            f"Most of the {len(found.films):,} cases in {table} cannot be used. {summary_of(dataset.faults)}"
+        )
+    return replace(dataset, official_splits=False)
+
+
 def _public(source: Source, folder: Path | None, params: BenchXParameters) -> Radiographs:
     if params.task not in source.tasks:
         tasks = " or ".join(source.tasks)
@@ -99,23 +130,30 @@ def _public(source: Source, folder: Path | None, params: BenchXParameters) -> Ra
         raise _absent(source)
     found = source.list(folder.resolve(), params.task)
     dataset = _prepared(source.name, found, params)
-    present = sum(not isinstance(film.images, Fault) for film in found.films)
+    notes, present = list(dataset.notes), sum(not isinstance(film.images, Fault) for film in found.films)
     if partial := present < (whole := max(found.complete, len(found.films))):
-        dataset = replace(dataset, notes=(*dataset.notes, f"{source.name} is partial: {present:,} of {whole:,}."))
-    return replace(dataset, origin="official", licence=source.licence, partial=partial)
+        notes.append(f"{source.name} is partial: {present:,} of {whole:,}.")
+    if source in _BENCHX and not found.official:
+        notes.append("The splits are not BenchX's, so its published scores are not comparable.")
+    return replace(dataset, origin="official", licence=source.licence, partial=partial, notes=tuple(notes))
 
 
 def _prepared(name: str, found: Collection, params: BenchXParameters) -> Radiographs:
+    if not found.films:
+        raise MedbenchError(f"{name} lists no usable case. {summary_of(found.faults) or 'Check its files.'}")
     found.films.sort(key=lambda film: film.id)
+    if repeated := [film.id for film, following in pairwise(found.films) if film.id == following.id]:
+        raise MedbenchError(f"{name} lists these cases twice: {listing(repeated)}. Give each one entry, in one split.")
+    lists = find_lists(name, params.splits, found.notes)
+    fractions = {} if lists is None else apply_lists(found, lists, required=params.splits is not None)
     complete_splits(found)
-    dataset = prepare(name, found, params.task, params.limit, {})
+    dataset = prepare(name, found, params.task, params.limit, fractions)
     if params.strict and dataset.faults:
         faults = " ".join(dataset.remarks[len(dataset.notes) :])
         raise MedbenchError(f"{name} has {len(dataset.faults):,} faults. {faults} Repair them, or unset strict.")
     trains = params.checkpoint is None and params.task != "retrieval" and params.transfer != "zero_shot"
     if absent := [split for split in (SPLITS if trains else ["test"]) if split not in dataset.splits]:
-        remedy = "Add some, or use a checkpoint or zero-shot transfer." if "test" not in absent else "Add some."
-        raise MedbenchError(
-            f"{name} has no usable case in: {listing(absent)}. {remedy} {summary_of(dataset.faults)}".strip()
-        )
+        untrained = ', or set checkpoint or transfer="zero_shot" to do without training' * ("test" not in absent)
+        message = f"{name} has no usable case in {listing(absent)}. Add some{untrained}. {summary_of(dataset.faults)}"
+        raise MedbenchError(message.strip())
     return dataset
