@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from medbench.backends.base import Network, Weights, misfits
-from medbench.errors import MedbenchError, listing
+from medbench.errors import MedbenchError, first_line, listing
 from medbench.models import hub_files
 from medbench.towers.bert import text_tower
 from medbench.towers.designs import ImageDesign, Output, TextDesign, ViT
@@ -62,7 +62,13 @@ def stored_tower(design: ImageDesign, output: Output) -> Build:
 def choose(stored: Stored, name: str, asked: str | None) -> Fit:
     roots = Counter(match[0] for match in map(_WRAPPER.match, stored.shapes) if match)
     root = max(roots, key=roots.__getitem__, default="")
-    fits = [fit for mapping in MAPPINGS if (fit := _fit(mapping, stored, root))]
+    try:
+        fits = [fit for mapping in MAPPINGS if (fit := _fit(mapping, stored, root))]
+    except (TypeError, ValueError) as error:
+        raise MedbenchError(
+            f"{name} has a setting of the wrong kind in its config.json or hyper_parameters ({first_line(error)}). "
+            "Download it again."
+        ) from error
     # Ties go to the mapping whose marker is there, and a ResNet is timm's when timm's config.json says so.
     by_timm = "architecture" in stored.config
     fits.sort(

@@ -151,12 +151,15 @@ def _vit(view: View, config: dict[str, Any]) -> ViT:
 
 def _transformer(view: View, config: dict[str, Any]) -> tuple[int, int, int, int]:
     """Width, depth, heads and hidden width. Shapes do not show the heads, which are 64 wide in the usual models."""
-    width = view.size(*(f"blocks.0.{name}" for name in ("attend.0.weight", "mlp.0.weight", "mlp.3.weight")))
+    as_wide = ("stem.1.weight", "blocks.0.attend.0.weight", "blocks.0.mlp.0.weight", "blocks.0.mlp.3.weight")
+    width = view.size(*as_wide, "norm.weight", default=_BASE_WIDTH)
     depth = max(1, view.count("blocks"))
     if view.part.depth and width == _BASE_WIDTH:
         depth = view.part.depth
     elif abs(_DEPTH_AT_WIDTH.get(width, depth) - depth) <= 2:
         depth = _DEPTH_AT_WIDTH.get(width, depth)
-    heads = config.get("num_attention_heads") or _HEADS_AT_WIDTH.get(width) or max(1, width // _HEAD_WIDTH)
+    heads = config.get("num_attention_heads") or _HEADS_AT_WIDTH.get(
+        width, 1 if width % _HEAD_WIDTH else width // _HEAD_WIDTH
+    )
     hidden = view.size("blocks.0.mlp.1.weight", "blocks.0.mlp.1.bias", "blocks.1.mlp.1.weight")
-    return width, config.get("num_hidden_layers") or depth, heads, hidden
+    return width, config.get("num_hidden_layers") or depth, min(heads, width), hidden

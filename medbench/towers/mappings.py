@@ -3,7 +3,7 @@
 The MedVLP rows follow the code of BenchX and of each model. No published MedVLP file has been tried.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import product
 
 from medbench.towers import naming
@@ -12,6 +12,8 @@ from medbench.towers.naming import Naming
 
 _CLINICAL_BERT, _BIOMED_ROBERTA = "emilyalsentzer/Bio_ClinicalBERT", "allenai/biomed_roberta_base"
 _ANYTHING, _ENLARGED = ".*", 299
+
+HeadAt = tuple[HeadKind, str]
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Part:
 
     naming: Naming
     prefix: str = ""
-    head: tuple[HeadKind, str] | None = None
+    head: HeadAt | None = None
     depth: int | None = None
 
 
@@ -48,29 +50,23 @@ class Mapping:
     image: ImagePart | None = None
     text: TextPart | None = None
     spare: str = _ANYTHING
-    marker: str = field(default=_ANYTHING, kw_only=True)
+    marker: str = _ANYTHING
 
 
-def _token(
-    names: Naming, prefix: str = "", head: tuple[HeadKind, str] | None = None, depth: int | None = None
-) -> ImagePart:
+def _by_token(names: Naming, prefix: str = "", head: HeadAt | None = None, depth: int | None = None) -> ImagePart:
     return ImagePart(names, prefix, head, depth, "token")
 
 
-def _clinical(prefix: str, pooling: TextPooling, head: tuple[HeadKind, str] | None, depth: int = 12) -> TextPart:
-    return TextPart(naming.BERT, prefix, head, depth, pooling, _CLINICAL_BERT)
+def _clinical(prefix: str, pooling: TextPooling, head: HeadAt | None) -> TextPart:
+    return TextPart(naming.BERT, prefix, head, 12, pooling, _CLINICAL_BERT)
 
 
+_GLORIA_HEAD: HeadAt = ("linear", "gloria.img_encoder.global_embedder")
+_MEDCLIP, _MGCA = "vision_model.model.", "img_encoder_q.model."
 _MEDCLIP_TEXT = _clinical("text_model.model.", "padded", ("unbiased", "text_model.projection_head"))
-_MGCA_HEAD: tuple[HeadKind, str] = ("normed", "img_encoder_q.global_embed.head")
-_MGCA_TEXT = TextPart(
-    naming.BLIP_BERT,
-    "text_encoder_q.model.",
-    ("normed", "text_encoder_q.global_embed.head"),
-    6,
-    "token",
-    _CLINICAL_BERT,
-)
+_MGCA_HEAD: HeadAt = ("normed", "img_encoder_q.global_embed.head")
+_MGCA_TEXT_HEAD: HeadAt = ("normed", "text_encoder_q.global_embed.head")
+_MGCA_TEXT = TextPart(naming.BLIP_BERT, "text_encoder_q.model.", _MGCA_TEXT_HEAD, 6, "token", _CLINICAL_BERT)
 _HF_HEADS = r"(classifier|cls|lm_head|qa_outputs)\..*"
 
 MAPPINGS = (
@@ -81,69 +77,57 @@ MAPPINGS = (
     ),
     Mapping(
         "gloria",
-        ImagePart(
-            naming.RESNET,
-            "gloria.img_encoder.model.",
-            ("linear", "gloria.img_encoder.global_embedder"),
-            embedding_side=_ENLARGED,
-        ),
+        ImagePart(naming.RESNET, "gloria.img_encoder.model.", _GLORIA_HEAD, embedding_side=_ENLARGED),
         _clinical("gloria.text_encoder.model.", "words", None),
     ),
-    Mapping(
-        "medclip-r50",
-        ImagePart(naming.RESNET, "vision_model.model.", ("unbiased", "vision_model.model.fc")),
-        _MEDCLIP_TEXT,
-    ),
-    Mapping(
-        "medclip-vit",
-        ImagePart(naming.HF_SWIN, "vision_model.model.", ("unbiased", "vision_model.projection_head")),
-        _MEDCLIP_TEXT,
+    Mapping("medclip-r50", ImagePart(naming.RESNET, _MEDCLIP, ("unbiased", f"{_MEDCLIP}fc")), _MEDCLIP_TEXT),
+    *(
+        Mapping("medclip-vit", ImagePart(names, _MEDCLIP, ("unbiased", "vision_model.projection_head")), _MEDCLIP_TEXT)
+        for names in naming.HF_SWINS
     ),
     Mapping("medklip", ImagePart(naming.NUMBERED_RESNET, "res_features.", depth=3)),
     Mapping("m-flag", ImagePart(naming.RESNET, "encoder.")),
-    Mapping(
-        "mgca-r50", ImagePart(naming.RESNET, "img_encoder_q.model.", _MGCA_HEAD, embedding_side=_ENLARGED), _MGCA_TEXT
-    ),
-    Mapping("mgca-vit", _token(naming.TIMM_VIT, "img_encoder_q.model.", _MGCA_HEAD, 12), _MGCA_TEXT),
-    Mapping(
-        "mrm", ImagePart(naming.TIMM_VIT, depth=12, pooling="patches"), spare="(decoder|bert|mask).*", marker="bert.*"
-    ),
+    Mapping("mgca-r50", ImagePart(naming.RESNET, _MGCA, _MGCA_HEAD, embedding_side=_ENLARGED), _MGCA_TEXT),
+    Mapping("mgca-vit", _by_token(naming.TIMM_VIT, _MGCA, _MGCA_HEAD, 12), _MGCA_TEXT),
+    Mapping("mrm", ImagePart(naming.TIMM_VIT, depth=12, pooling="patches"), None, "(decoder|bert|mask).*", "bert.*"),
     *(
         Mapping(
             "refers",
-            _token(naming.REFERS_VIT, outer + inner, ("thrice", ""), 12),
-            _clinical("contrastive_bert.model.", "pooler", ("linear", "contrastive_bert.fc")),
+            _by_token(naming.REFERS_VIT, outer + inner, ("thrice", ""), 12),
+            _clinical("contrastive_bert.text_encoder.", "pooler", ("linear", "contrastive_bert.fc")),
             spare=_ANYTHING if outer else r"head\..*",
         )
-        for outer, inner in product(("visual.vit.", ""), ("", "transformer."))
+        for outer, inner in product(("visual.vit.", ""), ("transformer.", ""))
     ),
-    Mapping("ptunifier", _token(naming.CLIP_VIT, "vision_encoder.visual.", depth=11)),
+    Mapping("ptunifier", _by_token(naming.CLIP_VIT, "vision_encoder.visual.", depth=11)),
     *(Mapping(name, ImagePart(naming.RESNET), spare="") for name in ("torchvision", "timm")),
+    *(Mapping("torchvision", _by_token(names), spare="") for names in naming.TORCHVISION_VITS),
+    Mapping("timm", _by_token(naming.TIMM_VIT), spare=""),
     *(
-        Mapping("torchvision", _token(names), spare="")
-        for names in (naming.TORCHVISION_VIT, naming.EARLY_TORCHVISION_VIT)
+        Mapping("transformers", part, spare=_HF_HEADS)
+        for part in (
+            *(ImagePart(naming.HF_RESNET, prefix) for prefix in ("", "resnet.")),
+            *(_by_token(*form) for form in product(naming.HF_VITS, ("", "vit."))),
+            *(ImagePart(*form) for form in product(naming.HF_SWINS, ("", "swin."))),
+        )
     ),
-    Mapping("timm", _token(naming.TIMM_VIT), spare=""),
-    *(Mapping("transformers", ImagePart(naming.HF_RESNET, prefix), spare=_HF_HEADS) for prefix in ("", "resnet.")),
-    *(Mapping("transformers", _token(naming.HF_VIT, prefix), spare=_HF_HEADS) for prefix in ("", "vit.")),
-    *(Mapping("transformers", ImagePart(naming.HF_SWIN, prefix), spare=_HF_HEADS) for prefix in ("", "swin.")),
     *(
-        Mapping("transformers", text=TextPart(names, prefix), spare=_HF_HEADS)
-        for names, prefix in product((naming.BERT, naming.OLD_BERT), ("", "bert.", "roberta."))
+        Mapping("transformers", text=TextPart(*form), spare=_HF_HEADS)
+        for form in product((naming.BERT, naming.OLD_BERT), ("", "bert.", "roberta."))
     ),
 )
 NAMES = tuple(dict.fromkeys(mapping.name for mapping in MAPPINGS))
 LIBRARIES = ("torchvision", "timm", "transformers")
 
-# BenchX's retrained models. Each is taken to be the file NAME.pth of youngzhou12/NAME on the hub.
+# BenchX's retrained models, under the file names in its settings. The first is taken to name the hub's repository.
 RETRAINED = {
-    "convirt": "ConVIRT",
-    "gloria": "GLoRIA",
-    "medklip": "MedKLIP",
-    "m-flag": "M-FLAG",
-    "mgca-r50": "MGCA-resnet50",
-    "mgca-vit": "MGCA-vit",
-    "mrm": "MRM",
-    "refers": "REFERS",
-    "ptunifier": "PTUnifier",
+    "convirt": ("ConVIRT",),
+    "gloria": ("GLoRIA",),
+    "medklip": ("MedKLIP",),
+    "m-flag": ("M-FLAG", "M-FLAG_total"),
+    "mgca-r50": ("MGCA-resnet50",),
+    "mgca-vit": ("MGCA-vit",),
+    "mrm": ("MRM",),
+    "refers": ("REFERS",),
+    "ptunifier": ("PTUnifier",),
 }

@@ -108,7 +108,7 @@ TIMM_VIT = Naming(
     ),
     _HEADS + r"|pre_logits\..*",
 )
-TORCHVISION_VIT, EARLY_TORCHVISION_VIT = (
+TORCHVISION_VITS = tuple(
     Naming(
         "vit",
         _vit(
@@ -119,16 +119,20 @@ TORCHVISION_VIT, EARLY_TORCHVISION_VIT = (
     )
     for mlp in ("mlp.0 mlp.3", "mlp.linear_1 mlp.linear_2")
 )
-_HF_BLOCK = (
+# transformers saves one set of names, and from its version 5 has another in memory, which `torch.save` keeps.
+_SAVED_BLOCK = (
     "layernorm_before attention.{0}.query attention.{0}.key attention.{0}.value attention.output.dense "
     "layernorm_after intermediate.dense output.dense"
 )
+_LIVE_BLOCK = (
+    "layernorm_before attention.q_proj attention.k_proj attention.v_proj attention.o_proj "
+    "layernorm_after mlp.fc1 mlp.fc2"
+)
 _EMBEDDINGS = ("embeddings.cls_token", "embeddings.position_embeddings")
 _HF_PATCH = "embeddings.patch_embeddings.projection"
-HF_VIT = Naming(
-    "vit",
-    _vit(_HF_PATCH, *_EMBEDDINGS, "layernorm", "encoder.layer.#.", _HF_BLOCK.format("attention")),
-    r"pooler\..*|embeddings\.mask_token",
+HF_VITS = tuple(
+    Naming("vit", _vit(_HF_PATCH, *_EMBEDDINGS, "layernorm", block, names), r"pooler\..*|embeddings\.mask_token")
+    for block, names in (("encoder.layer.#.", _SAVED_BLOCK.format("attention")), ("layers.#.", _LIVE_BLOCK))
 )
 REFERS_VIT = Naming(
     "vit",
@@ -148,19 +152,22 @@ CLIP_VIT = Naming(
     "proj",
 )
 _SWIN_BLOCK = "encoder.layers.#.blocks.#."
-HF_SWIN = Naming(
-    "swin",
-    {
-        "stem.1": (_HF_PATCH, _KERNEL),
-        "stem.2": "embeddings.norm",
-        "blocks.#.0.2": "encoder.layers.+.downsample.norm",
-        "blocks.#.0.3": "encoder.layers.+.downsample.reduction",
-        "blocks.#.1.#.attend.1.relative.weight": _SWIN_BLOCK + "attention.self.relative_position_bias_table",
-        **_block("blocks.#.1.#.", _SWIN_BLOCK, _HF_BLOCK.format("self"), "attend.1.within"),
-        "end.0": "layernorm",
-    },
-    r".*\.relative_position_index",
-    first_stage=-1,
+HF_SWINS = tuple(
+    Naming(
+        "swin",
+        {
+            "stem.1": (_HF_PATCH, _KERNEL),
+            "stem.2": "embeddings.norm",
+            "blocks.#.0.2": "encoder.layers.+.downsample.norm",
+            "blocks.#.0.3": "encoder.layers.+.downsample.reduction",
+            "blocks.#.1.#.attend.1.relative.weight": f"{_SWIN_BLOCK}attention.{table}.relative_position_bias_table",
+            **_block("blocks.#.1.#.", _SWIN_BLOCK, names, "attend.1.within"),
+            "end.0": "layernorm",
+        },
+        r".*\.relative_position_index",
+        first_stage=-1,
+    )
+    for table, names in (("self", _SAVED_BLOCK.format("self")), ("relative_position_bias", _LIVE_BLOCK))
 )
 
 BERT = Naming(

@@ -4,10 +4,12 @@ A pickle can call only what `find_class` hands it. That never imports anything: 
 inert class, which records its arguments. Tensors are then made from those records, with their bounds checked.
 """
 
+import math
 import pickle
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -26,7 +28,7 @@ _TYPES = {
     }.items()
 }
 _WRAPPERS = ("state_dict", "model", "model_state_dict", "module")
-_MOST_NESTING = 6
+_MOST_NESTING, _MOST_EXPANDED = 6, 2**20
 
 
 class _Inert:
@@ -80,9 +82,14 @@ class _Archive:
 
     def array(self, tensor: _Inert) -> np.ndarray:
         key, offset, shape, strides = tensor.arguments[:4]
-        kind = _TYPES[self.storages[key]]
-        size = kind.itemsize
-        array = np.ndarray(shape, kind, self.read(key), offset * size, [step * size for step in strides]).copy()
+        flat = np.frombuffer(self.read(key), _TYPES[self.storages[key]])
+        last, count = (
+            offset + sum((side - 1) * step for side, step in zip(shape, strides, strict=True)),
+            math.prod(shape),
+        )
+        if min((offset, *strides)) < 0 or (count and last >= len(flat)) or count > max(len(flat), _MOST_EXPANDED):
+            raise ValueError("a tensor is larger than its storage")
+        array = np.lib.stride_tricks.as_strided(flat[offset:], shape, [step * flat.itemsize for step in strides]).copy()
         return from_bfloat16(array) if "BFloat16" in self.storages[key] else array
 
 
@@ -94,7 +101,7 @@ def read_pickled(path: Path) -> tuple[Weights, dict[str, Any]]:
             file.seek(0)
             archive = _zipped(file) if zipped else _legacy(file)
             weights = {name: archive.array(tensor) for name, tensor in _state(archive.content).items()}
-            settings = _plain(_entries(archive.content).get("hyper_parameters"), _MOST_NESTING)
+            settings = _plain(_entries(archive.content).get("hyper_parameters"), _MOST_NESTING, set())
     except Exception as error:  # a damaged pickle can raise anything
         raise MedbenchError(
             f"{path} is damaged, or is neither safetensors nor from torch.save ({first_line(error)}). Download it "
@@ -114,7 +121,7 @@ def _zipped(file: IO[bytes]) -> _Archive:
     if not names:
         raise ValueError("it is a zip archive of other files")
     folder, unpickler = names[0].removesuffix("data.pkl"), _Unpickler(archive.open(names[0]))
-    return _Archive(unpickler.load(), unpickler.storages, lambda key: archive.read(f"{folder}data/{key}"))
+    return _Archive(unpickler.load(), unpickler.storages, lru_cache(1)(lambda key: archive.read(f"{folder}data/{key}")))
 
 
 def _legacy(file: IO[bytes]) -> _Archive:
@@ -152,14 +159,15 @@ def _tensor(value: Any) -> _Inert | None:
     return value if origin in ("torch._utils._rebuild_tensor", "torch._utils._rebuild_tensor_v2") else None
 
 
-def _plain(value: Any, depth: int) -> Any:
+def _plain(value: Any, depth: int, seen: set[int]) -> Any:
     """Nested names with their text, numbers and flags, from dicts, argparse's namespaces and OmegaConf's nodes."""
     if isinstance(value, str | int | float):
         return value
     state = value.state if isinstance(value, _Inert) and isinstance(value.state, dict) else {}
     if "_val" in state:
-        return _plain(state["_val"], 0)
+        return state["_val"] if isinstance(state["_val"], str | int | float) else None
     entries = _entries(value) or _entries(state.get("_content", state))
-    if not entries or not depth:
+    if not entries or not depth or id(value) in seen:
         return None
-    return {name: _plain(entry, depth - 1) for name, entry in entries.items() if isinstance(name, str)}
+    seen.add(id(value))
+    return {name: _plain(entry, depth - 1, seen) for name, entry in entries.items() if isinstance(name, str)}

@@ -57,9 +57,9 @@ def _published(name: str) -> Path:
             f"{name} is not on the hub. Download its weights as github.com/RyanWangZf/MedCLIP describes, unzip them, "
             "and give their pytorch_model.bin as the model."
         )
-    repository = f"youngzhou12/{RETRAINED[name]}"
+    repository = f"youngzhou12/{RETRAINED[name][0]}"
     try:
-        return hub_files.hub_file(repository, [f"{RETRAINED[name]}.pth"], None, "benchx")
+        return hub_files.hub_file(repository, [f"{stem}.pth" for stem in RETRAINED[name]], None, "benchx")
     except Unavailable as error:
         raise Unavailable(
             f"{name} could not be fetched. Download its checkpoint from huggingface.co/{repository}, or by the link "
