@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pandas as pd
 
-from benchmarks import compute, coverage, inference, loop, medvision, memory, scoring, streaming
+from benchmarks import compute, coverage, features, inference, loop, medvision, memory, scoring, streaming
 from medbench.runs.provenance import hardware
 
 MEASUREMENTS = {
@@ -20,6 +20,7 @@ MEASUREMENTS = {
     "coverage": coverage,
     "medvision": medvision,
     "streaming": streaming,
+    "features": features,
 }
 
 

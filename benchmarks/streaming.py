@@ -1,7 +1,6 @@
 """BenchMD on generated ECGs: peak memory as the records grow tenfold, and the share of an epoch that loading takes."""
 
 import os
-import re
 import time
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from medbench import Run, settings, stages
 from medbench.training.encoding import Encoding
+from medbench.training.timing import peak_megabytes
 
 PARTS = (500, 5000)
 TARGET = "BenchMD. Targets: ten times the records in at most 1.1 times the peak memory; loading under 0.1 of an epoch."
@@ -25,7 +25,7 @@ def measure(records: int) -> list[dict[str, object]]:
         "benchmd", modality="ecg", dataset=_write(root / f"ecg{records}", records), pretrain_steps=20, epochs=_EPOCHS
     )
     stages.summarize(run)
-    peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
+    peak = peak_megabytes()
     (root / f"peak{records}").write_text(str(peak))
     growth = peak / float((root / f"peak{PARTS[0]}").read_text())
 

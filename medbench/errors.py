@@ -16,6 +16,10 @@ class Unavailable(MedbenchError):
     """A valid request for a device, framework or dataset that this machine lacks. Grids list it as "not run"."""
 
 
+class Diverged(MedbenchError):
+    """Training ended with outputs that are not finite."""
+
+
 def unknown(kind: str, name: object, choices: Iterable[str]) -> MedbenchError:
     """The error for a name that is not among `choices`, with the nearest one suggested."""
     options = list(choices)

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from medbench.data.cases import IGNORED, OBJECT
+from medbench.data.cases import IGNORED, OBJECT, TEXT_TASKS
 from medbench.data.geometry import resize
 from medbench.data.predictions import Predicted, Predictions
 from medbench.measuring.scorer import UnderBothRules
-from medbench.metrics import detection, ellipses, localization, segmentation
+from medbench.metrics import detection, ellipses, localization, meteor, reports, retrieval, segmentation
 from medbench.metrics.classification import Classification
-from medbench.metrics.scorer import ALL, Scorer
+from medbench.metrics.scorer import ALL, Scorer, Together
 
 AVAILABLE = {
     "segmentation2d": segmentation.METRICS,
@@ -30,6 +30,7 @@ _USUAL = {
 }
 IN_MILLIMETRES = ("hd95", "surface_dice", ellipses.CIRCUMFERENCE)
 GEOMETRY = {"detection": detection.BOX, "ellipse": ellipses.ELLIPSE}
+FULL, ZERO_SHOT = "full_", "zero_shot_"  # against whole references; from prompts
 _CASES_PER_BLOCK = 64
 
 
@@ -41,11 +42,22 @@ def region_metrics(task: str, cases: Predicted) -> tuple[str, ...]:
     return tuple(metric for metric in _USUAL[task] if measured or metric not in IN_MILLIMETRES)
 
 
+def text_metrics(task: str, cases: Predicted) -> tuple[str, ...]:
+    if task == "report":
+        plain = ("bleu4", *reports.BLEU[:3], "rouge_l", "meteor" if meteor.program() else "meteor_exact")
+        return (*plain, *(FULL + metric for metric in plain))
+    labelled = cases.labels is not None and cases.labels.shape[1] > 0
+    usual = retrieval.usual_metrics(len(cases.ids), labelled=labelled)
+    return (*usual, *[f"{ZERO_SHOT}auc"] * (labelled and cases.scores.shape[1] > 0))
+
+
 def scorer_for(
     predictions: Predictions, split: str, metrics: Sequence[str], *, threshold: float = 0.5, tolerance_mm: float = 1.0
 ) -> Scorer:
     task, classes, cases = predictions.task, predictions.classes_of(split), predictions.splits[split]
     assert cases.labels is not None
+    if task in TEXT_TASKS:
+        return _text_scorer(task, cases, classes, metrics)
     if cases.texts is not None:
         return UnderBothRules(cases.ids, cases.texts, [classes[at] for at in cases.labels], task, metrics)
     if cases.truth is None or cases.found is None or cases.spacing_mm is None:
@@ -78,6 +90,29 @@ def object_table(per_image: np.ndarray, task: str) -> pd.DataFrame:
     table = pd.DataFrame(np.concatenate(arrays), columns=[*OBJECT, *GEOMETRY[task]])
     table.insert(0, "image", np.repeat(np.arange(len(arrays)), [len(array) for array in arrays]))
     return table.astype({"label": int, "crowd": bool, "difficult": bool})
+
+
+def _text_scorer(task: str, cases: Predicted, classes: Sequence[str], metrics: Sequence[str]) -> Scorer:
+    prefix, labels = FULL if task == "report" else ZERO_SHOT, cases.labels
+    assert labels is not None
+    plain = [metric for metric in metrics if not metric.startswith(prefix)]
+    prefixed = [metric.removeprefix(prefix) for metric in metrics if metric not in plain]
+    parts: dict[str, Scorer] = {}
+    if task == "report":
+        assert cases.texts is not None
+        for name, chosen, column in (("", plain, 1), (prefix, prefixed, 2)):
+            if chosen:
+                parts[name] = reports.Reports(cases.texts[:, [column]].tolist(), cases.texts[:, 0].tolist(), chosen)
+        return Together(parts)
+    kinds = np.unique(labels, axis=0, return_inverse=True)[1].ravel() if labels.shape[1] else None
+    if plain and cases.embeddings is None:
+        parts[""] = retrieval.Chance(len(labels), kinds, plain)
+    elif plain and cases.embeddings is not None:
+        blocks = retrieval.cosines(cases.embeddings[:, 0], cases.embeddings[:, 1], "The run")
+        parts[""] = retrieval.Retrieval(blocks, kinds, plain)
+    if prefixed:
+        parts[prefix] = Classification("multilabel", labels, cases.scores, prefixed, classes)
+    return Together(parts)
 
 
 def _masks(truth: np.ndarray, found: np.ndarray, spacing_mm: tuple[float, ...]) -> segmentation.MaskPair:

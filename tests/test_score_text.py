@@ -14,9 +14,8 @@ from sklearn.metrics import top_k_accuracy_score
 from sklearn.metrics.pairwise import cosine_similarity
 
 from medbench import MedbenchError, Unavailable, score
-from medbench.metrics import meteor
+from medbench.metrics import meteor, retrieval
 from medbench.metrics.reports import BLEU, Reports
-from medbench.scoring import retrieval
 
 WORDS = ["the", "heart", "is", "are", "normal", "lung", "lungs", "clear", "no", "big", "large", "effusion", "."]
 
@@ -81,7 +80,7 @@ def test_without_java_the_variant_has_another_name(monkeypatch, capsys):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_retrieval_agrees_with_a_full_sort(seed, monkeypatch):
-    monkeypatch.setattr(retrieval, "_NUMBERS_PER_BLOCK", 300)
+    monkeypatch.setattr(retrieval, "NUMBERS_PER_BLOCK", 300)
     rng = np.random.default_rng(seed)
     queries, labels = rng.normal(size=(40, 5)), rng.integers(2, size=(40, 3))
     candidates = (queries + rng.normal(size=(40, 5))) * rng.uniform(1, 9, (40, 1))

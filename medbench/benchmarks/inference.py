@@ -40,6 +40,16 @@ def load(given: str) -> Trained:
     return checkpoint.read_card(path), read_weights(path)[0], {}
 
 
+def held_out(params: Parameters, card: Card, dataset: Dataset) -> dict[str, Split]:
+    """The splits to predict. For external validation, every case that the user brought is a test case."""
+    everything = params.checkpoint is not None and dataset.origin == "user" and dataset.identity != card.data_identity
+    return {
+        name: split
+        for name, split in dataset.splits.items()
+        if name != "train" or everything or len(dataset.splits) == 1
+    }
+
+
 def conclude(
     backend: Backend | None,
     params: Parameters,
@@ -56,12 +66,9 @@ def conclude(
         predictor = backend.predictor(trained_network(backend, card, params.model, weights))
     if params.checkpoint is not None:
         dataset = checkpoint.in_terms_of(card, dataset)
-    # For external validation, every case that the user brought is a test case.
-    everything = params.checkpoint is not None and dataset.origin == "user" and dataset.identity != card.data_identity
     splits = {
         name: predict(predictor, card, split, f"predicting {name}")
-        for name, split in dataset.splits.items()
-        if name != "train" or everything or len(dataset.splits) == 1
+        for name, split in held_out(params, card, dataset).items()
     }
     checkpoint.save_checkpoint(folder / checkpoint.FILE_NAME, weights, card)
     record = record | {"parameters": parameter_count(weights), "accelerator": backend and backend.accelerator()}

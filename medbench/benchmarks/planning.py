@@ -24,6 +24,13 @@ def overridden(standard: Recipe, params: Parameters, dataset: Dataset) -> tuple[
     return replace(standard, **overrides), overrides | ({"limit": params.limit} if dataset.reduced else {})
 
 
+def with_steps(recipe: Recipe, overrides: dict[str, Any], cases: int) -> Recipe:
+    """A recipe that lasts a number of steps keeps to that under another batch size, but not under given epochs."""
+    if "epochs" in overrides:
+        return replace(recipe, most_steps=None)
+    return recipe.lasting(recipe.most_steps, cases) if recipe.most_steps else recipe
+
+
 def recipe_label(recipe: str, overrides: dict[str, Any]) -> str:
     changes = ", ".join(f"{name}={value}" for name, value in overrides.items())
     return f"modified {recipe} ({changes})" if overrides else recipe

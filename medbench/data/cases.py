@@ -233,6 +233,11 @@ def mark(synthetic: bool, reduced: bool, partial: bool = False) -> str:
     return ", ".join(word for word, applies in words.items() if applies)
 
 
+def task_suffix(task: str) -> str:
+    """What follows a dataset's name in a title. Classification goes without saying."""
+    return "" if task in get_args(Task) else f", {task}"
+
+
 def marked(table: pd.DataFrame, text: str) -> pd.DataFrame:
     """The table with `text` in its corner, where it shows both in Jupyter and in print."""
     return table.rename_axis(columns=text or None)

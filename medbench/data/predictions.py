@@ -13,7 +13,8 @@ import numpy as np
 from medbench import files
 from medbench.data.cases import MeasuringTask, RegionTask, Split, Task, TextTask, lazy
 
-_COLUMNS, _PER_CASE = ("ids", "patients", "scores", "labels", "spacing_mm", "classes"), ("found", "truth")
+_COLUMNS = ("ids", "patients", "scores", "labels", "spacing_mm", "classes", "embeddings")
+_PER_CASE = ("found", "truth")
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Predicted:
 
     A region task's masks, score maps or objects are `found`, a `lazy` column like the split's `truth`. An answer
     in words is one of `texts`; for a measurement that is its whole record, and `labels` numbers its group.
+    A generated report is a row of three: itself, its truncated reference and its full one. For retrieval, `texts` are
+    the pool, and `embeddings` (cases, 2, width) holds each image's and its report's.
     """
 
     ids: np.ndarray
@@ -33,6 +36,7 @@ class Predicted:
     spacing_mm: np.ndarray | None = None
     texts: np.ndarray | None = None
     classes: np.ndarray | None = None  # where this split has its own
+    embeddings: np.ndarray | None = None
 
     @classmethod
     def of(cls, split: Split, scores: np.ndarray, found: np.ndarray | None = None) -> "Predicted":

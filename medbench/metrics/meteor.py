@@ -1,10 +1,15 @@
 """METEOR 1.5 (Denkowski and Lavie, 2014). Its Java program aligns each report; the corpus formula is applied here."""
 
+import os
+import re
 import shutil
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +20,7 @@ from medbench.metrics.scorer import ratio
 _ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
 _MATCH_WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])
 _COUNTS, _CHUNKS = 23, 20
+_ANNOUNCED = ("JAVA_TOOL_OPTIONS", "_JAVA_OPTIONS", "JDK_JAVA_OPTIONS")  # Java prints these among its answers
 REMEDY = 'METEOR 1.5 needs Java on the PATH and `pip install ".[meteor]"`'
 
 
@@ -28,23 +34,39 @@ def alignment_counts(references: Sequence[Sequence[str]], reports: Sequence[str]
     """Per report: words and function words on each side, matches by kind, chunks, and matched words on each side."""
     if (jar := program()) is None:
         raise Unavailable(f"{REMEDY}. Without them, ask for meteor_exact.")
-    # A line break or "|||" in a report would be read as part of the protocol.
-    requests = "".join(
-        " ||| ".join(["SCORE", *(" ".join(text.replace("|||", "").split()) for text in (*texts, report))]) + " \n"
-        for texts, report in zip(references, reports, strict=True)
-    )
-    command = ["java", "-Xmx2G", "-Dfile.encoding=UTF-8", "-jar", jar.name, "-", "-", "-stdio", "-l", "en", "-norm"]
-    done = subprocess.run(
-        command, cwd=jar.parent, input=requests.encode(errors="replace"), capture_output=True, check=False
-    )
-    numbers = done.stdout.split()
-    if done.returncode or len(numbers) != _COUNTS * len(reports):
-        cause = done.stderr.decode(errors="replace").strip().partition("\n")[0]
-        raise Unavailable(f"METEOR's Java program failed ({cause}). Check `java -version`, or ask for meteor_exact.")
+    java, numbers = _started(jar), []
+    for texts, report in zip(references, reports, strict=True):
+        # A line break or "|||" in a report would be read as part of the protocol.
+        request = " ||| ".join(["SCORE", *(" ".join(text.replace("|||", "").split()) for text in (*texts, report))])
+        try:
+            assert java.stdin and java.stdout
+            with suppress(BrokenPipeError):
+                java.stdin.write(f"{request} \n".encode(errors="replace"))
+                java.stdin.flush()
+            answer = java.stdout.readline().decode(errors="replace")
+            if not re.fullmatch(rf"([\d.E]+\s+){{{_COUNTS}}}", answer):
+                raise Unavailable(
+                    f"METEOR's Java program failed ({answer.strip()}). Check `java -version`, or ask for meteor_exact."
+                )
+        except BaseException:
+            # An answer left unread would be taken for the next request's.
+            java.kill()
+            _started.cache_clear()
+            raise
+        numbers.append(answer.split())
     counts = np.array(numbers, float).reshape(-1, _COUNTS)
     # A report that matches whole, in one piece, has no fragmentation.
     counts[(counts[:, _CHUNKS] == 1) & (counts[:, :2] == counts[:, -2:]).all(axis=1), _CHUNKS] = 0
     return counts
+
+
+@cache
+def _started(jar: Path) -> "subprocess.Popen[bytes]":
+    """Kept until this process ends, as it takes seconds to read its tables."""
+    command = ["java", "-Xmx2G", "-Dfile.encoding=UTF-8", "-jar", jar.name, "-", "-", "-stdio", "-l", "en", "-norm"]
+    quiet = {name: value for name, value in os.environ.items() if name not in _ANNOUNCED}
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    return subprocess.Popen(command, cwd=jar.parent, env=quiet, **pipes)
 
 
 def corpus_score(sums: np.ndarray) -> np.ndarray:

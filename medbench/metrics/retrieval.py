@@ -1,18 +1,25 @@
 """Hit rate and precision in the top K. Query i's own candidate is candidate i."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from scipy import special
 
+from medbench.errors import MedbenchError
 from medbench.metrics.scorer import ALL, Basis, CaseMeans, Key
 
 CUTOFFS = (1, 5, 10)
 METRIC = re.compile(r"(?P<exact>exact_)?(?P<kind>hit|precision)@(?P<k>[1-9]\d{0,8})")
+NUMBERS_PER_BLOCK = 2_000_000
 
 
-class Retrieval(CaseMeans):
+class _PerQuery(CaseMeans):
+    def basis(self, key: Key) -> Basis:
+        return Basis(self.everyone, self.everyone if "hit" in key[0] else None)
+
+
+class Retrieval(_PerQuery):
     """`blocks` yields the similarity matrix a few rows at a time. Candidates with equal `labels` match each other.
 
     Ties take their expected value under a random order, so that equal similarities score exactly chance.
@@ -42,8 +49,42 @@ class Retrieval(CaseMeans):
                 parts[metric, ALL].append(_expected(match["kind"], k, *counts))
         super().__init__({key: np.concatenate(values) for key, values in parts.items()}, start)
 
-    def basis(self, key: Key) -> Basis:
-        return Basis(self.everyone, self.everyone if "hit" in key[0] else None)
+
+class Chance(_PerQuery):
+    """What a random order of the pool scores, on average."""
+
+    def __init__(self, pool: int, labels: np.ndarray | None, metrics: Sequence[str]) -> None:
+        none, alone = np.zeros(pool, int), np.ones(pool, int)
+        values = {}
+        for metric, match in ((metric, match) for metric in metrics if (match := METRIC.fullmatch(metric))):
+            right = alone if match["exact"] or labels is None else np.bincount(labels)[labels]
+            values[metric, ALL] = _expected(match["kind"], int(match["k"]), none, none, pool * alone, right)
+        super().__init__(values, pool)
+
+
+def usual_metrics(pool: int, *, labelled: bool) -> list[str]:
+    forms = ("", "exact_") if labelled else ("exact_",)
+    return [f"{form}{kind}@{k}" for form in forms for kind in ("hit", "precision") for k in CUTOFFS if k <= pool]
+
+
+def cosines(queries: np.ndarray, candidates: np.ndarray, source: str) -> Iterator[np.ndarray]:
+    """The similarity matrix, a few rows at a time."""
+
+    def directions(vectors: np.ndarray, name: str, start: int = 0) -> np.ndarray:
+        vectors = vectors.astype(float)
+        lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+        if (wrong := ~np.isfinite(lengths) | (lengths == 0)).any():
+            raise MedbenchError(
+                f"{source}, row {start + wrong.argmax()} of {name}: the embedding is zero, NaN or infinite. "
+                "Compute it again."
+            )
+        vectors /= lengths[:, None]
+        return vectors
+
+    pool, step = directions(candidates, "candidates"), max(1, NUMBERS_PER_BLOCK // len(candidates))
+    for start in range(0, len(queries), step):
+        # Rounded, so that identical candidates tie wherever they stand in the product.
+        yield (directions(queries[start : start + step], "queries", start) @ pool.T).round(12)
 
 
 def _expected(kind: str, k: int, *counts: np.ndarray) -> np.ndarray:

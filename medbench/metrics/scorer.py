@@ -54,6 +54,27 @@ class CaseMeans(Scorer):
         return Basis(~np.isnan(self.values[key]) if key in self.values else self.everyone)
 
 
+class Together(Scorer):
+    """Several scorers of the same cases, each with a prefix for its metrics' names."""
+
+    def __init__(self, parts: Mapping[str, Scorer]) -> None:
+        cases = next(iter(parts.values())).cases
+        super().__init__(cases, [prefix + metric for prefix, part in parts.items() for metric in part.metrics])
+        self.parts, self.width = dict(parts), max(part.width for part in parts.values())
+        self.notes = list(dict.fromkeys(note for part in parts.values() for note in part.notes))
+
+    def evaluate(self, weights: np.ndarray) -> Values:
+        return {
+            (prefix + metric, group): values
+            for prefix, part in self.parts.items()
+            for (metric, group), values in part.evaluate(weights).items()
+        }
+
+    def basis(self, key: Key) -> Basis:
+        prefix = max((prefix for prefix in self.parts if key[0].startswith(prefix)), key=len)
+        return self.parts[prefix].basis((key[0].removeprefix(prefix), key[1]))
+
+
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     """The quotient, and NaN where the denominator is zero."""
     undefined = np.full(np.broadcast_shapes(numerator.shape, denominator.shape), np.nan)

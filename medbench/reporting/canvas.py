@@ -56,7 +56,7 @@ def gallery(title: str, mark: str, images: list[np.ndarray], captions: list[str]
         panel.set_axis_off()
     for panel, image, caption in zip(panels, images, captions, strict=False):
         flat = image[len(image) // 2] if volumes else image
-        panel.imshow(flat[..., 0] if flat.shape[-1] == 1 else flat, cmap="gray", vmin=0, vmax=255, interpolation="none")
+        panel.imshow(flat if flat.shape[-1] == 3 else flat[..., 0], cmap="gray", vmin=0, vmax=255, interpolation="none")
         panel.set_title(caption, size=8)
     return canvas
 

@@ -7,13 +7,13 @@ from matplotlib.ticker import MaxNLocator
 from medbench import judging
 from medbench.benchmarks.benchmd.datasets import Study
 from medbench.benchmarks.medvision.questions import Questionnaire
-from medbench.data.cases import MEASURING_TASKS, REGION_TASKS, Dataset, Split
+from medbench.data.cases import MEASURING_TASKS, REGION_TASKS, TEXT_TASKS, Dataset, Split
 from medbench.data.predictions import headline_split
 from medbench.measuring.scorer import BESIDE
 from medbench.metrics.classification import TASKS, Classification
 from medbench.metrics.ranking import roc_curve
 from medbench.metrics.scorer import ratio
-from medbench.reporting import answer_plots, transfer
+from medbench.reporting import answer_plots, text_plots, transfer
 from medbench.reporting.answer_plots import agreement as agreement
 from medbench.reporting.canvas import OURS, THEIRS, Canvas, gallery, short
 from medbench.reporting.overlays import Case, overlay
@@ -32,6 +32,8 @@ def samples(dataset: Dataset) -> Canvas:
         return transfer.examples(dataset)
     if isinstance(dataset, Questionnaire):
         return answer_plots.questions(dataset)
+    if dataset.task in TEXT_TASKS:
+        return text_plots.with_reports(dataset)
     name, split = next(iter(dataset.splits.items()))
     if dataset.task in REGION_TASKS:
         shown = [_case(split, row, _name(split.ids[row])) for row in sample_rows(len(split), 8)]
@@ -122,17 +124,18 @@ def worst_errors(inference: Inference, dataset: Dataset, split: str | None = Non
     misses = np.abs(cases.truth - scores) * (multilabel | cases.truth)
     wrong = np.flatnonzero((cases.truth != cases.decided).any(axis=1))
     worst = wrong[np.argsort(-misses[wrong].max(axis=1), kind="stable")[:8]].tolist()
-    if isinstance(dataset, Study):
-        examples = dataset.splits[name]
-        owners, ids = examples.ids if examples.sources is None else examples.sources, inference.split(split)[1].ids
-        return transfer.examples(dataset, [(name, int(np.argmax(owners == ids[row]))) for row in worst[:6]], title)
-    captions = []
+    captions, ids = [], inference.split(split)[1].ids
     for row in worst:
         missed = misses[row].argmax()
         said = missed if multilabel else cases.decided[row].argmax()
         truly = ("" if cases.truth[row, missed] else "not ") + classes[missed]
-        case = str(dataset.splits[name].ids[row])[-16:]
+        case = str(ids[row])[-16:]
         captions.append(f"case {case}\nis {short(truly, 16)}\n{short(classes[said], 13)}: {scores[row, said]:.2f}")
+    if isinstance(dataset, Study):
+        examples = dataset.splits[name]
+        owners = examples.ids if examples.sources is None else examples.sources
+        chosen = [(name, int(np.argmax(owners == ids[row]))) for row in worst[:6]]
+        return transfer.examples(dataset, chosen, title, captions[:6])
     return gallery(title, inference.mark, [dataset.splits[name].images[row] for row in worst], captions)
 
 
@@ -140,6 +143,8 @@ def best_to_worst(inference: Inference, dataset: Dataset, split: str | None = No
     """The best, the median and the worst case by the task's headline metric, with what was predicted drawn on each."""
     if inference.predictions.task in MEASURING_TASKS:
         return answer_plots.ranked_answers(inference, dataset)
+    if inference.predictions.task in TEXT_TASKS:
+        return text_plots.ranked_reports(inference, dataset, split)
     (name, cases), (task, classes) = inference.split(split), (inference.predictions.task, inference.predictions.classes)
     metric, values = "", np.full(len(cases.ids), np.nan)
     if cases.truth is not None:

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from medbench.benchmarks.benchmd.scoring import COMMON
+from medbench.benchmarks.benchx.scoring import text_table
 from medbench.benchmarks.medvision.scoring import answer_table, failure_table
-from medbench.data.cases import marked
+from medbench.data.cases import MEASURING_TASKS, TEXT_TASKS, marked
 from medbench.data.predictions import Predicted, Predictions
 from medbench.errors import unknown
 from medbench.measuring.scorer import BESIDE
@@ -29,6 +30,14 @@ class Inference:
         """One row per epoch, or per penalty for the logistic baseline."""
         return marked(pd.DataFrame(self.record.get("history", [])), self.mark)
 
+    @property
+    def search(self) -> pd.DataFrame:
+        """The settings that were tried, with how each did on the validation split. Empty if there was no search."""
+        table = pd.DataFrame(self.record.get("search", []))
+        if len(table):
+            table["chosen"] = [self.record["chosen"].items() <= each.items() for each in self.record["search"]]
+        return marked(table, self.mark)
+
     def split(self, name: str | None = None) -> tuple[str, Predicted]:
         """The named split, or else the test split or the first target."""
         splits = self.predictions.splits
@@ -41,9 +50,12 @@ class Inference:
         """One row per case: its patient, its label and its score for each class, which for regions is the highest.
 
         For measurements, one row per question: its target, its answer and its score, or why it failed.
+        For reports and retrieval, each image's own report beside the model's.
         """
         name, cases = self.split(split)
-        if cases.texts is not None:
+        if self.predictions.task in TEXT_TASKS:
+            return marked(text_table(self.predictions, name).set_index("id"), self.mark)
+        if self.predictions.task in MEASURING_TASKS:
             return marked(answer_table(self.predictions), self.mark)
         classes = np.array(self.predictions.classes_of(name))
         table = pd.DataFrame(cases.scores, pd.Index(cases.ids, name="id"), [f"score: {name}" for name in classes])
@@ -55,7 +67,7 @@ class Inference:
 
     def failures(self) -> pd.DataFrame:
         """Why answers in words could not be read, with examples. Empty if all could, and for other tasks."""
-        worded = self.split()[1].texts is not None
+        worded = self.predictions.task in MEASURING_TASKS
         return marked(failure_table(self.table()), self.mark) if worded else pd.DataFrame()
 
     def __repr__(self) -> str:

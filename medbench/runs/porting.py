@@ -79,8 +79,10 @@ def _parity(run: Run, other: Run) -> Parity:
     key = files.fingerprint(other.keys["inference"], digest(sorted((PACKAGE / "training/parity").glob("*.py"))))
 
     def check() -> dict[str, object]:
-        options = {"classes": output_count(card), "device": params.device, "threads": params.thread_count}
-        ours, theirs = models if card.encoding is None else (_encoder_network(each, card) for each in (run, other))
+        options = {"classes": output_count(card) or 1, "device": params.device, "threads": params.thread_count}
+        ours, theirs = (
+            (_encoder_network(each, card) for each in (run, other)) if card.encoding or card.vision else models
+        )
         return {"parity": asdict(parity(ours, theirs, card.preprocessing.shape, **options))}  # type: ignore[arg-type]
 
     return Parity(**store.extra(run.folder, PARITY, key, check)["parity"])
@@ -88,7 +90,8 @@ def _parity(run: Run, other: Run) -> Parity:
 
 def _encoder_network(run: Run, card: Card) -> Network:
     """An encoder's design is in its card, and not in its name. Dropout is left out, as its draws differ."""
-    assert card.encoding is not None
-    encoding = card.encoding.model_copy(update={"design": replace(card.encoding.design, dropout=0.0)})
+    if card.encoding is not None:
+        encoding = card.encoding.model_copy(update={"design": replace(card.encoding.design, dropout=0.0)})
+        card = card.model_copy(update={"encoding": encoding})
     backend = backends.open_backend(run.params.backend, run.params.device, run.params.thread_count)
-    return network_for(backend, card.model_copy(update={"encoding": encoding}), run.params.model)
+    return network_for(backend, card, run.params.model)

@@ -9,7 +9,7 @@ from typing import Any
 from medbench import backends, settings
 from medbench.benchmarks import get_benchmark
 from medbench.benchmarks.base import Plan
-from medbench.data.cases import MEASURING_TASKS, REGION_TASKS, Dataset, mark
+from medbench.data.cases import Dataset, mark, task_suffix
 from medbench.errors import MedbenchError
 from medbench.reporting.tables import escape
 from medbench.runs.keys import stage_keys
@@ -49,7 +49,7 @@ class PlannedRun:
     @property
     def title(self) -> str:
         where = f"{self.plan.framework} on {self.params.device}"
-        task = f", {self.dataset.task}" if self.dataset.task in (*REGION_TASKS, *MEASURING_TASKS) else ""
+        task = task_suffix(self.dataset.task)
         return f"{self.dataset.name}{task}, {self.plan.model}, {self.plan.recipe}, {where}, seed {self.params.seed}"
 
     @property

@@ -12,7 +12,7 @@ from medbench import files
 from medbench.benchmarks.base import JOURNAL
 from medbench.benchmarks.scoring import score_splits
 from medbench.data import audit as auditing
-from medbench.data.cases import MEASURING_TASKS, REGION_TASKS, Dataset, marked
+from medbench.data.cases import MEASURING_TASKS, REGION_TASKS, TEXT_TASKS, Dataset, marked
 from medbench.data.predictions import Predictions
 from medbench.errors import MedbenchError
 from medbench.reporting import tables
@@ -91,6 +91,11 @@ def summarize(run: Run) -> Summary:
     inference, published = infer(run), pd.DataFrame()
     if run.plan.comparable and run.benchmark.published:
         published = run.benchmark.published(run.dataset.name)
+        if others := [
+            name for name in published if "method" in published and name not in {"method", *scores["metric"]}
+        ]:
+            # A dataset may serve several tasks.
+            published = published.drop(columns=others).dropna(thresh=2)
     notes = (*run.notes, *audit(run).warnings, *scores.attrs["notes"])
     baseline, citation = stored_baseline(run.folder), f"{run.benchmark.published_as}, from {run.benchmark.citation}"
     summary = Summary(run.title, run.mark, scores, published, citation, notes, baseline, inference.failures())
@@ -101,6 +106,8 @@ def summarize(run: Run) -> Summary:
         figures = {"intervals": plots.intervals(summary), "learning_curves": plots.learning_curves(inference)}
         if inference.predictions.task in MEASURING_TASKS:
             figures |= {"agreement": plots.agreement(inference), "answers": plots.best_to_worst(inference, run.dataset)}
+        elif inference.predictions.task in TEXT_TASKS:
+            figures["reports"] = plots.best_to_worst(inference, run.dataset)
         elif inference.predictions.task in REGION_TASKS:
             figures["overlays"] = plots.best_to_worst(inference, run.dataset)
         else:

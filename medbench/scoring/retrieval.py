@@ -12,12 +12,12 @@ from medbench.data.labels import canonical
 from medbench.data.sheet import INDEX, PATIENT_HEADERS, Sheet
 from medbench.data.sheet_files import from_columns, read_npy, to_numpy
 from medbench.errors import MedbenchError, listing, unknown
-from medbench.metrics.retrieval import CUTOFFS, METRIC, Retrieval
+from medbench.metrics import retrieval
+from medbench.metrics.retrieval import METRIC, Retrieval
 from medbench.scoring.joining import LABEL_HEADERS, Ids, as_path, id_header, open_sheet, pair
 from medbench.scoring.problem import Options, Problem
 
 ARRAYS = ("similarity", "queries", "candidates")
-_NUMBERS_PER_BLOCK = 2_000_000
 
 
 def retrieval_problem(truth: Any, pred: Any, options: Options) -> Problem:
@@ -76,24 +76,17 @@ def _sizes(matrices: dict[str, np.ndarray], source: str) -> tuple[int, int]:
 
 
 def _blocks(matrices: dict[str, np.ndarray], queries: int, pool: int, source: str) -> Iterator[np.ndarray]:
-    def refuse(wrong: np.ndarray, name: str, start: int, fault: str) -> None:
-        if wrong.any():
-            raise MedbenchError(f"{source}, row {start + wrong.argmax()} of {name}: {fault}. Compute it again.")
-
-    def directions(name: str) -> np.ndarray:
-        vectors = matrices[name].astype(float)
-        lengths = np.linalg.norm(vectors, axis=1)
-        refuse(~np.isfinite(lengths) | (lengths == 0), name, 0, "the embedding is zero, NaN or infinite")
-        return vectors / lengths[:, None]
-
-    rows = matrices["similarity"] if "similarity" in matrices else directions("queries")
-    candidates = None if "similarity" in matrices else directions("candidates")
-    step = max(1, _NUMBERS_PER_BLOCK // pool)
+    if "similarity" not in matrices:
+        yield from retrieval.cosines(matrices["queries"], matrices["candidates"], source)
+        return
+    step = max(1, retrieval.NUMBERS_PER_BLOCK // pool)
     for start in range(0, queries, step):
-        block = np.asarray(rows[start : start + step], float)
-        refuse(~np.isfinite(block).all(axis=1), "similarity", start, "a value is NaN or infinite")
-        # Rounded, so that identical candidates tie wherever they stand in the product.
-        yield block if candidates is None else (block @ candidates.T).round(12)
+        block = np.asarray(matrices["similarity"][start : start + step], float)
+        if (wrong := ~np.isfinite(block).all(axis=1)).any():
+            raise MedbenchError(
+                f"{source}, row {start + wrong.argmax()} of similarity: a value is NaN or infinite. Compute it again."
+            )
+        yield block
 
 
 def _labels(sheet: Sheet, options: Options) -> np.ndarray | None:
@@ -115,8 +108,7 @@ def _labels(sheet: Sheet, options: Options) -> np.ndarray | None:
 
 
 def _metrics(options: Options, pool: int, labelled: bool) -> list[str]:
-    forms = ("", "exact_") if labelled else ("exact_",)
-    usual = [f"{form}{kind}@{k}" for form in forms for kind in ("hit", "precision") for k in CUTOFFS if k <= pool]
+    usual = retrieval.usual_metrics(pool, labelled=labelled)
     metrics = list(dict.fromkeys(metric.lower() for metric in options.metrics or usual))
     for metric in metrics:
         if not (match := METRIC.fullmatch(metric)):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from medbench import files, judging
-from medbench.data.cases import MEASURING_TASKS, REGION_TASKS
+from medbench.data.cases import MEASURING_TASKS, REGION_TASKS, TEXT_TASKS
 from medbench.data.predictions import Predictions
 from medbench.errors import MedbenchError
 from medbench.measuring.scorer import run_metrics
@@ -22,6 +22,7 @@ def from_run(folder: Path, options: Options) -> Problem:
     if options.rules or options.label_tables:
         raise MedbenchError(f"{folder} is a run, which is scored by its own rules and labels. Leave those options out.")
     readers: dict[str, Any] = dict.fromkeys(REGION_TASKS, _regions) | dict.fromkeys(MEASURING_TASKS, _measurements)
+    readers |= dict.fromkeys(TEXT_TASKS, _texts)
     read = readers.get(predictions.task, from_predictions)
     problem = read(predictions, options.split, str(folder), options)
     manifest = store.read_manifest(folder)
@@ -53,3 +54,11 @@ def _measurements(predictions: Predictions, split: str, source: str, options: Op
     scorer = judging.scorer_for(predictions, split, options.choose(run_metrics(predictions.task)))
     targets = files.fingerprint([json.loads(record)["target"] for record in cases.texts])
     return Problem(scorer, sheet.texts("id"), [sheet], targets, split)
+
+
+def _texts(predictions: Predictions, split: str, source: str, options: Options) -> Problem:
+    cases, sheet = cases_of(predictions, split, source, options)
+    assert cases.texts is not None
+    scorer = judging.scorer_for(predictions, split, options.choose(judging.text_metrics(predictions.task, cases)))
+    references = cases.texts[:, 1:] if predictions.task == "report" else cases.texts
+    return Problem(scorer, sheet.texts("id"), [sheet], files.fingerprint(references.tolist()), split)

@@ -2,17 +2,19 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError, model_validator
 
 from medbench.backends.base import Weights
-from medbench.data.cases import REGION_TASKS, Dataset, RegionTask, Task
+from medbench.data.cases import REGION_TASKS, Dataset, RegionTask, Task, TextTask
 from medbench.data.labels import MOST_CLASSES, canonical
 from medbench.errors import MedbenchError, listing
 from medbench.models.weights import read_weights, write_weights
 from medbench.training.encoding import Encoding
 from medbench.training.preprocessing import Preprocessing
+from medbench.training.vision import Vision
 
 FILE_NAME = "weights.safetensors"
 
@@ -22,17 +24,20 @@ class Card(BaseModel):
 
     With `voxel_mm`, volumes are resampled to that spacing, and the preprocessing's `space` is a sliding window.
     With `encoding`, the network is an encoder with a head, and the preprocessing gives only its input's shape.
+    So too with `vision`, where `head` describes what the task puts on that encoder.
     """
 
     model_config = ConfigDict(frozen=True)
 
     model: str
-    task: Task | RegionTask
-    classes: tuple[str, ...] = Field(min_length=1, max_length=MOST_CLASSES)
+    task: Task | RegionTask | TextTask
+    classes: tuple[str, ...] = Field(max_length=MOST_CLASSES)
     preprocessing: Preprocessing
     flips: tuple[int, ...] = Field((), max_length=3)
     voxel_mm: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
     encoding: Encoding | None = None
+    vision: Vision | None = None
+    head: dict[str, Any] = {}
     variant: str = ""  # what follows the model's name in reports
     recipe: str
     trained_on: str
@@ -41,9 +46,11 @@ class Card(BaseModel):
     reduced: bool
 
     @model_validator(mode="after")
-    def _flips_exist(self) -> "Card":
+    def _consistent(self) -> "Card":
         if not set(self.flips) <= set(range(len(self.preprocessing.space))):
             raise ValueError("flips names an axis that the input does not have")
+        if not self.classes and not self.vision:
+            raise ValueError("classes")
         return self
 
 
@@ -71,8 +78,9 @@ def read_card(path: Path) -> Card:
 
 def in_terms_of(card: Card, dataset: Dataset) -> Dataset:
     """The dataset with its labels renumbered to the checkpoint's classes."""
-    if card.encoding is not None:
-        raise MedbenchError("The checkpoint is an encoder's, with preprocessing of its own. Use it in benchmd.")
+    if card.encoding or card.vision:
+        home = "benchx" if card.vision else "benchmd"
+        raise MedbenchError(f"The checkpoint is an encoder's, with preprocessing of its own. Use it in {home}.")
     dims = len(card.preprocessing.space)
     if card.task != dataset.task and {card.task, dataset.task} & set(REGION_TASKS):
         task = card.task if card.task in REGION_TASKS else "classification"

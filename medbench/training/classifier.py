@@ -5,13 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from medbench.backends.base import Backend, Network
 from medbench.data.cases import Images, Split, flags_of
 from medbench.metrics.classification import macro_auc
 from medbench.training import losses
 from medbench.training.augmentation import Augmentation, flip_combinations
+from medbench.training.batches import in_batches
 from medbench.training.checkpoint import Card
 from medbench.training.loop import Progress, fit
 from medbench.training.preprocessing import Preprocessing
@@ -80,13 +80,11 @@ def predict(predictor: Predictor, card: Card, images: Images, progress: str | No
     """Probabilities shaped (cases, classes)."""
     pixels = max(math.prod(images.shape[:-1]), math.prod(card.preprocessing.shape[1:]))
     batches = math.ceil(len(images) / min(_MOST_CASES_PER_BATCH, max(1, _MOST_PIXELS_PER_BATCH // pixels)))
-    size = math.ceil(len(images) / batches)
-    starts = range(0, len(images), size)
-    scores = []
-    for start in tqdm(starts, desc=progress, unit="batch", leave=False, delay=2, mininterval=1) if progress else starts:
-        # The last batch repeats its final case, because a new shape would be compiled again.
-        batch = card.preprocessing(images[np.minimum(np.arange(start, start + size), len(images) - 1)])
+
+    def scores(rows: np.ndarray) -> np.ndarray:
+        batch = card.preprocessing(images[rows])
         views = [np.flip(batch, [axis + 2 for axis in axes]) for axes in flip_combinations(card.flips)]
         logits = [predictor(np.ascontiguousarray(view)) for view in views]
-        scores.append(np.mean([losses.probabilities(view, multilabel=card.task == "multilabel") for view in logits], 0))
-    return np.concatenate(scores)[: len(images)]
+        return np.mean([losses.probabilities(view, multilabel=card.task == "multilabel") for view in logits], 0)
+
+    return np.concatenate(list(in_batches(scores, len(images), math.ceil(len(images) / batches), progress)))

@@ -105,7 +105,6 @@ def train_dense(
         network,
         method.objective(backend.layers, network),
         cases=len(train),
-        chances=None,
         make_batch=make_batch,
         validate=validate,
         recipe=recipe,

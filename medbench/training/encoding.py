@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from medbench.data.cases import Images
 from medbench.models.encoder import Design
+from medbench.training.batches import in_batches
 
 _VALUES_PER_BATCH, _MOST_CASES_PER_BATCH = 800_000, 64
 
@@ -52,14 +53,18 @@ class Encoding(BaseModel):
             examples = np.array([np.roll(each, move, (0, 1)) for each, move in zip(examples, moves, strict=True)])
         return self._batch(examples)
 
-    def outputs(self, predictor: Callable[[np.ndarray], np.ndarray], examples: Images) -> Iterator[np.ndarray]:
-        """A batch at a time. The last repeats its final example, because a new shape would be compiled again."""
+    def outputs(
+        self, predictor: Callable[[np.ndarray], np.ndarray], examples: Images, progress: str | None = None
+    ) -> Iterator[np.ndarray]:
+        """A batch at a time."""
         window = self.window or self.space[0]
         starts = np.linspace(0, self.space[0] - window, 2 * self.space[0] // window - 1).astype(int)
-        for first in range(0, len(examples), self.batch_size):
-            block = examples[np.minimum(np.arange(first, first + self.batch_size), len(examples) - 1)]
-            views = [predictor(self._batch(block[:, at : at + window])) for at in starts]
-            yield np.mean(views, axis=0)[: len(examples) - first]
+
+        def averaged(rows: np.ndarray) -> np.ndarray:
+            block = examples[rows]
+            return np.mean([predictor(self._batch(block[:, at : at + window])) for at in starts], axis=0)
+
+        return in_batches(averaged, len(examples), self.batch_size, progress)
 
     def _batch(self, examples: np.ndarray) -> np.ndarray:
         x = np.moveaxis(examples, -1, 1).astype(np.float32, order="C")

@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from medbench.backends.base import Backend, Network, Trainer, Weights
-from medbench.errors import MedbenchError
+from medbench.errors import Diverged, MedbenchError
 from medbench.models.weights import read_weights, write_weights
 from medbench.training.recipe import Recipe
 
@@ -46,9 +46,9 @@ def fit(
     objective: Network,
     *,
     cases: int,
-    chances: np.ndarray | None,
     make_batch: MakeBatch,
-    validate: Validate,
+    chances: np.ndarray | None = None,
+    validate: Validate = lambda: (0.0, {}),
     recipe: Recipe,
     seed: int,
     resume_file: Path,
@@ -106,8 +106,8 @@ def fit(
     return progress
 
 
-def diverged(lr: float) -> MedbenchError:
-    return MedbenchError(f"Training diverged: the network's output is no longer finite. Set lr below {lr:g}.")
+def diverged(lr: float) -> Diverged:
+    return Diverged(f"Training diverged: the network's output is no longer finite. Set lr below {lr:g}.")
 
 
 def _resume(path: Path, backend: Backend, network: Network, trainer: Trainer) -> tuple[Progress, Weights]:

@@ -6,6 +6,7 @@ from medbench.models import catalog, custom
 from medbench.training.checkpoint import Card
 from medbench.training.dense import method_for
 from medbench.training.encoders import build_encoder, classifier
+from medbench.training.vision import part
 
 
 def output_count(card: Card) -> int:
@@ -13,7 +14,12 @@ def output_count(card: Card) -> int:
 
 
 def network_for(backend: Backend, card: Card, model: str, seed: int = 0) -> Network:
-    """With fresh weights. `model` counts only if it names a user's factory, which a card is never trusted to do."""
+    """With fresh weights. `model` counts only if it names a user's factory, which a card is never trusted to do.
+
+    Of a BenchX model it is the image encoder alone.
+    """
+    if card.vision is not None:
+        return card.vision.network(backend, model)
     if card.encoding is not None:
         return classifier(backend, build_encoder(backend, card.encoding, model, seed), len(card.classes), seed)
     shape, outputs = card.preprocessing.shape, output_count(card)
@@ -24,8 +30,8 @@ def network_for(backend: Backend, card: Card, model: str, seed: int = 0) -> Netw
 
 def trained_network(backend: Backend, card: Card, model: str, weights: Weights) -> Network:
     """For prediction only."""
-    if not custom.is_custom(model) and card.encoding is None:
+    if not custom.is_custom(model) and card.encoding is None and card.vision is None:
         return catalog.build_folded(backend, card.model, card.preprocessing.shape, output_count(card), weights)
     network = network_for(backend, card, model)
-    backend.load(network, weights)
+    backend.load(network, part(weights, "encoder") if card.vision else weights)
     return network

@@ -45,7 +45,7 @@ def measure(
     checkpoint: str, model: str, backend: str, device: str, threads: int, batch_sizes: list[int]
 ) -> dict[str, Any]:
     card, opened = read_card(Path(checkpoint)), open_backend(backend, device, threads)
-    framework_mb = _peak_megabytes()
+    framework_mb = peak_megabytes()
     network = trained_network(opened, card, model, read_weights(Path(checkpoint))[0])
     predictor, rng, rows = opened.predictor(network), np.random.default_rng(0), []
     started, own, everyone = time.perf_counter(), time.process_time(), _busy_seconds()
@@ -59,7 +59,7 @@ def measure(
                 "median_ms": 1000 * median,
                 "p95_ms": 1000 * float(np.percentile(seconds, 95)),
                 "inputs_per_s": size / median,
-                "peak_mb": _peak_megabytes(),
+                "peak_mb": peak_megabytes(),
                 "device_peak_mb": opened.peak_device_megabytes(),
                 "calls": len(seconds),
             }
@@ -81,7 +81,7 @@ def _busy_seconds() -> float:
     return times.user + times.system + getattr(times, "nice", 0.0)
 
 
-def _peak_megabytes() -> float:
+def peak_megabytes() -> float:
     # On Linux, getrusage's peak includes that of the process that started this one.
     status = Path("/proc/self/status")
     if status.exists() and (peak := re.search(r"VmHWM:\s*(\d+) kB", status.read_text())):

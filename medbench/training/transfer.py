@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy import special
-from tqdm import tqdm
 
 from medbench.backends.base import Backend, Network
 from medbench.data.cases import Images, Split
@@ -91,10 +90,7 @@ def probe(
 
 def predict(predictor: Predictor, card: Card, split: Split, progress: str | None = None) -> Predicted:
     assert card.encoding is not None
-    batches = -(-len(split) // card.encoding.batch_size)
-    outputs = tqdm(
-        card.encoding.outputs(predictor, split.images), progress, batches, leave=False, delay=2, disable=not progress
-    )
+    outputs = card.encoding.outputs(predictor, split.images, progress)
     return _predicted(np.concatenate(list(outputs)), card, split)
 
 
@@ -132,7 +128,6 @@ def _fit(
         network,
         objective,
         cases=cases,
-        chances=None,
         make_batch=make_batch,
         validate=validate,
         recipe=recipe,
@@ -145,8 +140,7 @@ def _features(encode: Predictor, card: Card, examples: Images) -> np.ndarray:
     """In a temporary file, as there may be millions."""
     assert card.encoding is not None
     with tempfile.TemporaryFile() as file:
-        batches = -(-len(examples) // card.encoding.batch_size)
-        for block in tqdm(card.encoding.outputs(encode, examples), "encoding", batches, leave=False, delay=2):
+        for block in card.encoding.outputs(encode, examples, "encoding"):
             file.write(block.astype(np.float32).tobytes())
         file.flush()
         return np.memmap(file, np.float32, "r").reshape(len(examples), -1)

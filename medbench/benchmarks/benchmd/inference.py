@@ -1,6 +1,5 @@
 """Carrying out a plan: pretrain or reuse an encoder, teach it the budget's labels, and score every held-out split."""
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 
 from medbench import files
 from medbench.backends import open_backend
-from medbench.backends.base import Backend
+from medbench.backends.base import Backend, Weights
 from medbench.benchmarks import inference as shared
 from medbench.benchmarks.base import Outcome, Plan
 from medbench.benchmarks.benchmd import recipes
@@ -18,27 +17,24 @@ from medbench.benchmarks.benchmd.parameters import BenchMDParameters
 from medbench.benchmarks.benchmd.planning import budget_of, model_of, variant_of
 from medbench.data.cases import Split
 from medbench.data.predictions import Predicted, Predictions
-from medbench.errors import MedbenchError
 from medbench.models import custom
 from medbench.models.catalog import parameter_count
 from medbench.models.hub_files import find_weights
 from medbench.models.vit import vit_weights
-from medbench.models.weights import read_weights, write_weights
 from medbench.training import checkpoint, transfer
 from medbench.training.encoders import Encoder, build_encoder, classifier
 from medbench.training.encoding import Encoding
-from medbench.training.loop import RESUME_FILE
+from medbench.training.loop import RESUME_FILE, Progress
 from medbench.training.networks import trained_network
 from medbench.training.preprocessing import Preprocessing, sample_rows
 from medbench.training.pretraining import objective_for, pretrain
 from medbench.training.recipe import Recipe
+from medbench.training.shelf import code_of, pretrained_once
 
-_PACKAGE = Path(__file__).parents[2]
 _PRETRAINING_CODE = (
     *("backends/*.py", "models/catalog.py", "models/encoder.py", "models/transformer.py"),
     *(f"training/{name}.py" for name in ("encoders", "encoding", "loop", "objectives", "pretraining", "recipe")),
 )
-_POINTS_KEPT = 200  # of a pretraining's curve
 
 
 def infer(params: BenchMDParameters, study: Study, plan: Plan, folder: Path) -> Outcome:
@@ -107,23 +103,18 @@ def _pretrain_once(
     backend: Backend, features: Encoder, params: BenchMDParameters, study: Study, plan: Plan, shelf: Path
 ) -> dict[str, Any]:
     """Leave the encoder pretrained. Every transfer and budget shares the result, and no label bears on its key."""
-    code = [files.checksum(path) for pattern in _PRETRAINING_CODE for path in sorted(_PACKAGE.glob(pattern))]
+    code = code_of(*_PRETRAINING_CODE)
     settings = [plan.settings.get(name) for name in ("encoding", "pretrain", "pretraining", "source")]
     runtime = (plan.framework, plan.framework_version, params.device, params.thread_count, params.seed)
     key = files.fingerprint(study.train_inputs, settings, plan.model.partition(",")[0], runtime, code)
     path = shelf / f"{params.pretrain}-{params.backend}-{params.device}-s{params.seed}-{key[:12]}.safetensors"
-    with files.locked(path.with_suffix(".lock"), "pretraining this encoder"):
-        try:
-            weights, record = read_weights(path)
-            backend.load(features.network, weights)
-            print(f"Reusing the pretraining in {path}.", file=sys.stderr)
-            return record | {"reused": True}
-        except MedbenchError:
-            encoding, resume_file = Encoding(**plan.settings["encoding"]), path.with_suffix(".resume")
+
+    def train(resume_file: Path) -> tuple[Weights, Progress]:
+        encoding, recipe = Encoding(**plan.settings["encoding"]), Recipe(**plan.settings["pretraining"])
         objective = objective_for(backend, features, encoding, params.pretrain, params.model, params.seed)
         backend.seed(params.seed)
-        recipe, inputs = Recipe(**plan.settings["pretraining"]), study.splits["train"].images
-        history = pretrain(
+        inputs = study.splits["train"].images
+        progress = pretrain(
             backend,
             objective,
             encoding,
@@ -132,11 +123,12 @@ def _pretrain_once(
             recipe=recipe,
             seed=params.seed,
             resume_file=resume_file,
-        ).history
-        record = {"file": path.name, "history": [history[row] for row in sample_rows(len(history), _POINTS_KEPT)]}
-        write_weights(path, backend.weights(features.network), record)
-        resume_file.unlink(missing_ok=True)
-    return record | {"reused": False}
+        )
+        return backend.weights(features.network), progress
+
+    weights, record = pretrained_once(path, train)
+    backend.load(features.network, weights)
+    return record
 
 
 def _for_selection(val: Split, most: int | None) -> Split:

@@ -35,10 +35,7 @@ def plan(params: BenchMDParameters, study: Study) -> Plan:
     standard = recipes.transfer_recipe(params, study.modality, len(rows), len(study.classes))
     recipe, overrides = planning.overridden(standard, params, study)
     reduced = recipe.epochs < standard.epochs
-    if "epochs" in overrides:
-        recipe = replace(recipe, most_steps=None)
-    elif recipe.most_steps:
-        recipe = recipe.lasting(recipe.most_steps, len(rows))
+    recipe = planning.with_steps(recipe, overrides, len(rows))
     encoding = _encoding(params, study, model)
     settings: dict[str, Any] = {"encoding": encoding.model_dump(mode="json"), "training": asdict(recipe)}
     settings |= {name: getattr(params, name) for name in ("pretrain", "transfer", "labels")}

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 from medbench.benchmarks.parameters import Parameters
 
 FRACTIONS = (1, 10, 100)
-SMALL = "small"  # the image-text encoder that we pretrain
+SMALL, UNTRAINED = "small", "untrained"  # the encoder that we pretrain, and the same with its initial weights
 
 
 class BenchXParameters(Parameters):

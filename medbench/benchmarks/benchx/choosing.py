@@ -1,0 +1,111 @@
+"""Which encoder `model` means, found without running any."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from medbench import files
+from medbench.benchmarks.benchx import recipes
+from medbench.benchmarks.benchx.parameters import SMALL, UNTRAINED, BenchXParameters
+from medbench.data.archive import Archive
+from medbench.data.cases import Split
+from medbench.data.text import tidy
+from medbench.errors import MedbenchError, listing
+from medbench.models import custom
+from medbench.towers.api import Source, identify
+from medbench.training.features import Rows
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`kind` is a `Vision`'s. `identity` changes with the encoder's files."""
+
+    kind: str
+    name: str
+    identity: object = None
+    source: Source | None = None
+
+    @property
+    def published_as(self) -> str:
+        return self.source.mapping if self.source else self.name
+
+    @property
+    def knows_text(self) -> bool:
+        """Whether it comes with a text encoder that shares its space."""
+        if self.source is None:
+            return self.name == SMALL
+        image, text = self.source.image, self.source.text
+        return bool(image and image.embedding_width and text and text.projected)
+
+
+def model_of(params: BenchXParameters) -> str:
+    return params.model if params.model != "auto" else recipes.PAPER_MODEL if params.recipe == "paper" else SMALL
+
+
+def is_stored(model: str) -> bool:
+    return model.lower().endswith(".npz")
+
+
+def choose(params: BenchXParameters) -> Choice:
+    model = model_of(params)
+    if model.lower() in (SMALL, UNTRAINED):
+        return Choice("small", model.lower())
+    if is_stored(model):
+        return Choice("stored", Path(model).name, files.checksum(Path(model).expanduser()))
+    if not Path(model).exists() and custom.names_factory(model):
+        return Choice("custom", custom.short_name(model), custom.source_checksums(model))
+    source = identify(model, params.mapping)
+    if source.image is None:
+        raise MedbenchError(f"{source.name} encodes only text. Give it as text_model, and an image encoder as model.")
+    return Choice("pretrained", source.name, [source.checksum, source.mapping], source)
+
+
+def text_source(name: str) -> Source:
+    source = identify(name)
+    if source.text is None:
+        raise MedbenchError(f"{source.name} has no text encoder. Give a BERT or a RoBERTa as text_model.")
+    return source
+
+
+class Embeddings:
+    """A user's .npz file of `ids`, their `images`' features and, for retrieval, perhaps their `reports`'."""
+
+    def __init__(self, model: str) -> None:
+        self.path = Path(model).expanduser()
+        archive = Archive(self.path, files.checksum(self.path))
+        if not {"ids", "images"} <= set(archive.names):
+            raise MedbenchError(f"{self.path} holds [{listing(archive.names)}]. It needs the arrays ids and images.")
+        names = [
+            name.decode() if isinstance(name, bytes) else str(name) for name in archive.read("ids").ravel().tolist()
+        ]
+        self.places = {tidy(name): at for at, name in enumerate(names)}
+        if repeated := [name for at, name in enumerate(names) if self.places[tidy(name)] != at]:
+            raise MedbenchError(f"{self.path} repeats the ids {listing(repeated)}. Give each case once.")
+        self.arrays = {name: archive.read(name) for name in ("images", "reports") if name in archive.names}
+        for name, array in self.arrays.items():
+            if array.ndim < 2 or len(array) != len(names) or array.dtype.kind not in "iuf":
+                raise MedbenchError(
+                    f"{self.path}: {name} is {array.dtype} shaped {array.shape}. Give numbers, in a row for each of "
+                    f"the {len(names)} ids."
+                )
+        if (reports := self.arrays.get("reports")) is not None and reports.shape[1:] != self.arrays["images"].shape[
+            1:2
+        ]:
+            raise MedbenchError(f"{self.path}: images and reports must both be (cases, width), with one width.")
+
+    def rows(self, split: Split, name: str = "images") -> Rows:
+        if absent := [case for case in map(str, split.ids) if case not in self.places]:
+            raise MedbenchError(
+                f"{self.path} lacks {len(absent)} of the cases: {listing(absent)}. Its own ids are like "
+                f"{listing(self.places, 2)}; use the dataset's."
+            )
+        places = np.array([self.places[str(case)] for case in split.ids])
+
+        def features(rows: np.ndarray) -> np.ndarray:
+            block = np.asarray(self.arrays[name][places[rows]], np.float32)
+            if (wrong := ~np.isfinite(block.reshape(len(block), -1)).all(axis=1)).any():
+                raise MedbenchError(f"{self.path}: {name} is NaN or infinite for {listing(split.ids[rows][wrong])}.")
+            return block
+
+        return features

@@ -1,0 +1,210 @@
+"""Resolving a run's encoder, training cases and recipe, and saying how it departs from them."""
+
+from dataclasses import asdict, fields, replace
+from pathlib import Path
+from typing import Any
+
+from medbench import files
+from medbench.benchmarks import planning
+from medbench.benchmarks.base import Plan
+from medbench.benchmarks.benchx import choosing, recipes
+from medbench.benchmarks.benchx.choosing import Choice
+from medbench.benchmarks.benchx.datasets import Radiographs
+from medbench.benchmarks.benchx.parameters import SMALL, BenchXParameters
+from medbench.benchmarks.benchx.prompts import prompts_for
+from medbench.data.cases import TEXT_TASKS, Dataset, Split
+from medbench.errors import MedbenchError
+from medbench.training.checkpoint import Card, find_checkpoint, in_terms_of, read_card
+from medbench.training.recipe import Recipe
+
+_TUNED = tuple(field.name for field in fields(recipes.Tuning))
+_HEADS = {"segmentation": "UPerNet", "report": "R2Gen"}
+
+
+def plan(params: BenchXParameters, dataset: Radiographs) -> Plan:
+    if params.task != "classification" and params.transfer is not None:
+        raise MedbenchError(f'Only classification takes transfer; task="{params.task}" freezes the encoder. Unset it.')
+    if params.shuffle_images and choosing.is_stored(params.model):
+        raise MedbenchError("Precomputed embeddings are found by id, so no image can be shuffled. Shuffle their rows.")
+    if params.checkpoint is not None:
+        return _from_checkpoint(params, dataset, params.checkpoint)
+    choice = choosing.choose(params)
+    settings: dict[str, Any] = {"encoder": choice.name, "identity": choice.identity, "side": _side(params, choice)}
+    overrides: dict[str, Any] = {"limit": params.limit} if dataset.reduced else {}
+    reduced, notes = False, list[str]()
+    if settings["side"] != _side(params.model_copy(update={"size": None}), choice):
+        overrides["size"] = params.size
+    if choice.name == SMALL:
+        notes.append(f"The small encoder is pretrained on {_corpus_name(dataset)}.")
+        if params.pretrain_steps:
+            overrides["pretrain_steps"], reduced = params.pretrain_steps, _pretrains_less(params, dataset)
+    if needs_text(params):
+        settings |= {"prompts": prompts_for(params, dataset)} | _text_settings(params, dataset, choice)
+        overrides |= {"prompts": Path(params.prompts).name} if params.prompts else {}
+    if not needs_text(params) or settings["align"]:
+        standard = _standard_recipe(params, dataset, choice)
+        recipe, changes = planning.overridden(standard, params, dataset)
+        recipe = planning.with_steps(recipe, changes, len(training_cases(params, dataset)))
+        settings["training"] = asdict(recipe)
+        reduced = reduced or changes.get("epochs", standard.epochs) < standard.epochs
+        overrides |= changes | _departures(params, dataset, choice)
+        notes.append(f"Training cases: {len(training_cases(params, dataset)):,}.")
+    if params.task == "classification" and not needs_text(params):
+        settings["tunings"], changes = _tunings(params, dataset, choice)
+        overrides |= changes
+    settings["setting"] = _setting(params, trained="training" in settings)
+    overrides |= {"shuffle_images": True} if params.shuffle_images else {}
+    label, notes = planning.recipe_label(params.recipe, overrides), notes + _idle(params, choice, settings)
+    planned = planning.assemble(params, dataset, "encoder", label, settings, reduced=reduced, notes=tuple(notes))
+    model = f"{choice.name}{settings.get('text_name', '')}, {settings['setting']}"
+    return replace(planned, model=model, overrides=overrides, comparable=planned.comparable and dataset.official_splits)
+
+
+def needs_text(params: BenchXParameters) -> bool:
+    return params.task == "retrieval" or params.transfer == "zero_shot"
+
+
+def training_cases(params: BenchXParameters, dataset: Radiographs) -> Split:
+    return dataset.splits["train"].subset(dataset.fractions[params.fraction])
+
+
+def own_pairs(dataset: Dataset) -> Split | None:
+    """The training images with their reports, if there are any."""
+    train = dataset.splits.get("train")
+    return train if train is not None and train.texts is not None and len(train) > 1 else None
+
+
+def fitted(card: Card, dataset: Dataset) -> Dataset:
+    """The dataset as a checkpoint's head sees it."""
+    if card.vision is None:
+        raise MedbenchError("The checkpoint is not one of benchx. Use it in the benchmark that trained it.")
+    if "text" in card.head or card.task in TEXT_TASKS:
+        return dataset
+    return in_terms_of(card.model_copy(update={"vision": None}), dataset)
+
+
+def _from_checkpoint(params: BenchXParameters, dataset: Radiographs, checkpoint: str) -> Plan:
+    card = read_card(find_checkpoint(checkpoint))
+    task = "retrieval" if "text" in card.head else card.head.get("task")
+    if card.vision and task != ("retrieval" if needs_text(params) else params.task):
+        raise MedbenchError(f'The checkpoint is for {task}. Set task="{task}".')
+    stored = card.vision is not None and card.vision.kind == "stored"
+    if stored != choosing.is_stored(params.model):
+        remedy = "Give this dataset's as model" if stored else "Leave model unset"
+        raise MedbenchError(
+            f"The checkpoint was {'' if stored else 'not '}trained on precomputed embeddings. {remedy}."
+        )
+    planned = planning.from_checkpoint(params, dataset, checkpoint, lambda name: card.model if stored else name, fitted)
+    settings = dict(planned.settings)
+    settings |= {"embeddings": files.checksum(Path(params.model).expanduser())} if stored else {}
+    settings |= {"prompts": prompts_for(params, dataset)} if needs_text(params) else {}
+    comparable = planned.comparable and dataset.official_splits
+    recipe = planned.recipe + ", shuffled images" * params.shuffle_images
+    return replace(planned, model=planned.model + card.variant, recipe=recipe, settings=settings, comparable=comparable)
+
+
+def _side(params: BenchXParameters, choice: Choice) -> int:
+    if choice.kind == "small":
+        return params.size or recipes.SMALL_SIDE
+    return params.size or (
+        recipes.PAPER_SEGMENTATION_SIDE if (params.task, params.recipe) == ("segmentation", "paper") else recipes.SIDE
+    )
+
+
+def _corpus_name(dataset: Dataset) -> str:
+    if dataset.synthetic:
+        return "images and reports of other patients of the phantom"
+    if own_pairs(dataset) is not None:
+        return "all the training images with their reports"
+    return "the phantom, as these data have no training reports. It has seen no real X-ray; name a better one as model"
+
+
+def _pretrains_less(params: BenchXParameters, dataset: Dataset) -> bool:
+    pairs = None if dataset.synthetic else own_pairs(dataset)
+    usual = recipes.pairing(10**6 if pairs is None else len(pairs))
+    return (params.pretrain_steps or 0) < (usual.most_steps or 0)
+
+
+def _text_settings(params: BenchXParameters, dataset: Dataset, choice: Choice) -> dict[str, Any]:
+    """Where the texts' features come from, and whether the two sides have yet to be aligned."""
+    if params.text_model is not None:
+        source = choosing.text_source(params.text_model)
+        settings = {"text": [source.checksum, params.tokenizer], "text_name": f" + {source.name}", "align": True}
+    elif choice.kind == "stored":
+        settings = {"align": "reports" not in choosing.Embeddings(params.model).arrays}
+        if not settings["align"] and params.task != "retrieval":
+            raise MedbenchError('Precomputed embeddings cannot embed a prompt. Use transfer="linear".')
+    else:
+        settings = {"text": params.tokenizer, "align": not choice.knows_text}
+    if settings["align"] and own_pairs(dataset) is None:
+        raise MedbenchError(
+            f"{choice.name} shares no space with a text encoder, and {dataset.name} has no training reports from "
+            "which to learn one. Choose a vision-language model, such as convirt or small."
+        )
+    return settings
+
+
+def _standard_recipe(params: BenchXParameters, dataset: Radiographs, choice: Choice) -> Recipe:
+    if not needs_text(params) and params.task != "report":
+        planning.check_trainable(dataset)
+    elif params.task == "report" and not {"train", "val"} <= set(dataset.splits):
+        raise MedbenchError(f"{dataset.name} needs train and val splits. Add them, or set checkpoint.")
+    cases = len(training_cases(params, dataset))
+    if params.task == "segmentation" and min(cases, params.batch_size or 2) < 2:
+        raise MedbenchError(
+            "UPerNet normalises over the batch, so batch_size and the training cases must be 2 or more."
+        )
+    if needs_text(params):
+        return recipes.pairing(cases)
+    if params.task == "classification":
+        return recipes.classification(params, dataset.name, choice.published_as, cases)[0]
+    if params.task == "report":
+        return recipes.report(params, choice.published_as, cases)
+    return recipes.segmentation(params, dataset.name, cases)
+
+
+def _departures(params: BenchXParameters, dataset: Dataset, choice: Choice) -> dict[str, Any]:
+    """What the published protocol does not have."""
+    if params.recipe != "paper":
+        return {}
+    if needs_text(params):
+        return {"alignment": "learnt"}
+    if params.task != "classification":
+        return {"fraction": params.fraction} if params.fraction != 100 else {}
+    unpublished = recipes.published_settings(dataset.name, choice.published_as) is None
+    return ({"settings": "ours"} if unpublished else {}) | (
+        {"transfer": "linear"} if params.transfer == "linear" else {}
+    )
+
+
+def _tunings(params: BenchXParameters, dataset: Radiographs, choice: Choice) -> tuple[list[Any], dict[str, Any]]:
+    """The settings to try, in which those that the user gave are fixed; and how they depart from the recipe."""
+    transfer, cases = recipes.transfer_of(params), len(training_cases(params, dataset))
+    if transfer == "finetune" and choice.kind == "stored":
+        raise MedbenchError('Precomputed embeddings cannot be finetuned. Use transfer="linear".')
+    usual = recipes.classification(params, dataset.name, choice.published_as, cases)[1]
+    given = {name: value for name in _TUNED if (value := getattr(params, name)) is not None}
+    given.pop("encoder_rate" if transfer == "linear" else "", None)
+    search = params.recipe == "fast" if params.search is None else params.search
+    tunings = dict.fromkeys(
+        replace(each, **given) for each in (recipes.searched(usual, transfer) if search else [usual])
+    )
+    changes = {name: value for name, value in given.items() if search or value != getattr(usual, name)}
+    changes |= {"search": search} if search != (params.recipe == "fast") else {}
+    return [asdict(each) for each in tunings], changes
+
+
+def _setting(params: BenchXParameters, *, trained: bool) -> str:
+    if needs_text(params):
+        return f"aligned on {params.fraction}%" if trained else "zero-shot"
+    return f"{_HEADS.get(params.task) or recipes.transfer_of(params)}, {params.fraction}%"
+
+
+def _idle(params: BenchXParameters, choice: Choice, settings: dict[str, Any]) -> list[str]:
+    used = {"size": choice.kind != "stored", "pretrain_steps": choice.name == SMALL, "mapping": bool(choice.source)}
+    used |= dict.fromkeys(("epochs", "lr", "batch_size", "fraction"), "training" in settings)
+    used |= dict.fromkeys(("layer_norm", "truncated_normal", "search"), "tunings" in settings)
+    used["encoder_rate"] = "tunings" in settings and recipes.transfer_of(params) == "finetune"
+    used |= dict.fromkeys(("text_model", "tokenizer", "prompts"), needs_text(params))
+    idle = [name for name in params.model_dump(exclude_defaults=True) if not used.get(name, True)]
+    return [f"This run makes no use of: {', '.join(idle)}."] * bool(idle)

@@ -1,0 +1,61 @@
+"""Images beside their reports: the true ones, and those that a model wrote or retrieved."""
+
+import textwrap
+
+import numpy as np
+
+from medbench import judging
+from medbench.benchmarks.benchx.scoring import text_table
+from medbench.data.cases import Dataset
+from medbench.reporting.canvas import OURS, Canvas
+from medbench.reporting.results import Inference
+from medbench.training.preprocessing import sample_rows
+
+_LINE, _MOST_LINES = 105, 3
+
+
+def with_reports(dataset: Dataset) -> Canvas:
+    name, split = next(iter(dataset.splits.items()))
+    rows = [
+        (split.images[row], str(split.ids[row]), "" if split.texts is None else split.texts[row], "")
+        for row in sample_rows(len(split), 4).tolist()
+    ]
+    return _beside(f"{dataset.name}: {name} cases", dataset.mark, rows)
+
+
+def ranked_reports(inference: Inference, dataset: Dataset, split: str | None) -> Canvas:
+    (name, cases), predictions = inference.split(split), inference.predictions
+    table, images = text_table(predictions, name), dataset.splits[name].images
+    role, what = "generated" if predictions.task == "report" else "retrieved", "Best, median and worst"
+    if role == "retrieved":
+        merits = -table["rank_of_own"].to_numpy()
+        figures = [f"its own report ranks {rank} of {len(table)}" for rank in table["rank_of_own"]]
+    elif cases.labels is not None:
+        merits = judging.per_case(judging.scorer_for(predictions, name, ["full_rouge_l"]), "full_rouge_l")
+        figures = [f"full_rouge_l {value:.2f}" for value in merits]
+    else:
+        what, merits, figures = "Some reports", np.zeros(len(table)), ["no reference"] * len(table)
+    chosen = np.argsort(-merits, kind="stable")[[0, len(table) // 2, -1]].tolist()
+    rows = [
+        (images[row], f"{table['id'][row]}: {figures[row]}", table["reference"][row], f"{role}: {table[role][row]}")
+        for row in chosen
+    ]
+    return _beside(f"{what} on {name}: {inference.title}", inference.mark, rows)
+
+
+def _beside(title: str, mark: str, rows: list[tuple[np.ndarray, str, str, str]]) -> Canvas:
+    """A row is an image, a heading, the true report and the model's."""
+    canvas = Canvas(title, mark, (10, 0.8 + 1.45 * len(rows)))
+    panels = canvas.panels(len(rows), 2, width_ratios=[1, 6])
+    for picture, page, (image, heading, true, ours) in zip(panels[::2], panels[1::2], rows, strict=True):
+        picture.imshow(image[..., 0], cmap="gray", vmin=0, vmax=255)
+        for height, text, look in (
+            (1.0, heading[-_LINE:], {"weight": "bold"}),
+            (0.84, true and f"true: {true}", {}),
+            (0.42, ours, {"color": OURS}),
+        ):
+            wrapped = textwrap.fill(text, _LINE, max_lines=_MOST_LINES, placeholder=" …")
+            page.text(0, height, wrapped, va="top", size=9, **look)
+        picture.set_axis_off()
+        page.set_axis_off()
+    return canvas
