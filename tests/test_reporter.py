@@ -247,6 +247,11 @@ def test_the_papers_design_takes_steps(backend, tmp_path):
     assert weights["head.1.weight"].shape == (vocabulary.size, 512)
 
 
+def test_the_fast_recipes_steps_are_bounded():
+    recipes = {cases: recipe_for("fast", cases) for cases in (1, 640, 10**6)}
+    assert [recipe.total_steps(recipe.steps_per_epoch(cases)) for cases, recipe in recipes.items()] == [80, 240, 800]
+
+
 def test_bad_input_is_refused(tmp_path):
     backend, recipe = open_backend("pytorch", "cpu", THREADS), Recipe(1, 1e-3, 18, "constant")
     with pytest.raises(MedbenchError, match="Did you mean 'paper'"):

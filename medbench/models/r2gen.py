@@ -10,7 +10,7 @@ from medbench.backends.base import Layers, Network, Weights
 from medbench.models.catalog import initial_weights
 from medbench.models.r2gen_parts import conditioned_norm, first_memory, mlp, norm, relational_memory, split_attention
 
-HIDDEN = -1e9  # added to the attention score of a word that may not be seen
+MASKED = -1e9  # added to the attention score of a word that may not be seen
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def r2gen(layers: Layers, design: ReporterDesign, features: int, ids: int) -> Ne
             self.blocks = layers.sequence([_decoder_block(layers, design) for _ in range(design.layers)])
             self.head = layers.sequence([norm(layers, width), layers.linear(width, ids)])
             self.positions = layers.constant(sinusoids(design.length, width))
-            self.causal = layers.constant(np.triu(np.full((design.length,) * 2, HIDDEN, np.float32), 1))
+            self.causal = layers.constant(np.triu(np.full((design.length,) * 2, MASKED, np.float32), 1))
             self.first_memory = layers.constant(first_memory(width, design.slots)[None])
 
         def forward(self, tokens: Any, words: Any) -> Any:

@@ -90,6 +90,7 @@ def relational_memory(layers: Layers, width: int, heads: int, slots: int, dropou
             pieces = words.unsqueeze(2).unbind(1)
             gates = self.word_gates(words).unsqueeze(2).unbind(1)
             after = []
+            # MindSpore unrolls this. A loop on a tensor compiles sooner, but then takes three times as long a step.
             for at in range(words.shape[1]):
                 memory = self.advance(memory, pieces[at], gates[at])
                 after.append(memory)

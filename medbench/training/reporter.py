@@ -20,16 +20,20 @@ from medbench.training.recipe import Recipe
 
 # The float32 features (rows, tokens, feature width) of the given rows.
 Tokens = Callable[[np.ndarray], np.ndarray]
-_FAST_STEPS, _FAST_FEWEST_EPOCHS = 300, 4
+_BATCH = 16
+_FAST_PASSES, _FAST_FEWEST_STEPS, _FAST_MOST_STEPS, _FAST_VALIDATIONS = 6, 80, 800, 4
 _WRITING_WIDTH = 4096  # cases written at once × the design's width, which bounds the caches
 
 
 def recipe_for(name: str, cases: int) -> Recipe:
+    """Under "fast", an epoch is the steps between two validations. More passes only memorise a small set."""
     if name == "paper":
-        return Recipe(100, 1e-3, 16, "plateau", weight_decay=5e-5, patience=10, optimizer="amsgrad", clip=1.0)
+        return Recipe(100, 1e-3, _BATCH, "plateau", weight_decay=5e-5, patience=10, optimizer="amsgrad", clip=1.0)
     if name != "fast":
         raise unknown("recipe", name, ("fast", "paper"))
-    return Recipe(4, 1e-2, 32, "cosine", weight_decay=0.05, epoch_steps=75, clip=1.0)
+    steps = min(max(_FAST_PASSES * cases // _BATCH, _FAST_FEWEST_STEPS), _FAST_MOST_STEPS)
+    epoch_steps = steps // _FAST_VALIDATIONS
+    return Recipe(_FAST_VALIDATIONS, 1e-2, _BATCH, "cosine", weight_decay=0.05, epoch_steps=epoch_steps, clip=1.0)
 
 
 def build_reporter(backend: Backend, design: ReporterDesign, features: int, vocabulary: Vocabulary) -> Network:
@@ -102,7 +106,7 @@ class Writer:
             memory[:], earlier[:, :, :step] = memory[parents], earlier[:, parents, :step]
             # The new word comes last, after the cache's unused places.
             mask = np.zeros(design.length, np.float32)
-            mask[step:-1] = r2gen.HIDDEN
+            mask[step:-1] = r2gen.MASKED
             output = self._next_word(words[:, None], positions[step], mask, memory, *image, *earlier)[:, 0]
             state = output[:, :state_width].reshape(rows, -1, design.width)
             memory[:] = state[:, : design.slots]
