@@ -62,12 +62,12 @@ def pairs_markdown(pairs: pd.DataFrame) -> str:
 
 def pairs_shown(pairs: pd.DataFrame) -> pd.DataFrame:
     def shown(pair: Any) -> dict[str, str]:
-        scored, timed = isinstance(pair.metric, str), not pd.isna(pair.speed_ratio)
+        scored, timed = not pd.isna(pair.difference), not pd.isna(pair.speed_ratio)
         return {
             "setup": pair.setup,
             "sides": f"{pair.first} → {pair.second}",
             "weights": pair.weights,
-            "score": f"{pair.metric} {pair.first_value:.4f} → {pair.second_value:.4f}" if scored else "no scores",
+            "score": f"{pair.metric} {pair.first_value:.4f} → {pair.second_value:.4f}" if scored else "undefined",
             "paired difference": tables.difference(pair.difference, pair.low, pair.high, 4) if scored else "",
             "inputs/s": f"{pair.first_per_s:,.1f} → {pair.second_per_s:,.1f}" if timed else "",
             "speed ratio": f"{pair.speed_ratio:.2f}×, {pair.verdict}" if timed else pair.verdict,

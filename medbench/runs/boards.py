@@ -12,7 +12,6 @@ from medbench import files
 from medbench.benchmarks import get_benchmark
 from medbench.data.audit import CHECKS
 from medbench.measuring.scorer import BESIDE
-from medbench.metrics.comparison import holm
 from medbench.reporting import tables
 from medbench.reporting.publishing.board import (
     BASELINE,
@@ -202,13 +201,13 @@ def enter_tests(board: Board, tests: Sequence[Paired]) -> None:
     tested counts as p = 1.
     """
     leader, *rest = board.ours
-    family = np.ones(len(rest) * (len(rest) + 1) // 2)
-    family[: len(rest)] = np.nan_to_num([test.p for test in tests], nan=1)
-    for entry, test, corrected in zip(rest, tests, holm(family), strict=False):
+    p = np.array([test.p for test in tests], float)
+    order, pairs = np.argsort(p), len(rest) * (len(rest) + 1) // 2
+    p_holm = np.empty(len(p))
+    p_holm[order] = np.minimum(1, np.maximum.accumulate(p[order] * (pairs - np.arange(len(p)))))
+    for entry, test, corrected in zip(rest, tests, p_holm.tolist(), strict=True):
         gap = entry.estimates[board.headline].value - leader.estimates[board.headline].value
         if test.metric == board.headline:
-            entry.against_leader = Difference(
-                gap, test.low, test.high, test.p, np.nan if np.isnan(test.p) else corrected
-            )
+            entry.against_leader = Difference(gap, test.low, test.high, test.p, corrected)
         else:
             entry.against_leader = Difference(gap, remark=test.remark or "scored by another metric")

@@ -20,7 +20,7 @@ from medbench.runs.keys import PACKAGE, digest
 from medbench.runs.store import PREDICTIONS
 
 # Resampling takes about as long as the predictions are large, so bytes bound it alike on every machine.
-BUDGET_BYTES = 10_000_000
+BUDGET_BYTES = 25_000_000
 _BYTES_PER_RUN = 8_000  # what the smallest run costs
 NOT_TESTED = "not tested"
 _ALTERED, _OTHER_CASES, _NO_LABELS = "predictions missing or altered", "other cases", "no labels"
@@ -53,15 +53,20 @@ class _Untestable(Exception):
     pass
 
 
-def paired_tests(wanted: Sequence[Contrast], budget: float = math.inf) -> dict[Contrast, Paired]:
-    """Earlier contrasts have the first claim on the budget. The cache saves time, and changes no result."""
-    results = dict.fromkeys(wanted, Paired(remark=NOT_TESTED))
+def paired_tests(queues: Sequence[Sequence[Contrast]], budget: float = math.inf) -> dict[Contrast, Paired]:
+    """The queues take turns at the budget, cheapest first. The cache saves time, and changes no result."""
+    costs = {setup: _cost(setup) for setup in {setup for queue in queues for each in queue for setup in each[:2]}}
+    turns = sorted(
+        ((turn, each) for queue in queues for turn, each in enumerate(queue)),
+        key=lambda item: (item[0], costs[item[1].first] + costs[item[1].second]),
+    )
+    results = {contrast: Paired(remark=NOT_TESTED) for _, contrast in turns}
     batches: dict[tuple[Setup, str | None], list[Setup]] = {}
     chosen: set[Contrast] = set()
     for contrast in results:
         first, second, split = contrast
         repeated = Contrast(second, first, split) in chosen
-        cost = 0 if repeated else _cost(second) + (0 if (first, split) in batches else _cost(first))
+        cost = 0 if repeated else costs[second] + (0 if (first, split) in batches else costs[first])
         if cost <= budget:
             budget -= cost
             chosen.add(contrast)

@@ -38,7 +38,7 @@ class _Traits(NamedTuple):
 def side_by_side(folders: Iterable[Path]) -> pd.DataFrame:
     """The same as a report's `pairs`, for runs that need not have been scored."""
     contrasts = twins(setups_of([StoredRun(folder, store.read_manifest(folder)) for folder in folders]))
-    return pair_table(contrasts, paired_tests(contrasts))
+    return pair_table(contrasts, paired_tests([contrasts]))
 
 
 def twins(setups: Sequence[Setup]) -> list[Contrast]:

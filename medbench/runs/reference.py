@@ -30,6 +30,7 @@ _OF_A_STAGE = (
 _KEPT_NOTE = re.compile(r"[^:]+: Small sample: ")  # other notes may name cases or files
 _WITHHELD = "The grid's own report gives the cause."
 _PATH = re.compile(r"(?<![\w.<)/])(?:~|\.\.)?(?:/[\w.@+~-]+){2,}|\b[A-Za-z]:\\\w|\b(?:file|https?)://")
+_PATH_IN_A_VALUE = re.compile(rf"{_PATH.pattern}|(?:^|(?<=[:=]))~?/")  # a folder's name may hold a space
 _PUBLISHED = re.compile(
     rf"({PHANTOM}/)?(index\.html|summary\.md|scores\.csv|{MANIFESTS}|leaderboards/\w+\.(md|csv|tex)|"
     r"figures/[\w-]+\.(pdf|png))"
@@ -110,7 +111,7 @@ def _merged(folders: Iterable[Path]) -> tuple[list[StoredRun], list[Missing]]:
 
 def _write(folder: Path, runs: list[StoredRun], missing: list[Missing], title: str, links: dict[str, str]) -> None:
     public = [replace(run, manifest=_public(run.manifest), notebook=None) for run in runs]
-    Report(public, missing).save(folder, title=title, links=links)
+    Report(public, missing).save(folder, title=title, links=links, plot=_is_real(runs[0]))
     files.write_text(folder / MANIFESTS, "".join(map(record_of, public)))
 
 
@@ -129,7 +130,7 @@ def _without_paths(value: Any) -> Any:
         return {_without_paths(key): _without_paths(each) for key, each in value.items()}
     if isinstance(value, list):
         return list(map(_without_paths, value))
-    if isinstance(value, str) and (found := _PATH.search(value)):
+    if isinstance(value, str) and (found := _PATH_IN_A_VALUE.search(value)):
         last = "(address withheld)" if "://" in found[0] else re.split(r"[/\\]", value.rstrip("/\\"))[-1]
         return value[: found.start()] + last
     return value

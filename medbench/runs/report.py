@@ -5,17 +5,17 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, zip_longest
 from pathlib import Path
 
 import pandas as pd
 
 from medbench.benchmarks import get_benchmark
 from medbench.benchmarks.benchmd.scoring import published_table
+from medbench.errors import MedbenchError
 from medbench.reporting import speed, transfer
 from medbench.reporting.publishing import board, rankings, saving
 from medbench.reporting.publishing.board import Board, Estimate
-from medbench.reporting.publishing.contents import Contents
+from medbench.reporting.publishing.contents import Contents, Section
 from medbench.reporting.publishing.saving import OUTPUTS
 from medbench.runs import boards, reproduction, sections
 from medbench.runs.gathering import (
@@ -31,7 +31,7 @@ from medbench.runs.gathering import (
     setups_of,
     tidy_scores,
 )
-from medbench.runs.paired import BUDGET_BYTES, NOT_TESTED, paired_tests
+from medbench.runs.paired import BUDGET_BYTES, NOT_TESTED, Contrast, paired_tests
 from medbench.runs.pairs import pair_table, twins
 from medbench.runs.run import Run
 
@@ -75,16 +75,16 @@ class Report:
         """The boards with their tests, the frameworks' pairs, and a note if the budget ran out."""
         by_name, pairs = {setup.name: setup for setup in self._setups}, twins(self._setups)
         contrasts = [boards.against_leader(each, by_name) for each in self._untested_boards]
-        # Every board's runner-up and first pair of frameworks come before any board's third row.
-        rounds = zip_longest(*contrasts, *(pairs[at :: len(contrasts) + 1] for at in range(len(contrasts) + 1)))
-        wanted = [contrast for contrast in chain.from_iterable(rounds) if contrast]
-        tests = paired_tests(wanted, math.inf if self.in_full else BUDGET_BYTES)
+        queues: dict[str, list[Contrast]] = {}
+        for pair in pairs:
+            queues.setdefault(pair.first.manifest["dataset"]["key"], []).append(pair)
+        tests = paired_tests([*contrasts, *queues.values()], math.inf if self.in_full else BUDGET_BYTES)
         for each, own in zip(self._untested_boards, contrasts, strict=True):
             boards.enter_tests(each, [tests[contrast] for contrast in own])
         left = sum(test.remark == NOT_TESTED for test in tests.values())
         bound = (
             f"To keep a report of over {MOST_RUNS_IN_FULL} runs quick, {left:,} of its {len(tests):,} paired tests "
-            "were left out, from the foot of each board. report(folder, in_full=True) makes them all."
+            "were left out, lower and costlier rows first. report(folder, in_full=True) makes them all."
         )
         return self._untested_boards, pair_table(pairs, tests), bound * bool(left)
 
@@ -167,24 +167,32 @@ class Report:
             sections.parity(self._setups),
             sections.timings(self.timings),
             sections.data(tested),
-            sections.reproduced(self.reproduction),
+            self._reproduced(),
             sections.missing(self.cells_missing),
         ]
         citations = {each.benchmark: get_benchmark(each.benchmark).citation for each in tested}
         return Contents(tested, self._rankings, [each for each in others if len(each.table)], citations, bound)
+
+    def _reproduced(self) -> Section:
+        try:
+            return sections.reproduced(self.reproduction)
+        except MedbenchError as error:  # a damaged reference must not cost a grid its report
+            return Section("reproduction", "Reproduction", pd.DataFrame({"not checked": [str(error)]}))
 
     def markdown(self) -> str:
         return self.contents.markdown()
 
     __repr__ = _repr_markdown_ = markdown
 
-    def save(self, folder: str | os.PathLike[str], *, title: str = "", links: dict[str, str] | None = None) -> None:
-        """Write index.html, with its tables and figures. `links` are further ones for its head, by their text."""
-        # Jinja and the page's figures are imported only when a report is saved.
+    def save(
+        self, folder: str | os.PathLike[str], *, title: str = "", links: dict[str, str] | None = None, plot: bool = True
+    ) -> None:
+        """Write index.html, with its tables and figures. `links` go at its head, and `plot` draws each board."""
+        # Jinja is imported only when a report is saved.
         from medbench.reporting.publishing import figures, page
 
-        target = Path(folder).absolute()
-        drawn = figures.draw_all(self.contents.boards, self.pairs, self.transfers, in_full=self.in_full)
+        target, most = Path(folder).absolute(), None if self.in_full else figures.MOST_BOARDS
+        drawn = figures.draw_all(self.contents.boards, self.pairs, self.transfers, most if plot else 0)
         html = page.render(self.contents, drawn, target, title or target.name, links or {})
         images = {name: content for figure in drawn for name, content in figure.files.items()}
         saving.save(target, self.contents, self.scores, images, html)

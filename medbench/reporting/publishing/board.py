@@ -22,6 +22,10 @@ def lower_is_better(metric: str) -> bool:
     return metric.removeprefix(BESIDE) in _ERRORS or metric.endswith("_error")
 
 
+def directed(metric: str, where: str = "") -> str:
+    return metric + where + " (lower is better)" * lower_is_better(metric)
+
+
 def badness(metric: str, value: float) -> float:
     """Sorts the best value first, and an undefined one last."""
     return math.inf if math.isnan(value) else value if lower_is_better(metric) else -value
@@ -158,9 +162,9 @@ class Board:
     def title(self) -> str:
         return tables.titled(self.name, self.mark)
 
-    def heading(self, metric: str) -> str:
-        split = "" if self.split == "test" else f" on {self.split}"
-        return metric + split + " (lower is better)" * lower_is_better(metric)
+    @property
+    def heading(self) -> str:
+        return directed(self.headline, "" if self.split == "test" else f" on {self.split}")
 
 
 def tidy(boards: Sequence[Board]) -> pd.DataFrame:

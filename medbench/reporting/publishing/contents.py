@@ -8,7 +8,7 @@ import pandas as pd
 
 from medbench.reporting import formats, tables
 from medbench.reporting.publishing import rankings
-from medbench.reporting.publishing.board import OURS, Board, Entry
+from medbench.reporting.publishing.board import OURS, Board, Entry, directed
 
 MOST_METRICS = 5
 _MOST_ROWS = 20  # of a leaderboard in the summary; its own files have them all
@@ -16,7 +16,8 @@ HOW_TO_READ = (
     "A score is the mean over seeds, ± their standard deviation. Its 95% interval is a bootstrap over patients, "
     "averaged over the seeds.",
     "A difference from the leader is paired on the same cases, and counts both patients and seeds. The leader was "
-    "chosen by these very scores, so p is corrected by Holm's method for every pair on its board.",
+    "chosen by these very scores, so p is corrected by Holm's method for every pair on its board. The intervals are "
+    "not corrected.",
     "Synthetic, reduced and partial runs have boards of their own, and never stand beside published figures.",
 )
 
@@ -103,12 +104,12 @@ def _shown(board: Board, entries: Sequence[Entry], names: Sequence[str]) -> pd.D
         "rank": [str(entry.rank or "") for entry in entries],
         "setup": names,
         "seeds": [str(len(entry.sources)) if entry.kind == OURS else "" for entry in entries],
-        board.heading(board.headline): scores(board.headline),
+        board.heading: scores(board.headline),
         "95% interval": [each.over_cases if each else "" for each in headlines],
         "less the leader": [str(entry.against_leader or "") for entry in entries],
         "p (Holm)": [tables.p_value(each.p_holm) if (each := entry.against_leader) else "" for entry in entries],
         "less the baseline": [str(entry.against_baseline or "") for entry in entries],
-        **{metric: scores(metric) for metric in board.metrics[1:MOST_METRICS]},
+        **{directed(metric): scores(metric) for metric in board.metrics[1:MOST_METRICS]},
     }
     return pd.DataFrame({name: cells for name, cells in columns.items() if any(cells)})
 

@@ -1,8 +1,10 @@
 """A report's figures, at a journal's page width, as PDF and PNG."""
 
 import io
+import math
 import re
-from collections.abc import Iterator, Sequence
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby, zip_longest
 
@@ -18,9 +20,9 @@ from medbench.reporting.canvas import OURS, THEIRS, Canvas
 from medbench.reporting.publishing.board import BASELINE, PUBLISHED, Board, Entry
 from medbench.reporting.speed import FRAMEWORK_DIFFERENCE
 
-MOST_BOARDS = 30  # that are drawn, in a report that is not made in full
+MOST_BOARDS = 15  # that are drawn, in a report that is not made in full
 _MOST_ROWS, _MOST_PAIRS, _MOST_STUDIES = 15, 30, 6
-_WIDTH, _DPI = 7, 300
+_WIDTH, _DPI = 7, 240
 _COLOURS = {"pytorch": OURS, "mindspore": "#d55e00", BASELINE: THEIRS, PUBLISHED: "#444444"}
 _MARKERS = {BASELINE: "x", PUBLISHED: "D"}
 # Journals refuse the Type 3 fonts that matplotlib embeds by default.
@@ -38,19 +40,25 @@ class Drawn:
     section: str = ""
 
 
-def draw_all(boards: Sequence[Board], pairs: pd.DataFrame, transfers: pd.DataFrame, *, in_full: bool) -> list[Drawn]:
-    worthy = [at for at, board in enumerate(boards) if len(board.entries) > 1 or len(board.ours[0].sources) > 1]
+def draw_all(boards: Sequence[Board], pairs: pd.DataFrame, transfers: pd.DataFrame, most: int | None) -> list[Drawn]:
+    """Up to `most` boards, taken from each benchmark in turn, and then the figures that span boards."""
+    worthy = [at for at, board in enumerate(boards) if _compares_something(board)]
     by_benchmark = [list(group) for _, group in groupby(worthy, lambda at: boards[at].benchmark)]
     in_turn = [at for at in chain.from_iterable(zip_longest(*by_benchmark)) if at is not None]
     drawn: dict[str, Drawn] = {}
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        for at in sorted(in_turn[: None if in_full else MOST_BOARDS]):
+        for at in sorted(in_turn[:most]):
             stem = re.sub(r"[^a-z0-9]+", "-", f"{boards[at].benchmark} {boards[at].title}".lower())[:90].strip("-")
             stem += f"-{at}" * (stem in drawn)
             drawn[stem] = Drawn(stem, boards[at].title, _files(stem, leaderboard(boards[at])), board=at)
         for stem, section, canvas in _overviews(pairs, transfers):
             drawn[stem] = Drawn(stem, canvas.get_suptitle(), _files(stem, canvas), section=section)
     return list(drawn.values())
+
+
+def _compares_something(board: Board) -> bool:
+    leader = board.entries[0]
+    return not math.isnan(leader.estimates[board.headline].value) and max(len(board.entries), len(leader.sources)) > 1
 
 
 def _overviews(pairs: pd.DataFrame, transfers: pd.DataFrame) -> Iterator[tuple[str, str, Canvas]]:
@@ -68,12 +76,13 @@ def leaderboard(board: Board) -> Canvas:
     others = [entry for entry in board.entries[len(board.ours) :] if board.headline in entry.estimates]
     entries = [*board.ours[:_MOST_ROWS], *others[:_MOST_ROWS]]
     best = f" (the best {_MOST_ROWS} of {len(board.ours)})" * (len(board.ours) > _MOST_ROWS)
-    canvas = _canvas(f"{board.benchmark}: {board.name}{best}", board.mark, len(entries))
+    labels = _wrapped(entry.label for entry in entries)
+    canvas = _canvas(f"{board.benchmark}: {board.name}{best}", board.mark, labels)
     (panel,) = canvas.panels()
     for row, entry in enumerate(entries):
         _plot_entry(panel, row, entry, board.headline)
     seeds = "; ticks are seeds" * any(len(entry.sources) > 1 for entry in entries)
-    _label(panel, [entry.label for entry in entries], f"{board.heading(board.headline)}, with 95% intervals{seeds}")
+    _label(panel, labels, f"{board.heading}, with 95% intervals{seeds}")
     return canvas
 
 
@@ -93,13 +102,13 @@ def frameworks(pairs: pd.DataFrame) -> Canvas:
     sides = shown["second"] + " against " + shown["first"]
     usual, timed = sides.mode()[0], shown["speed_ratio"].notna().any()
     first = f" (the first {_MOST_PAIRS} of {len(tested)})" * (len(tested) > _MOST_PAIRS)
-    canvas = _canvas(usual + first, "", len(shown))
+    labels = _wrapped(shown["setup"] + ": " + shown["metric"] + (", " + sides).where(sides != usual, ""))
+    canvas = _canvas(usual + first, "", labels)
     panels = canvas.panels(1, 1 + timed, sharey=True, width_ratios=[3, 2][: 1 + timed])
     panels[0].axvline(0, color=THEIRS, linewidth=0.6)
     panels[0].hlines(rows, shown["low"], shown["high"], color=OURS, linewidth=1.2)
     panels[0].plot(shown["difference"], rows, "o", color=OURS, markersize=4)
-    labels = shown["setup"] + ": " + shown["metric"] + (", " + sides).where(sides != usual, "")
-    _label(panels[0], list(labels), "paired difference,\nwith its 95% interval", 62)
+    _label(panels[0], labels, "paired difference,\nwith its 95% interval")
     if timed:
         panels[1].axvline(1, color=THEIRS, linewidth=0.6)
         faces = np.where(shown["verdict"] == FRAMEWORK_DIFFERENCE, OURS, "white")
@@ -111,16 +120,19 @@ def frameworks(pairs: pd.DataFrame) -> Canvas:
     return canvas
 
 
-def _canvas(title: str, mark: str, rows: int) -> Canvas:
-    canvas = Canvas(title, mark, (_WIDTH, 0.85 + 0.15 * bool(mark) + 0.22 * rows))
+def _wrapped(labels: Iterable[str]) -> list[str]:
+    return [textwrap.fill(label, 56, max_lines=3, placeholder="…", break_on_hyphens=False) for label in labels]
+
+
+def _canvas(title: str, mark: str, rows: list[str]) -> Canvas:
+    each = 0.22 + 0.09 * max(row.count("\n") for row in rows)
+    canvas = Canvas(title, mark, (_WIDTH, 0.85 + 0.15 * bool(mark) + each * len(rows)))
     canvas.texts[0].set_fontsize(9)
     return canvas
 
 
-def _label(panel: Axes, rows: list[str], measure: str, most: int = 58) -> None:
-    # Cut in the middle, as a label's end names its framework or its mark.
-    cut = [row if len(row) <= most else f"{row[: most // 2 - 1]}…{row[-(most // 2) :]}" for row in rows]
-    panel.set_yticks(range(len(rows)), cut, size=7.5)
+def _label(panel: Axes, rows: list[str], measure: str) -> None:
+    panel.set_yticks(range(len(rows)), rows, size=7.5, linespacing=1)
     panel.set(xlabel=measure, ylim=(len(rows) - 0.4, -0.6), axisbelow=True)
     panel.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
     panel.tick_params(axis="y", length=0)
@@ -133,5 +145,7 @@ def _files(stem: str, canvas: Canvas) -> dict[str, bytes]:
     canvas.set_layout_engine("none")  # it has been laid out once
     canvas.savefig(raw, format="png", dpi=_DPI, pil_kwargs={"compress_level": 0})
     # A few colours and their blends: a palette makes the file a third of the size.
-    Image.open(raw).convert("RGB").quantize(64, Image.Quantize.MAXCOVERAGE).save(png, "PNG", dpi=(_DPI, _DPI))
+    picture = Image.open(raw).convert("RGB").quantize(64, Image.Quantize.FASTOCTREE)
+    picture.putpalette([255 if level > 250 else level for level in picture.getpalette() or ()])  # paper stays white
+    picture.save(png, "PNG", dpi=(_DPI, _DPI))
     return {f"figures/{stem}.pdf": pdf.getvalue(), f"figures/{stem}.png": png.getvalue()}
