@@ -95,14 +95,13 @@ def _runnable(run: PlannedRun, cell: Cell, profile: Profile) -> dict[str, Any]:
     notebook = NOTEBOOKS / f"{run.benchmark.name}.ipynb"
     gpu = {"gpu": profile.resources.get("gpu", 1) if run.params.device == "cuda" else None}
     resources = profile.resources | gpu | cell.resources
-    stands_in = run.dataset.synthetic and run.params.dataset.lower() == "auto"
     return {
         "params": cell.params,
         # Pinned here, so that every node agrees with the plan and none tries a failed download again.
         # Timing waits for a job of its own, when no other cell is running.
         "injected": cell.params | {"threads": run.params.thread_count, "timing": False},
         "offline": run.dataset.synthetic,
-        "stand_in": next(iter(run.dataset.notes), "") if stands_in else "",
+        "stand_in": next((note for note in run.dataset.notes if "stands in for real data" in note), ""),
         "timed": run.params.timing and run.plan.framework == run.params.backend,
         "resources": {name: value for name, value in resources.items() if value},
         "notebook": str(notebook),

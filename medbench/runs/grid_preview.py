@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from medbench import settings
 from medbench.benchmarks import get_benchmark
 from medbench.benchmarks.base import JOURNAL
 from medbench.runs import store
@@ -18,17 +17,20 @@ from medbench.runs.grid_plan import is_current, make_plan
 from medbench.runs.profiles import Profile
 from medbench.training.loop import RESUME_FILE
 
-_SWITCHES = ("MEDBENCH_OFFLINE", "HF_HUB_OFFLINE")
-# The refusals that those two bring about.
-_DATASET = r"(\S+) is not on disk and MEDBENCH_OFFLINE is set.*"
-_MODEL = r"(\S+) is no \w+, and the hub does not give it.*"
+# What turns downloads off, and the refusal that each brings about.
+_SWITCHES = {
+    "MEDBENCH_OFFLINE": r"(\S+) is not on disk and MEDBENCH_OFFLINE is set.*",
+    "HF_HUB_OFFLINE": r"(\S+) is no \w+, and the hub does not give it.*",
+}
+_OFF = ("", "0", "false", "no", "off")
 _FETCHED = " is not on disk. The grid would try to download it."
 _IN_THE_NAME = ("benchmark", "task", "modality", "dataset", "model", "backend", "device", "seed")
 
 
 def preview(grid: Path, folder: Path, profile: Profile) -> Outcome:
     """Downloads nothing, and writes to neither the store nor the report's folder."""
-    cells, refusals = read_cells(grid), [_MODEL] if settings.offline() else [_MODEL, _DATASET]
+    cells = read_cells(grid)
+    refusals = [refusal for name, refusal in _SWITCHES.items() if os.environ.get(name, "").lower() in _OFF]
     with _offline():
         plan = make_plan(cells, profile, every_cause=True)
     rows, states, causes = [], Counter[str](), Counter[str]()
