@@ -201,7 +201,8 @@ def _grid(options: argparse.Namespace) -> Result:
 
 
 def _report(options: argparse.Namespace) -> Result:
-    from medbench.runs.report import PLAN, report
+    from medbench.runs.report import report
+    from medbench.runs.store import PLAN
 
     result = report(options.dir)
     if (options.dir / PLAN).exists():

@@ -9,7 +9,7 @@ from medbench import backends, files, settings
 from medbench.benchmarks import get_benchmark
 from medbench.data.cases import Dataset
 from medbench.errors import MedbenchError, Unavailable
-from medbench.runs import store
+from medbench.runs import reproduction, store
 from medbench.runs.grid_file import Cell
 from medbench.runs.keys import PACKAGE, digest
 from medbench.runs.profiles import Profile
@@ -46,12 +46,13 @@ def make_plan(cells: list[Cell], profile: Profile, *, every_cause: bool = False)
         data = _SharedData()
         planned |= {cell_name(cell.params): _plan_cell(cell, profile, data, every_cause) for cell in group}
     code = (path for inner in ("runs", "reporting") for path in (PACKAGE / inner).rglob("*.*") if path.suffix != ".pyc")
+    references = reproduction.REFERENCE.rglob(reproduction.MANIFESTS)
     return {
         "format": store.FORMAT,
         "directory": str(Path.cwd()),
         "store": str(settings.runs_folder()),
         "summary_notebook": str(SUMMARY_NOTEBOOK),
-        "summary_stamp": digest([SUMMARY_NOTEBOOK, *sorted(code)]),
+        "summary_stamp": digest([SUMMARY_NOTEBOOK, *sorted(code), *sorted(references)]),
         "cells": planned,
     }
 
