@@ -87,7 +87,8 @@ class Writer:
         self._image_cache, self._next_word = map(backend.predictor, parts)
 
     def write(self, tokens: Tokens, count: int) -> list[str]:
-        design, reports = self.design, []
+        design = self.design
+        reports: list[str] = []
         batches = np.array_split(np.arange(count), -(-count * design.width // _WRITING_WIDTH))
         for rows in batches:
             batch = _padded(_finite(tokens(rows), rows), len(batches[0]))
