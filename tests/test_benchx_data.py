@@ -334,6 +334,9 @@ def test_names_and_paths(data):
     assert load("auto", "report").synthetic and "stands in" in said(load("auto"))
     with pytest.raises(Unavailable, match=r"nih is not on disk.*Data_Entry"):
         load("NIH")
+    (data / "siim").mkdir(parents=True)
+    with pytest.raises(Unavailable, match="lacks a readable copy of siim's tables"):
+        load("siim")
     with pytest.raises(MedbenchError, match="Did you mean 'siim'"):
         load("sim")
     with pytest.raises(MedbenchError, match="Set task to segmentation"):
@@ -402,7 +405,7 @@ def test_one_table_serves_all_four_tasks_with_one_split(table):
 @pytest.mark.parametrize(
     ("columns", "task", "cycle"),
     [
-        ({"label": ["a", "B ", "c"]}, "multiclass", [{"a"}, {"B"}, {"c"}]),
+        ({"label": ["a", "B ", "c", "c."]}, "multiclass", [{"a"}, {"B"}, {"c"}, {"c"}]),
         ({"label": ["0,0", "1,0"]}, "binary", [{"0"}, {"1"}]),
         ({"labels": ["No Finding", "b|a", "", "a"]}, "multilabel", [set(), {"a", "b"}, set(), {"a"}]),
         (

@@ -1,6 +1,6 @@
 """What a reader lists, before any image is opened, and the dataset that is made of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -89,9 +89,12 @@ class Source:
     layout: str
     aliases: tuple[str, ...] = ()
 
+    def candidates(self) -> Iterator[Path]:
+        named = (root / name for name in (self.name, *self.aliases) for root in settings.data_folders())
+        return filter(Path.is_dir, named)
+
     def folder(self) -> Path | None:
-        candidates = (root / name for name in (self.name, *self.aliases) for root in settings.data_folders())
-        return next((folder for folder in candidates if folder.is_dir() and self.holds(folder)), None)
+        return next(filter(self.holds, self.candidates()), None)
 
 
 def lost(kind: str, message: str) -> Fault:

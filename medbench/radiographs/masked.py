@@ -139,7 +139,8 @@ def _coco_films(path: Path, pictures: Pictures, faults: list[Fault]) -> Iterator
     rows = rows_by_image(sheet, sheet.require(["imageid"], "image_id"))
     numbers = np.array([sheet.numbers_or_nan(name) for name in sheet.columns if name.startswith("bbox_")]).T
     for number, name in zip(coco.images, coco.file_names, strict=True):
-        space = (coco.spaces.get(number) or _TBX_SPACE)[:2]
+        height, width = coco.spaces.get(number) or _TBX_SPACE
+        space = (height, width)
         box = partial(_coco_box, numbers, space)
         boxes = parsed(sheet, rows.pop(number, []), "malformed annotation", box)
         yield _with_boxes(Film(stem(name), pictures.find(str(path), name)), boxes, space)

@@ -133,13 +133,13 @@ def _mask(source: Path, sheet: Sheet, row: int, column: str, negative: bool) -> 
 
 def _named(sheet: Sheet, column: str, found: Collection) -> Labels:
     """From a column of class names. Sets the collection's classes."""
-    cells = sheet.texts(column)
+    cells = np.array([unicodedata.normalize("NFKC", cell).rstrip(".") for cell in sheet.texts(column)])
     singles = {canonical(name) for cell in cells for name in cell.split("|")}
     parts = [[canonical(name) for name in re.split("[,;]", canonical(cell))] for cell in cells]
     joined = np.array([len(names) > 1 and any(name in singles for name in names) for names in parts])
     sheet.refuse(joined, column, 'Join several labels with "|".')
     found.multilabel = any("|" in cell for cell in cells)
-    usable = ~sheet.blanks(column) | (found.multilabel & (cells == ""))
+    usable = ~sheet.blanks(column) & (cells != "") | (found.multilabel & (sheet.texts(column) == ""))
     if found.multilabel:
         cells = np.array(["|".join(n for n in cell.split("|") if plain(n) not in _NO_FINDING) for cell in cells])
     encoded = encode_labels(
@@ -149,6 +149,8 @@ def _named(sheet: Sheet, column: str, found: Collection) -> Labels:
     flags[usable], found.classes = flags_of(encoded.labels["all"], len(encoded.classes)), encoded.classes
     if encoded.task == "binary" and [_says_negative(name, found.classes) for name in found.classes] == [False, True]:
         flags, found.classes = flags[:, ::-1], found.classes[::-1]
+    if lone := [repr(name) for name, count in zip(found.classes, flags.sum(axis=0), strict=True) if count == 1]:
+        found.notes.append(f"Classes that have one case, and may be slips: {listing(lone)}.")
     return _labels(sheet, flags, [column], ~usable[:, None])
 
 

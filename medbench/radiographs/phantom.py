@@ -145,12 +145,14 @@ def _render(
     image = 0.08 + 0.52 * ellipse(0, 0.2, 0.92, 1.25) + 0.12 * heart + air * (0.035 * ribs - 0.38)
     # Vessels seen end on, which look like faint nodules.
     for _ in range(body.poisson(1.0)):
-        image += body.uniform(0.05, 0.2) * air * ellipse(*body.uniform(-0.65, 0.55, 2).tolist(), 0.05, 0.05)
+        image += (
+            body.uniform(0.05, 0.2) * air * ellipse(body.uniform(-0.65, 0.55), body.uniform(-0.65, 0.55), 0.05, 0.05)
+        )
     mask = np.zeros((SIDE, SIDE), bool)
     for name, (side, grade) in findings.items():
         if name == "consolidation":
             place = side * body.uniform(0.38, 0.48), body.uniform(-0.25, 0.05)
-            region, contrast = ellipse(*place, *body.uniform(0.17, 0.26, 2).tolist()) * air, body.uniform(0.08, 0.28)
+            region, contrast = ellipse(*place, *body.uniform(0.17, 0.26, 2).tolist()) * air, body.uniform(0.02, 0.28)
         elif name == "effusion":
             level = floor - body.normal(0.17 + 0.2 * grade, 0.045) - 0.25 * (side * x - 0.43)
             region, contrast = lungs[side] * (1 - heart) * _edge(y - level), body.uniform(0.26, 0.38)

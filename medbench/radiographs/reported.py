@@ -14,7 +14,7 @@ from medbench.cohorts.unpacked import Table, files_below, head, near_the_top
 from medbench.data.archive import DAMAGE
 from medbench.data.cases import SPLITS, Fault
 from medbench.data.sheet import Sheet
-from medbench.data.text import parse_json, read_text
+from medbench.data.text import parse_json, read_text, tidy
 from medbench.errors import MedbenchError, first_line
 from medbench.radiographs.base import PLAIN_SIDE, Collection, Film, Source, lost
 from medbench.radiographs.joining import Pictures, agreed, flag, rows_by_image, texts_in
@@ -57,7 +57,7 @@ def _from_r2gen(path: Path, pictures: Pictures) -> Collection:
                 found.faults.append(lost("malformed annotation", f"{place} is not an id, a report and two images."))
                 continue
             name, views = entry["id"].strip(), [view.strip() for view in entry["image_path"]]
-            film = Film(name, pictures.find(place, *views[:_VIEWS]), text=entry.get("report") or "", place=place)
+            film = Film(name, pictures.find(place, *views[:_VIEWS]), text=tidy(entry.get("report") or ""), place=place)
             film.patient, film.split = name.split("_")[0], split
             found.films.append(film)
     return found

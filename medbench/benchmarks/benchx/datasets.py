@@ -87,6 +87,8 @@ def catalogue() -> pd.DataFrame:
 
 
 def _absent(source: Source) -> Unavailable:
+    if folder := next(source.candidates(), None):
+        return Unavailable(f"{folder} lacks a readable copy of {source.name}'s tables. Its layout: {source.layout}.")
     return Unavailable(
         f"{source.name} is not on disk. Get it from {source.access}, and put it in {source.name}/ within a folder that "
         f"MEDBENCH_DATA names. Its layout: {source.layout}."
@@ -150,7 +152,7 @@ def _prepared(name: str, found: Collection, params: BenchXParameters) -> Radiogr
     dataset = prepare(name, found, params.task, params.limit, fractions)
     if params.strict and dataset.faults:
         faults = " ".join(dataset.remarks[len(dataset.notes) :])
-        raise MedbenchError(f"{name} has {len(dataset.faults):,} faults. {faults} Repair them, or unset strict.")
+        raise MedbenchError(f"{name} has faults. {faults} Repair them, or unset strict.")
     trains = params.checkpoint is None and params.task != "retrieval" and params.transfer != "zero_shot"
     if absent := [split for split in (SPLITS if trains else ["test"]) if split not in dataset.splits]:
         untrained = ', or set checkpoint or transfer="zero_shot" to do without training' * ("test" not in absent)
