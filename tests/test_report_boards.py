@@ -82,7 +82,7 @@ def test_marked_runs_have_boards_of_their_own_with_no_published_figures():
 
 
 def test_encoders_are_ranked_over_the_settings_that_they_share(monkeypatch):
-    figures = pd.DataFrame({"method": ["theirs"] * 2, "setting": ["linear, 5%", "linear, 10%"], "auc": [0.6, 0.7]})
+    figures = pd.DataFrame({"method": ["theirs, 5%", "theirs, 10%"], "auc": [0.6, 0.7], "bleu": 0.1})
     change_benchmark(monkeypatch, published=lambda dataset: figures)
     skills = {"linear, 10%": {"a": 3, "b": 2, "c": 1}, "linear, 5%": {"a": 1, "b": 2, "c": 1}, "full": {"a": 0, "b": 3}}
     for setting, encoders in skills.items():
@@ -97,7 +97,8 @@ def test_encoders_are_ranked_over_the_settings_that_they_share(monkeypatch):
     assert list(result.rankings.columns[5:]) == columns
     assert result.rankings[columns[0]].isna().tolist() == [False, False, True]
     published = result.leaderboards.query("kind == 'published'")
-    assert published[["setting", "value"]].values.tolist() == [["linear, 5%", 0.6], ["linear, 10%", 0.7]]
+    beside = published.groupby("setting")["value"].agg(list).to_dict()
+    assert beside == {"linear, 5%": [0.6], "linear, 10%": [0.7], "full": [0.6, 0.7]}
 
 
 def test_a_large_report_bounds_its_tests_says_so_and_is_the_same_from_the_cache(monkeypatch):
@@ -135,6 +136,8 @@ def test_a_real_runs_audit_parity_and_timing_reach_the_report():
     content = arrays()
     content["test_images"][0] = content["train_images"][0]
     run = Run(dataset=save_npz(**content), model="logistic")
+    stages.infer(run)
+    assert report([run]).missing["status"].tolist() == ["not run"]
     stages.score(run)
     assert "| not audited |" in report([run]).markdown()
     stages.summarize(run)

@@ -174,17 +174,14 @@ def _add_published(board: Board, read: dict[tuple[str, str], pd.DataFrame]) -> N
     assert benchmark.published is not None
     first = source not in read
     table = read[source] = benchmark.published(board.dataset) if first else read[source]
-    if "method" not in table or not any(metric in table for metric in board.metrics):
+    if "method" not in table:
         board.published_apart = table if first and len(table) else None
     elif board.split == "test":
-        wanted = {name: value for name in ("task", "setting") if (value := getattr(board, name)) and name in table}
-        for row in table.to_dict("records"):
-            figures = {metric: Estimate(row[metric]) for metric in board.metrics if not pd.isna(row.get(metric))}
-            if figures and all(row[name] == value for name, value in wanted.items()):
-                words = [
-                    text for name, text in row.items() if isinstance(text, str) and name not in ("method", *wanted)
-                ]
-                board.entries.append(Entry(PUBLISHED, row["method"], figures, details=", ".join(words)))
+        # A method's name may end as a setting does, as in "ConVIRT, 10%". Then other settings' figures are left out.
+        alike = table["method"].str.endswith(f", {board.setting.rpartition(', ')[2]}")
+        for row in (table[alike] if alike.any() else table).to_dict("records"):
+            if figures := {metric: Estimate(row[metric]) for metric in board.metrics if not pd.isna(row.get(metric))}:
+                board.entries.append(Entry(PUBLISHED, row["method"], figures))
     if board.published_apart is not None or board.entries[-1].kind == PUBLISHED:
         board.published_as = f"{benchmark.published_as}, from {benchmark.citation}"
 

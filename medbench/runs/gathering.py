@@ -22,9 +22,8 @@ from medbench.runs import store
 from medbench.runs.efficiency import EFFICIENCY
 from medbench.runs.run import Run
 from medbench.runs.stages import BASELINE_SCORES, SCORES
+from medbench.runs.store import DONE, FAILED, NOT_RUN, PLAN
 
-PLAN = "plan.json"
-DONE, FAILED, NOT_RUN = "done", "failed", "not run"
 RUN_COLUMNS = [
     *("benchmark", "dataset", "task", "model", "recipe", "backend", "device"),
     *("seed", "data", "mark", "comparable", "setup", "run"),
@@ -42,7 +41,7 @@ class StoredRun:
 
     @cached_property
     def name(self) -> str:
-        return _short(self.folder)
+        return "/".join(self.folder.parts[-4:])
 
     @property
     def seed(self) -> int:
@@ -106,13 +105,14 @@ def gather(source: str | os.PathLike[str] | Iterable[Run]) -> tuple[list[StoredR
             raise MedbenchError(f"{source} holds no runs and no {PLAN}. Give a grid's report folder, or the store.")
     runs = []
     for folder, executed in notebooks.items():
-        notebook = executed or _existing(folder / "executed.ipynb")
-        if run := _read(folder, notebook):
+        run = StoredRun(folder, store.read_manifest(folder), notebook=executed or _existing(folder / "executed.ipynb"))
+        if list(run.manifest.get("stages", ())) == ["inference"]:
+            missing.append(Missing(run.name, NOT_RUN, "It has predictions, and has not been scored.", run.notebook))
+        elif _read_scores(run):
             runs.append(run)
         else:
-            missing.append(
-                Missing(_short(folder), FAILED, "Its scores are missing or were altered. Run it again.", notebook)
-            )
+            cause = "Its scores are missing or were altered. Run it again."
+            missing.append(Missing(run.name, FAILED, cause, run.notebook))
     return runs, missing
 
 
@@ -131,20 +131,20 @@ def _grid_cells(folder: Path, plan: dict[str, Any]) -> tuple[dict[Path, Path | N
     return notebooks, missing
 
 
-def _read(folder: Path, notebook: Path | None) -> StoredRun | None:
-    run = StoredRun(folder, store.read_manifest(folder), notebook=notebook)
+def _read_scores(run: StoredRun) -> bool:
+    """Whether they are intact."""
     if (scores := run.vouched("scoring", SCORES)) is None:
-        return None
+        return False
     if BASELINE_SCORES in run.manifest["stages"]["scoring"]["files"]:
         if (baseline := run.vouched("scoring", BASELINE_SCORES)) is None:
-            return None
+            return False
         run.baseline = list(csv.DictReader(io.StringIO(baseline.decode(), newline="")))
     run.scores = tables.score_rows(scores)
     # Learning curves are most of a manifest, and no report shows them.
     inference = run.manifest["stages"]["inference"]
     for record in (inference, *(part for part in inference.values() if isinstance(part, dict))):
         record.pop("history", None)
-    return run
+    return True
 
 
 def setups_of(runs: Sequence[StoredRun]) -> list[Setup]:
@@ -215,7 +215,3 @@ def telling_apart(names: Sequence[object], details: Sequence[dict[str, Any]]) ->
 
 def _existing(path: Path) -> Path | None:
     return path if path.is_file() else None
-
-
-def _short(folder: Path) -> str:
-    return "/".join(folder.parts[-4:])

@@ -14,10 +14,10 @@ import numpy as np
 
 from medbench import files
 from medbench.errors import MedbenchError, listing
-from medbench.runs.gathering import PLAN, Missing, StoredRun, gather
+from medbench.runs.gathering import Missing, StoredRun, gather
 from medbench.runs.report import Report
 from medbench.runs.reproduction import MANIFESTS, PHANTOM, record_of
-from medbench.runs.store import PREDICTIONS
+from medbench.runs.store import PLAN, PREDICTIONS
 
 _HEADER = (
     *("format", "benchmark", "params", "data", "reduced", "partial", "comparable", "dataset", "model", "framework"),
@@ -25,7 +25,7 @@ _HEADER = (
 )
 _OF_A_STAGE = (
     *("key", "files", "time", "commit", "dirty", "versions", "hardware", "accelerator", "threads", "parameters"),
-    *("selected_epoch", "baseline", "budget", "modality", "skipped"),
+    *("selected_epoch", "chosen", "baseline", "budget", "modality", "skipped"),
 )
 _KEPT_NOTE = re.compile(r"[^:]+: Small sample: ")  # other notes may name cases or files
 _WITHHELD = "The grid's own report gives the cause."

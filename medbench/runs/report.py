@@ -18,22 +18,11 @@ from medbench.reporting.publishing.board import Board, Estimate
 from medbench.reporting.publishing.contents import Contents, Section
 from medbench.reporting.publishing.saving import OUTPUTS
 from medbench.runs import boards, reproduction, sections
-from medbench.runs.gathering import (
-    DONE,
-    FAILED,
-    NOT_RUN,
-    PLAN,
-    Missing,
-    Setup,
-    StoredRun,
-    gather,
-    setup_names,
-    setups_of,
-    tidy_scores,
-)
+from medbench.runs.gathering import Missing, Setup, StoredRun, gather, setup_names, setups_of, tidy_scores
 from medbench.runs.paired import BUDGET_BYTES, NOT_TESTED, Contrast, paired_tests
 from medbench.runs.pairs import pair_table, twins
 from medbench.runs.run import Run
+from medbench.runs.store import DONE, FAILED, NOT_RUN, PLAN
 
 __all__ = ["DONE", "FAILED", "NOT_RUN", "OUTPUTS", "PLAN", "Report", "report", "setup_names"]
 MOST_RUNS_IN_FULL = 200

@@ -8,9 +8,10 @@ from medbench import files
 from medbench.reporting import speed, tables
 from medbench.reporting.publishing.board import Board
 from medbench.reporting.publishing.contents import Section
-from medbench.runs.gathering import FAILED, NOT_RUN, Missing, Setup
+from medbench.runs.gathering import Missing, Setup
 from medbench.runs.porting import PARITY
 from medbench.runs.reproduction import DIFFERENT, TOLERANCE
+from medbench.runs.store import FAILED, NOT_RUN
 
 
 def method_ranks(ranks: pd.DataFrame) -> Section:
@@ -41,7 +42,9 @@ def parity(setups: Sequence[Setup]) -> Section:
 
 
 def timings(table: pd.DataFrame) -> Section:
-    shown = table.map(lambda cell: f"{cell:,.1f}" if isinstance(cell, float) and not pd.isna(cell) else cell)
+    shown = table.drop(columns="calls", errors="ignore").map(
+        lambda cell: f"{cell:,.1f}" if isinstance(cell, float) and not pd.isna(cell) else cell
+    )
     note = "An input is one image or one window of a volume. Compare rows only under the same conditions."
     return Section("speed", "Inference, timed alone", _text(shown), note)
 

@@ -12,6 +12,7 @@ from medbench.reporting.publishing.board import OURS, Board, Entry, directed
 
 MOST_METRICS = 5
 _MOST_ROWS = 20  # of a leaderboard in the summary; its own files have them all
+_NO_WIDER_THAN_THE_TEXT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 HOW_TO_READ = (
     "A score is the mean over seeds, ± their standard deviation. Its 95% interval is a bootstrap over patients, "
     "averaged over the seeds.",
@@ -85,11 +86,10 @@ class Contents:
             published = f" Published: {board.published_as}." * bool(board.published_as)
             caption = f"{board.title}. Means ± standard deviations over seeds, and 95% intervals.{published}"
             floats.append((caption, _shown(board, board.entries, [entry.label for entry in board.entries])))
-        lines = [r"% Needs \usepackage{adjustbox}."]
+        lines = [r"% Needs \usepackage{graphicx}."]
         for caption, table in floats:
             lines += ["", r"\begin{table}", r"\centering", rf"\caption{{{formats.latex_text(caption)}}}"]
-            lines += [r"\begin{adjustbox}{max width=\linewidth}", formats.tabular(table), r"\end{adjustbox}"]
-            lines.append(r"\end{table}")
+            lines += [_NO_WIDER_THAN_THE_TEXT, formats.tabular(table) + "}", r"\end{table}"]
         return "\n".join(lines) + "\n"
 
 

@@ -9,7 +9,7 @@ from medbench.reporting.publishing.board import Board, badness, directed, mean
 
 COLUMNS = ["benchmark", "mark", "model", "mean_rank", "boards"]
 NOTE = (
-    "A model's score on a board is its mean over seeds and frameworks. Ranks count only the boards on which every "
+    "A model's score on a board is its mean over its rows there. Ranks count only the boards on which every "
     "ranked model has a score, and tied models share their places."
 )
 
