@@ -29,22 +29,19 @@ ORIGINALS = (
 
 
 def measure(part: str) -> list[dict[str, object]]:
-    originals = [Run(**given, dataset="phantom", epochs=1) for given in ORIGINALS]
+    originals = [Run(**given, dataset="phantom", epochs=1, threads=1) for given in ORIGINALS]
     for run in originals:
         stages.summarize(run)
     folder = settings.runs_folder() / f"grid-{PARTS.index(part)}"
     write_grid(folder, [run.folder for run in originals], *SHAPES[part])
     os.environ["MEDBENCH_CACHE"] = str(folder / "cache")
-    rows = []
-    for cache in ("empty", "filled"):
-        wall, cpu = time.perf_counter(), time.process_time()
-        result = report(folder)
-        result.save(folder)
-        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-        figures = {"runs": result.scores["run"].nunique(), "paired tests": result.leaderboards["p"].count()}
-        figures |= {"page MB": (folder / "index.html").stat().st_size / 1e6, "seconds": wall, "CPU seconds": cpu}
-        rows.append({"shape": part, "cache": cache, **figures, "met": wall < 60})
-    return rows
+    wall, cpu = time.perf_counter(), time.process_time()
+    result = report(folder)
+    result.save(folder)
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    figures = {"runs": result.scores["run"].nunique(), "rows tested": result.leaderboards["p"].count()}
+    figures |= {"page MB": (folder / "index.html").stat().st_size / 1e6, "seconds": wall, "CPU seconds": cpu}
+    return [{"shape": part, **figures, "met": wall < 60}]
 
 
 def write_grid(folder: Path, originals: list[Path], datasets: int, models: int, seeds: int) -> None:
