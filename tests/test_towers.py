@@ -19,6 +19,10 @@ from medbench.towers.api import ImageDesign, TextDesign, embed_texts, identify, 
 TOLERANCE = 1e-4
 
 
+def slow(value):
+    return pytest.param(value, marks=pytest.mark.slow)
+
+
 def joined(maps):
     return torch.cat([each.flatten(1) for each in maps], 1)
 
@@ -48,7 +52,7 @@ def test_each_medvlp_mapping_is_detected_and_gives_its_modules_outputs(name):
     check_retrieval("pytorch", built, source)
 
 
-@pytest.mark.parametrize("name", ["mgca-vit", "ptunifier", "refers official"])
+@pytest.mark.parametrize("name", ["mgca-vit", "ptunifier", "refers official", slow("mgca-r50"), slow("convirt")])
 def test_heads_and_variants_run_on_mindspore(name):
     built = MEDVLP[name]()
     source, x = identify(built.save()), images(32)
@@ -84,13 +88,14 @@ def test_medklip_has_three_stages():
     assert output_shapes(design, 64, "stages") == [(32, 16, 16), (64, 8, 8), (128, 4, 4)]
 
 
-def test_a_vits_stages_are_blocks_3_5_7_and_the_normed_last():
+@pytest.mark.parametrize("framework", ["pytorch", slow("mindspore")])
+def test_a_vits_stages_are_blocks_3_5_7_and_the_normed_last(framework):
     net, x = made.vit(12), images(32)
     source = identify(Built(net.state_dict()).save())
     maps = net.forward_intermediates(torch.tensor(x), [3, 5, 7, 11], intermediates_only=True)
     maps[-1] = net.norm(maps[-1].movedim(1, -1)).movedim(-1, 1)
     assert (source.mapping, output_shapes(source.image, 32, "stages")) == ("timm", [(WIDTH, 2, 2)] * 4)
-    assert gap(features("pytorch", source, x, "stages"), joined(maps)) < TOLERANCE
+    assert gap(features(framework, source, x, "stages"), joined(maps)) < TOLERANCE
 
 
 @pytest.mark.parametrize("side", [32, 96])
@@ -172,9 +177,7 @@ def squared_error(layers, tower):
     return Objective()
 
 
-@pytest.mark.parametrize(
-    "build", [made.vit, *(pytest.param(b, marks=pytest.mark.slow) for b in (made.resnet, made.swin))]
-)
+@pytest.mark.parametrize("build", [made.vit, slow(made.resnet), slow(made.swin)])
 def test_a_step_changes_a_pooled_tower_alike_on_both_frameworks(build):
     source, x, changes = identify(Built(build().state_dict()).save()), images(64, 4), []
     target = np.random.default_rng(1).standard_normal((4, source.image.width), np.float32)
