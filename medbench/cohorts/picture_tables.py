@@ -1,6 +1,5 @@
 """Joining a table of labels to the image files that are there."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -45,7 +44,7 @@ class Row(NamedTuple):
 
 def stem(name: str | Path) -> str:
     """A file's name without its folders or an image's extension."""
-    last = name.name if isinstance(name, Path) else re.split(r"[/\\]", name)[-1]
+    last = name.name if isinstance(name, Path) else name.replace("\\", "/").rpartition("/")[2]
     return last.rpartition(".")[0] if last.lower().endswith(SUFFIXES) else last
 
 

@@ -12,7 +12,6 @@ from medbench import files, settings
 from medbench.cohorts.picture_tables import stem
 from medbench.data.cases import SPLITS
 from medbench.data.download import download
-from medbench.data.labels import canonical
 from medbench.data.sheet import plain
 from medbench.data.text import read_text, tidy
 from medbench.errors import MedbenchError, Unavailable, listing
@@ -98,13 +97,13 @@ def _assign(found: Collection, named: dict[str, list[Film]], lists: Lists) -> No
 def _key(name: str) -> str:
     """Without an extension, and without the leading zeros that a spreadsheet drops."""
     folder, _, last = name.replace("\\", "/").removeprefix("./").rpartition("/")
-    return f"{folder.casefold()}/{canonical(stem(last))}"
+    return f"{folder}/{stem(last).lstrip('0')}".casefold()
 
 
 def _index(films: list[Film]) -> dict[str, list[Film]]:
     index: dict[str, list[Film]] = {}
     for film in films:
-        for key in {_key(film.id), _key(film.listed_as or film.id)}:
+        for key in set(map(_key, {film.id, film.listed_as or film.id})):
             index.setdefault(key, []).append(film)
     return index
 

@@ -103,10 +103,10 @@ def _phantom(params: BenchXParameters, *notes: str) -> Radiographs:
 
 def _from_path(path: Path, params: BenchXParameters) -> Radiographs:
     """A folder is a public set if it has that set's layout, unless it holds cases.csv."""
-    searched = path.is_dir() and not (path / own.TABLE).is_file()
+    sources = list(SOURCES.values()) if path.is_dir() and not (path / own.TABLE).is_file() else []
+    known = [each for each in sources if path.name in (each.name, *each.aliases) and each.holds(path)]
     # The two parts of the COVID-19 collection have one layout.
-    known = [each for each in SOURCES.values() if searched and each.holds(path)]
-    known = [each for each in known if each.name == path.name] or [each for each in known if each.name != "covid_cxr"]
+    known = known or [each for each in sources if each.name != "covid_cxr" and each.holds(path)]
     if len(known) > 1:
         raise MedbenchError(f"{path} holds several sets ({listing(each.name for each in known)}). Name one's folder.")
     if known:
