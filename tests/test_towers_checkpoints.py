@@ -214,3 +214,5 @@ def test_protocol_names_are_fetched_once_or_say_what_to_download(monkeypatch):
     for name, message in {"mgca-vit": "youngzhou12/MGCA-vit", "medclip-vit": "MedCLIP", "some/model": "hub"}.items():
         with pytest.raises(Unavailable, match=message):
             identify(name)
+    with pytest.raises(MedbenchError, match="Did you mean 'm-flag'"):
+        identify("mflag")

@@ -20,7 +20,7 @@ _RESNETS = {False: ((2, 2, 2, 2), (3, 4, 6, 3)), True: ((3, 4, 6, 3), (3, 4, 23,
 _SWINS = ((2, 2, 6, 2), (2, 2, 18, 2))
 _DEPTH_AT_WIDTH, _HEADS_AT_WIDTH = {192: 12, 384: 12, 768: 12, 1024: 24, 1280: 32}, {1280: 16}
 _TRANSFORMERS_EPSILON, _TORCH_EPSILON = 1e-12, 1e-5
-_GLORIA_TEXT = {"last_n_layers": 4, "aggregate_method": "sum", "agg_tokens": True, "norm": False}
+_GLORIA_TEXT: dict[str, Any] = {"last_n_layers": 4, "aggregate_method": "sum", "agg_tokens": True, "norm": False}
 _BLOCK = ("attend.0.weight", "mlp.0.weight", "mlp.1.weight", "mlp.3.weight")
 
 
@@ -51,7 +51,8 @@ class View:
 
 
 def image_design(view: View, part: ImagePart, config: dict[str, Any], projected: bool) -> ImageDesign:
-    trunk = {"resnet": _resnet, "swin": _swin}.get(part.naming.kind, _vit)(view, config)
+    kind = part.naming.kind
+    trunk = _resnet(view, config) if kind == "resnet" else _swin(view, config) if kind == "swin" else _vit(view, config)
     head = _head(view, trunk.channels[-1], projected)
     side = part.embedding_side if head else None
     return ImageDesign(trunk=trunk, pooling=part.pooling, head=head, embedding_side=side)

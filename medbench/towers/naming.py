@@ -62,7 +62,7 @@ def _resnet(
 ) -> dict[str, Rule]:
     ours = {f"body.{3 * at + part}": name for at, pair in enumerate(body) for part, name in enumerate(pair)}
     ours |= {"shortcut.0": shortcut[0], "shortcut.1": shortcut[1]}
-    return {"stem.0": conv, "stem.1": norm} | {f"blocks.#.#.{path}": block + name for path, name in ours.items()}
+    return {"stem.0": conv, "stem.1": norm, **{f"blocks.#.#.{path}": block + name for path, name in ours.items()}}
 
 
 def _block(ours: str, theirs: str, names: str, attention: str = "attend.1") -> dict[str, Rule]:
@@ -78,7 +78,11 @@ def _block(ours: str, theirs: str, names: str, attention: str = "attend.1") -> d
 
 
 def _vit(patch: str, token: str, position: str, norm: str, block: str, names: str) -> dict[str, Rule]:
-    stem = {"stem.1": (patch, _KERNEL), "stem.2.weight": (token, _BATCHED), "stem.3.weight": (position, _BATCHED)}
+    stem: dict[str, Rule] = {
+        "stem.1": (patch, _KERNEL),
+        "stem.2.weight": (token, _BATCHED),
+        "stem.3.weight": (position, _BATCHED),
+    }
     return {**stem, "end.0": norm, **_block("blocks.#.", block, names)}
 
 

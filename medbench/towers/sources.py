@@ -1,13 +1,14 @@
 """From a model's name or file to its designs and weights."""
 
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
 
 from medbench import files
 from medbench.backends.base import Weights
-from medbench.errors import MedbenchError, Unavailable, unknown
+from medbench.errors import MedbenchError, Unavailable, first_line, unknown
 from medbench.models import hub_files
 from medbench.towers.designs import ImageDesign, Output, TextDesign, ViT
 from medbench.towers.fitting import Fit, choose, stored_tower
@@ -16,6 +17,7 @@ from medbench.towers.mappings import LIBRARIES, NAMES, RETRAINED
 from medbench.towers.stored import open_stored
 
 _FILES, _POSITIONS, _CUBIC = (hub_files.WEIGHTS, "pytorch_model.bin"), "stem.3.weight", -0.75
+_PUBLISHED = [name for name in NAMES if name not in LIBRARIES]
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,9 @@ def identify(model: str, mapping: str | None = None) -> Source:
     if mapping and mapping not in NAMES:
         raise unknown("mapping", mapping, NAMES)
     local, short = hub_files.is_local(model), model.lower()
-    if not local and short in NAMES and short not in LIBRARIES:
+    if not local and "/" not in model and get_close_matches(short, _PUBLISHED, cutoff=0.75):
+        if short not in _PUBLISHED:
+            raise unknown("model", model, _PUBLISHED)
         path, name, mapping = _published(short), short, mapping or short
     else:
         name = Path(model).expanduser().resolve().name if Path(model).is_dir() else Path(model).name
@@ -46,7 +50,7 @@ def identify(model: str, mapping: str | None = None) -> Source:
     fit = choose(open_stored(path), model, mapping)
     designs = [design and design.model_dump_json() for design in (fit.image, fit.text)]
     part = fit.mapping.text if fit.text else None
-    tokenizer = part and (part.tokenizer or (str(path.parent.absolute()) if local else model))
+    tokenizer = (part.tokenizer or (str(path.parent.absolute()) if local else model)) if part else None
     checksum = files.fingerprint(fit.stored.checksum, designs)
     return Source(name, fit.mapping.name, checksum, fit.image, fit.text, tokenizer, fit)
 
@@ -62,8 +66,8 @@ def _published(name: str) -> Path:
         return hub_files.hub_file(repository, [f"{stem}.pth" for stem in RETRAINED[name]], None, "benchx")
     except Unavailable as error:
         raise Unavailable(
-            f"{name} could not be fetched. Download its checkpoint from huggingface.co/{repository}, or by the link "
-            f"in github.com/yangzhou12/BenchX, and give that file as the model. {error}"
+            f"{name} could not be fetched from {repository} ({first_line(error.__cause__ or error)}). Download its "
+            "checkpoint from huggingface.co/youngzhou12, and give that file as the model."
         ) from error
 
 

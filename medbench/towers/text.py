@@ -84,8 +84,8 @@ def _tokenizer(name: str, design: TextDesign) -> Any:
             return tokenizers.Tokenizer.from_file(str(path))
         spaced = config.get("add_prefix_space", False)
         tokenizer = tokenizers.ByteLevelBPETokenizer(str(path), str(path.with_name(_MERGES)), add_prefix_space=spaced)
-        ends = [(token, tokenizer.token_to_id(token)) for token in ("</s>", "<s>")]
-        tokenizer.post_processor = tokenizers.processors.RobertaProcessing(*ends)
+        end, start = ((token, tokenizer.token_to_id(token)) for token in ("</s>", "<s>"))
+        tokenizer.post_processor = tokenizers.processors.RobertaProcessing(end, start)
         return tokenizer
     except Exception as error:  # the library raises plain exceptions
         raise MedbenchError(f"Cannot read the tokenizer {path} ({first_line(error)}). Download it again.") from error
