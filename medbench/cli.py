@@ -260,16 +260,22 @@ def _doctor(options: argparse.Namespace) -> Result:
 
 def _dataset_run(options: argparse.Namespace) -> "Run":
     """Unless -p names the benchmark, it is the one that lists the dataset or takes the task."""
+    from medbench.benchmarks.benchx.datasets import NAMES
     from medbench.benchmarks.openmedia.public import SETS
     from medbench.cohorts.catalog import READERS
-    from medbench.data.cases import MEASURING_TASKS, REGION_TASKS
+    from medbench.data.cases import MEASURING_TASKS, REGION_TASKS, TEXT_TASKS
 
     given, public = dict(options.p), SETS.get(options.dataset.lower())
-    implied = {}
+    implied, asks_for_benchx = (
+        {},
+        given.get("benchmark") == "benchx" or given.get("task") in ("segmentation", *TEXT_TASKS),
+    )
     if options.dataset.lower() in READERS or "modality" in given:
         implied = {"benchmark": "benchmd"}
     elif given.get("task") in MEASURING_TASKS or given.get("benchmark") == "medvision":
         implied = {"benchmark": "medvision"}
+    elif (tasks := () if public else NAMES.get(options.dataset.lower(), ())) or asks_for_benchx:
+        implied = {"benchmark": "benchx"} | ({"task": tasks[0]} if tasks else {})
     elif public or given.get("task") in ("classification", *REGION_TASKS):
         implied = {"benchmark": "openmedia"} | ({"task": public.tasks[-1]} if public else {})
     options.p = [*options.p, *((name, value) for name, value in implied.items() if name not in given)]

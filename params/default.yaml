@@ -1,8 +1,32 @@
-# `make reproduce`. "auto" is BreastMNIST if that is on disk or downloads, and the phantom otherwise.
+# `make reproduce`: every benchmark and task on both frameworks, as short runs on the phantoms.
 axes:
   benchmark: medmnist
-  dataset: auto
-  backend: [pytorch, mindspore]
-  seed: [0, 1, 2]
+  dataset: [phantom, phantom-3d]
+  backend: &both [pytorch, mindspore]
+  epochs: 4
+  threads: 1  # so that cells run side by side
+  parity: false  # each cell has its twin here
+  timing: false
 include:
-  - model: logistic
+  - benchmark: benchx
+    dataset: phantom
+    task: [report, segmentation, classification, retrieval]
+    epochs: null
+    curves: false
+    backend: *both
+  # Real data, if it is on disk or downloads. The report says whether these reproduce the reference results.
+  - {dataset: breastmnist, epochs: null, backend: *both}
+  - {benchmark: openmedia, dataset: phantom, task: classification, parity: true, timing: true, backend: *both}
+  - benchmark: openmedia
+    dataset: phantom
+    task: [segmentation2d, segmentation3d, localization, detection, ellipse]
+    backend: *both
+  - benchmark: benchmd
+    dataset: phantom
+    modality: [ecg, eeg, cxr, mammography, dermatology, fundus, ct]
+    pretrain_steps: 10
+    transfer: linear
+    epochs: null
+    curves: false
+    backend: *both
+  - {benchmark: medvision, dataset: phantom, task: [TL, AD, Detection], backend: *both}

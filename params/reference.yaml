@@ -15,3 +15,7 @@ include:
   - {benchmark: openmedia, task: ellipse, dataset: hc18, backend: *both}
   - {benchmark: benchmd, dataset: ptbxl, curves: false, backend: *both}
   - {benchmark: medvision, task: TL, dataset: hc18, backend: *both}
+  - {benchmark: benchx, dataset: kermany_lung_cxr, model: &resnet timm/resnet18.a1_in1k, curves: false, backend: *both, seed: [0, 1, 2]}
+  - {benchmark: benchx, dataset: kermany_lung_cxr, model: *resnet, task: segmentation, backend: *both}
+  - {benchmark: benchx, dataset: covid_cxr_notes, model: [small, *resnet], task: [report, retrieval], backend: *both}
+  - {benchmark: benchx, dataset: covid_cxr, model: *resnet, task: segmentation, backend: *both}

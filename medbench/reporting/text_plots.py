@@ -49,13 +49,13 @@ def _beside(title: str, mark: str, rows: list[tuple[np.ndarray, str, str, str]])
     panels = canvas.panels(len(rows), 2, width_ratios=[1, 6])
     for picture, page, (image, heading, true, ours) in zip(panels[::2], panels[1::2], rows, strict=True):
         picture.imshow(image[..., 0], cmap="gray", vmin=0, vmax=255)
-        for height, text, look in (
-            (1.0, heading[-_LINE:], {"weight": "bold"}),
-            (0.84, true and f"true: {true}", {}),
-            (0.42, ours, {"color": OURS}),
+        for height, text, weight, colour in (
+            (1.0, heading[-_LINE:], "bold", "black"),
+            (0.84, true and f"true: {true}", "normal", "black"),
+            (0.42, ours, "normal", OURS),
         ):
             wrapped = textwrap.fill(text, _LINE, max_lines=_MOST_LINES, placeholder=" …")
-            page.text(0, height, wrapped, va="top", size=9, **look)
+            page.text(0, height, wrapped, va="top", size=9, weight=weight, color=colour)
         picture.set_axis_off()
         page.set_axis_off()
     return canvas

@@ -1,4 +1,4 @@
-"""Teaching images and their reports one space, by telling each pair from the others in its batch (Zhang et al., 2022)."""
+"""Teaching images and their reports one space, by telling each pair from the rest of its batch, as ConVIRT does."""
 
 import re
 import zlib

@@ -18,7 +18,7 @@ from medbench.training.vision import Jitter, Vision
 
 Rows = Callable[[np.ndarray], np.ndarray]  # from rows of a split to their features
 _PIXELS_PER_BATCH, _MOST_PER_BATCH = 400_000, 64
-_BYTES_PER_SHARD, _MOST_PER_SHARD = 500_000_000, 4096
+_BYTES_PER_SHARD, _MOST_PER_SHARD = 200_000_000, 4096
 
 
 class Extractor:
@@ -85,7 +85,7 @@ def _digest(image: np.ndarray) -> bytes:
 
 def _stored(folder: Path) -> dict[bytes, tuple[np.ndarray, int]]:
     """Each digest's shard and place in it. A damaged shard's images are encoded again."""
-    known = {}
+    known: dict[bytes, tuple[np.ndarray, int]] = {}
     for path in sorted(folder.glob("*.npy")):
         try:
             shard = np.load(path, mmap_mode="r", allow_pickle=False)

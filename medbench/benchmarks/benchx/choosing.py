@@ -82,7 +82,9 @@ class Embeddings:
         self.places = {tidy(name): at for at, name in enumerate(names)}
         if repeated := [name for at, name in enumerate(names) if self.places[tidy(name)] != at]:
             raise MedbenchError(f"{self.path} repeats the ids {listing(repeated)}. Give each case once.")
-        self.arrays = {name: archive.read(name) for name in ("images", "reports") if name in archive.names}
+        self.arrays: dict[str, np.ndarray] = {
+            name: archive.read(name) for name in ("images", "reports") if name in archive.names
+        }
         for name, array in self.arrays.items():
             if array.ndim < 2 or len(array) != len(names) or array.dtype.kind not in "iuf":
                 raise MedbenchError(

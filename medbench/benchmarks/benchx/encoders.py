@@ -99,14 +99,16 @@ def _vision(params: BenchXParameters, dataset: Dataset, choice: choosing.Choice,
     output = _OUTPUTS.get(params.task, "pooled")
     # The small encoder is pretrained once for every task, so it keeps one normalisation.
     mean, std = IMAGENET if (params.task == "report" or needs_text(params)) and choice.kind != "small" else X_RAY
-    design, shapes = choice.source and choice.source.image, list[tuple[int, ...]]()
+    design = None if choice.source is None else choice.source.image
+    shapes: list[tuple[int, ...]] = []
     if design:
         if needs_text(params) and choice.knows_text and params.text_model is None:
             output, side = "embedding", params.size or design.embedding_side or side
         shapes = api.output_shapes(design, side, output)
     elif choice.kind == "small":
         stages = small_shapes(side)
-        shapes = {"stages": stages, "tokens": [(stages[-1][1] ** 2, WIDTHS[-1])]}.get(output, [(WIDTHS[-1],)])
+        tokens = (stages[-1][1] ** 2,) * (output == "tokens")
+        shapes = stages if output == "stages" else [(*tokens, WIDTHS[-1])]
     return Vision(
         kind=cast(Any, choice.kind),
         output=output,

@@ -79,7 +79,7 @@ def scale_of(features: Rows, cases: int) -> Weights:
     vectors = sample.reshape(-1, first.shape[-1])
     spread = vectors.std(axis=0)
     # A unit that hardly ever fires in training must not swamp the others when it does.
-    floor = max(0.1 * float(np.median(spread)), _SPREAD_FLOOR * float(spread.max()), np.finfo(np.float32).eps)
+    floor = max(0.1 * float(np.median(spread)), _SPREAD_FLOOR * float(spread.max()), 1e-7)
     return {"mean": vectors.mean(axis=0), "spread": np.maximum(spread, np.float32(floor))}
 
 

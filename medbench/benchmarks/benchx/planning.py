@@ -4,6 +4,8 @@ from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from medbench import files
 from medbench.benchmarks import planning
 from medbench.benchmarks.base import Plan
@@ -65,13 +67,18 @@ def needs_text(params: BenchXParameters) -> bool:
 
 
 def training_cases(params: BenchXParameters, dataset: Radiographs) -> Split:
-    return dataset.splits["train"].subset(dataset.fractions[params.fraction])
+    cases = dataset.splits["train"].subset(dataset.fractions[params.fraction])
+    return _reported(cases) if needs_text(params) else cases
 
 
 def own_pairs(dataset: Dataset) -> Split | None:
     """The training images with their reports, if there are any."""
     train = dataset.splits.get("train")
-    return train if train is not None and train.texts is not None and len(train) > 1 else None
+    return pairs if train is not None and len(pairs := _reported(train)) > 1 else None
+
+
+def _reported(cases: Split) -> Split:
+    return cases.subset(np.flatnonzero([] if cases.texts is None else cases.texts != ""))
 
 
 def fitted(card: Card, dataset: Dataset) -> Dataset:
@@ -155,6 +162,8 @@ def _standard_recipe(params: BenchXParameters, dataset: Radiographs, choice: Cho
             "UPerNet normalises over the batch, so batch_size and the training cases must be 2 or more."
         )
     if needs_text(params):
+        if cases < 2:
+            raise MedbenchError(f"{params.fraction}% of the training cases hold under two reports. Raise fraction.")
         return recipes.pairing(cases)
     if params.task == "classification":
         return recipes.classification(params, dataset.name, choice.published_as, cases)[0]
