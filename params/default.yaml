@@ -18,6 +18,7 @@ include:
   - {dataset: breastmnist, epochs: null, backend: *both}
   - {benchmark: openmedia, dataset: phantom, task: classification, parity: true, timing: true, backend: *both}
   - benchmark: openmedia
+    epochs: 12
     dataset: phantom
     task: [segmentation2d, segmentation3d, localization, detection, ellipse]
     backend: *both
@@ -29,4 +30,4 @@ include:
     epochs: null
     curves: false
     backend: *both
-  - {benchmark: medvision, dataset: phantom, task: [TL, AD, Detection], backend: *both}
+  - {benchmark: medvision, dataset: phantom, task: [TL, AD, Detection], epochs: 8, backend: *both}
