@@ -100,7 +100,7 @@ def _is_real(run: StoredRun) -> bool:
 
 
 def _merged(folders: Iterable[Path]) -> tuple[list[StoredRun], list[Missing]]:
-    runs, missing, done = {}, {}, set()
+    runs, missing, done = dict[str, StoredRun](), dict[str, Missing](), set[str]()
     for folder in folders:
         found, lacking = gather(folder)
         runs |= {run.name: run for run in found if run.scores}
