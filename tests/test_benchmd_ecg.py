@@ -8,8 +8,8 @@ import pytest
 from scipy.io import savemat
 
 from medbench import MedbenchError, Run
-from medbench.cohorts import ecg
 from medbench.cohorts.base import Form
+from medbench.cohorts.ecg_records import read_signal
 
 LEADS = ["I", "II", "III", "aVR", "aVL", "aVF", "V1", "V2", "V3", "V4", "V5", "V6"]
 SINUS, FIBRILLATION, HYPERTROPHY = "426783006", "164889003", "164873001"
@@ -55,7 +55,7 @@ def save_source(folder="source", rate=500, count=10):
 )
 def test_rate_length_order_and_units_change_nothing(saved):
     expected = np.sin(2 * np.pi * np.arange(1000) / 100)[:, None] * np.arange(1, 13) / 24
-    assert np.abs(ecg.read_signal(save_record("a", **saved), FAST) - expected)[20:-20].max() < 0.003
+    assert np.abs(read_signal(save_record("a", **saved), FAST) - expected)[20:-20].max() < 0.003
 
 
 def test_a_target_is_brought_to_the_sources_bandwidth():
@@ -129,8 +129,8 @@ def test_real_records(real_data):
     expected[:, 1] |= ["59118001" in headers[name] for name in chapman.ids]
     assert np.array_equal(chapman.labels, expected)
     # One recording, from PTB-XL's own files at 100 Hz and the Challenge's at 500.
-    own = ecg.read_signal(real_data("ptbxl") / "records100/00000/00001_lr.hea", FAST)
-    packaged = ecg.read_signal(real_data("cinc2021") / "WFDB_PTBXL/HR00001.hea", FAST)
+    own = read_signal(real_data("ptbxl") / "records100/00000/00001_lr.hea", FAST)
+    packaged = read_signal(real_data("cinc2021") / "WFDB_PTBXL/HR00001.hea", FAST)
     assert np.corrcoef(own.ravel(), packaged.ravel())[0, 1] > 0.98
     twins = Run("benchmd", dataset="ptbxl", targets=str(real_data("cinc2021") / "WFDB_PTBXL")).dataset
     assert not set(twins.splits["train"].ids) & set(twins.splits["ptbxl"].ids)

@@ -9,9 +9,10 @@ import pytest
 from PIL import Image
 
 from medbench.cohorts import ct, cxr, dermatology, eeg, fundus, mammography, own
-from medbench.cohorts.base import MODALITIES, Form, Unusable
+from medbench.cohorts.base import MODALITIES, Form
 from medbench.cohorts.lndb import Finding, merged
 from medbench.cohorts.pictures import Style, fitted, prepared
+from medbench.data.faults import Unusable
 from medbench.errors import MedbenchError, Unavailable
 
 READERS = {each.name: each for module in (eeg, cxr, mammography, dermatology, fundus, ct) for each in module.READERS}

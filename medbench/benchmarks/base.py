@@ -59,9 +59,10 @@ class Benchmark:
     plan: Callable[[Any, Any], Plan]
     infer: Callable[[Any, Any, Plan, Path], Outcome]
     metrics: Callable[[str, Predicted], tuple[str, ...]]  # for a task and a split; the first is the headline
-    export: Callable[[Predictions, pd.DataFrame, Dataset, str], Mapping[str, bytes | pd.DataFrame]]  # files, by name
-    published: Callable[[str], pd.DataFrame] | None  # a dataset's figures: one row per method, one column per metric
     citation: str
     builds_on: tuple[str, ...] = ()  # other benchmarks whose code it runs
+    published: Callable[[str], pd.DataFrame] | None = None  # a dataset's: one row per method, one column per metric
     published_as: str = ""  # what the published figures are
     scorer: Callable[[Predictions, str, Sequence[str]], Scorer] = scorer_for  # for a split and its metrics
+    # Further files to store beside the scores, by name.
+    export: Callable[[Predictions, pd.DataFrame, Dataset, str], Mapping[str, bytes | pd.DataFrame]] = lambda *_: {}

@@ -59,7 +59,7 @@ def conclude(
     folder: Path,
 ) -> Outcome:
     """Predict the held-out splits, and save the checkpoint."""
-    card, weights, record = trained
+    card, weights, _ = trained
     if backend is None:
         predictor = baseline.linear_predictor(weights, card)
     else:
@@ -70,6 +70,11 @@ def conclude(
         name: predict(predictor, card, split, f"predicting {name}")
         for name, split in held_out(params, card, dataset).items()
     }
+    return saved(backend, trained, Predictions(dataset.task, dataset.classes, splits), folder)
+
+
+def saved(backend: Backend | None, trained: Trained, predictions: Predictions, folder: Path) -> Outcome:
+    card, weights, record = trained
     checkpoint.save_checkpoint(folder / checkpoint.FILE_NAME, weights, card)
     record = record | {"parameters": parameter_count(weights), "accelerator": backend and backend.accelerator()}
-    return Outcome(Predictions(dataset.task, dataset.classes, splits), [folder / checkpoint.FILE_NAME], record)
+    return Outcome(predictions, [folder / checkpoint.FILE_NAME], record)

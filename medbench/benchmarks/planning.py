@@ -1,6 +1,6 @@
 """The steps of planning that benchmarks share: overrides, users' networks and checkpoints."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -8,14 +8,28 @@ from medbench import backends, files
 from medbench.benchmarks.base import Plan
 from medbench.benchmarks.parameters import Parameters
 from medbench.data.cases import REGION_TASKS, Dataset
-from medbench.errors import MedbenchError
-from medbench.models import custom
+from medbench.errors import MedbenchError, unknown
+from medbench.models import catalog, custom
 from medbench.training import baseline
 from medbench.training.checkpoint import Card, find_checkpoint, in_terms_of, read_card
 from medbench.training.recipe import Recipe
 
 _RECIPE_PARAMETERS = ("epochs", "lr", "batch_size")
 _TRAINING_PARAMETERS = ("recipe", *_RECIPE_PARAMETERS, "shape_transform", "pretrain", "transfer", "labels")
+
+
+def model_name(model: str, default: str, dims: int, choices: tuple[str, ...]) -> str:
+    """Checked, and with "auto" resolved. A plain ResNet stands for its ACS form on volumes."""
+    if custom.names_factory(model):
+        return model
+    name = default if model.lower() == "auto" else model.lower()
+    if dims == 3 and f"{name}-acs" in catalog.RESNETS:
+        name = f"{name}-acs"
+    if name not in choices:
+        raise unknown("model", model, ["auto", *choices])
+    if name != baseline.NAME:
+        catalog.check_fits(name, dims)
+    return name
 
 
 def overridden(standard: Recipe, params: Parameters, dataset: Dataset) -> tuple[Recipe, dict[str, Any]]:
@@ -105,6 +119,7 @@ def check_trainable(dataset: Dataset) -> None:
         raise MedbenchError(f"The training cases of {dataset.name} all have one label. Add cases of another class.")
 
 
-def unused(params: Parameters, subject: str) -> tuple[str, ...]:
-    changed = [name for name in _TRAINING_PARAMETERS if name in params.model_dump(exclude_defaults=True)]
+def unused(params: Parameters, subject: str, names: Iterable[str] = _TRAINING_PARAMETERS) -> tuple[str, ...]:
+    """A note on those of `names` that were set, if any were."""
+    changed = [name for name in names if name in params.model_dump(exclude_defaults=True)]
     return (f"{subject} makes no use of: {', '.join(changed)}.",) if changed else ()

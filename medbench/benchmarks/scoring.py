@@ -1,12 +1,10 @@
 """Scoring a run's predictions, alone and against a baseline's."""
 
-import numpy as np
 import pandas as pd
 
 from medbench.benchmarks.base import Benchmark
 from medbench.data.predictions import Predictions
 from medbench.metrics.comparison import comparison_table
-from medbench.metrics.scorer import ALL
 from medbench.metrics.scores import COLUMNS, score_table
 
 BASELINE_COLUMNS = ["metric", "split", "baseline", "difference", "low", "high", "n", "p"]
@@ -26,11 +24,9 @@ def score_splits(
         notes += [f"{name}: {note}" for note in scores[-1].attrs.pop("notes")]
         if baseline is not None:
             trivial = benchmark.scorer(baseline, name, metrics)
-            own = trivial.evaluate(np.ones((1, trivial.cases)))
+            own = trivial.overall()
             table = comparison_table({"baseline": [trivial], "model": [scorer]}, split.patients, split=name)
-            table = table.assign(
-                baseline=[own[metric, ALL][0] for metric in table["metric"]], difference=table["value"]
-            )
+            table = table.assign(baseline=[own[metric] for metric in table["metric"]], difference=table["value"])
             table.attrs.clear()
             differences.append(table[BASELINE_COLUMNS])
     joined = _joined(scores, COLUMNS)

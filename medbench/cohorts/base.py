@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from medbench.data.cases import Fault
+from medbench.data.faults import Fault
+from medbench.data.finding import folders_named
 
 
 @dataclass(frozen=True)
@@ -58,14 +59,6 @@ class Examples(NamedTuple):
     inputs: np.ndarray
     flags: np.ndarray
     faults: tuple[Fault, ...] = ()
-
-
-class Unusable(Exception):
-    """An item that must be left out. It is counted under `kind`, and the message names its file."""
-
-    def __init__(self, kind: str, message: str) -> None:
-        super().__init__(message)
-        self.fault = Fault(kind, "case", message)
 
 
 @dataclass(frozen=True)
@@ -123,3 +116,6 @@ class Reader:
     licence: str
     layout: str
     scores_a_fifth: bool = False
+
+    def folder(self) -> Path | None:
+        return next(filter(self.holds, folders_named(*self.folders)), None)

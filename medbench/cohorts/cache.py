@@ -15,9 +15,10 @@ import numpy as np
 from tqdm import tqdm
 
 from medbench import files, settings
-from medbench.cohorts.base import Examples, Form, Item, Unusable
+from medbench.cohorts.base import Examples, Form, Item
 from medbench.data.archive import DAMAGE
-from medbench.data.cases import Fault, Images
+from medbench.data.cases import Images
+from medbench.data.faults import Fault, Unusable
 from medbench.errors import MedbenchError, Unavailable
 
 _STORED = np.dtype("<f2")

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from medbench import settings
 from medbench.cohorts import ct, cxr, dermatology, ecg, eeg, fundus, mammography, own
 from medbench.cohorts.base import Form, Listing, Modality, Reader
-from medbench.errors import MedbenchError, Unavailable, unknown
+from medbench.data.cases import SPLITS
+from medbench.data.finding import existing_path, not_on_disk, own_name
+from medbench.errors import MedbenchError
 
 READERS = {
     reader.name: reader for module in (ecg, eeg, cxr, mammography, dermatology, fundus, ct) for reader in module.READERS
@@ -27,11 +28,6 @@ def readers_of(modality: str) -> list[Reader]:
     return [reader for reader in READERS.values() if reader.modality == modality]
 
 
-def folder_of(reader: Reader) -> Path | None:
-    candidates = (root / name for name in reader.folders for root in settings.data_folders())
-    return next((folder for folder in candidates if folder.is_dir() and reader.holds(folder)), None)
-
-
 def modality_of(given: str) -> str | None:
     """That of a known dataset, by its name or its folder's layout."""
     if given.lower() in READERS:
@@ -43,24 +39,17 @@ def modality_of(given: str) -> str | None:
 
 def cohorts_in(given: str, modality: Modality, form: Form) -> list[Cohort]:
     """One for a name. A folder may hold several of the known datasets."""
-    readers, path = readers_of(modality.name), Path(given).expanduser()
+    readers = readers_of(modality.name)
     if reader := READERS.get(given.lower()):
         if reader not in readers:
             raise MedbenchError(f"{reader.name} is {reader.modality} data, and the modality is {modality.name}.")
-        if (folder := folder_of(reader)) is None:
-            raise Unavailable(
-                f"{reader.name} is not on disk. Get it from {reader.access}, and put it in {reader.folders[0]}/ within "
-                f"a folder that MEDBENCH_DATA names. Its layout: {reader.layout}."
-            )
+        if (folder := reader.folder()) is None:
+            raise not_on_disk(reader.name, reader.access, reader.folders[0], reader.layout)
         return [Cohort(reader.name, reader.list(folder, form), reader)]
-    if not path.exists():
-        if path.suffix or len(path.parts) > 1:
-            raise MedbenchError(f"The dataset {path.absolute()} does not exist. Check the path.")
-        raise unknown("dataset", given, ["auto", "phantom", *(reader.name for reader in readers)])
-    path = path.resolve()
+    path = existing_path(given, ["auto", "phantom", *(reader.name for reader in readers)]).resolve()
     name = path.name if path.is_dir() else path.parent.name if path.stem.lower() == "cases" else path.stem
-    # Nothing may pass for a public set, or for one of the source's splits.
-    name = f"own-{name}" if name.lower() in (*READERS, "phantom", "train", "val", "test") else name
+    # A target's name is its split's too.
+    name = own_name(name, (*READERS, "phantom", *SPLITS))
     if path.is_file() or own.holds(path):
         return [Cohort(name, own.list_own(path, modality, form))]
     if known := [Cohort(reader.name, reader.list(path, form), reader) for reader in readers if reader.holds(path)]:

@@ -1,4 +1,4 @@
-"""Twelve-lead ECGs in WFDB: the PhysioNet Challenge's packaging, and PTB-XL's own.
+"""Listing ECG datasets: the PhysioNet Challenge's packaging, and PTB-XL's own.
 
 ecg_codes.csv holds the classes that BenchMD's code (rajpurkarlab/BenchMD, MIT) gives each SNOMED code, by dataset.
 """
@@ -14,15 +14,14 @@ from pathlib import Path
 
 import numpy as np
 
-from medbench.cohorts.base import Examples, Form, Item, Listing, Reader, Unusable
-from medbench.cohorts.signals import MICROVOLTS, resampled
-from medbench.data.cases import Fault
+from medbench.cohorts.base import Examples, Form, Item, Listing, Reader
+from medbench.cohorts.ecg_records import labelled_record, rate_of
+from medbench.data.faults import Fault, Unusable
 from medbench.data.sheet_files import read_sheet
 from medbench.data.text import read_text
-from medbench.errors import MedbenchError, first_line, listing, missing_package
+from medbench.errors import listing
 
-LEADS = ("i", "ii", "iii", "avr", "avl", "avf", "v1", "v2", "v3", "v4", "v5", "v6")
-_CLASSES = ("normal", "cd", "mi", "sttc", "other", "afib", "hyp")
+CLASSES = ("normal", "cd", "mi", "sttc", "other", "afib", "hyp")
 _DATABASE, _STATEMENTS = "ptbxl_database.csv", "scp_statements.csv"
 _FIBRILLATION, _VALIDATION_FOLDS = ("AFIB", "AFLT"), ("9", "10")
 _SUPERCLASSES = ("NORM", "CD", "MI", "STTC", "HYP")
@@ -35,48 +34,6 @@ _RECORDS = {
     "georgia": r"E\d+",
     "cpsc": r"A\d+",
 }
-
-
-def read_signal(header: Path, form: Form) -> np.ndarray:
-    """The first seconds of the twelve leads, over their range."""
-    try:
-        import wfdb
-    except ImportError:
-        raise missing_package("wfdb", "benchmd") from None
-    try:
-        record = wfdb.rdrecord(str(header.absolute().with_suffix("")))
-    except Exception as error:  # damage surfaces from wfdb as almost any exception
-        raise Unusable("unreadable record", f"{header} cannot be read ({first_line(error)}).") from error
-    names = [str(name).strip().lower() for name in record.sig_name or ()]
-    if missing := [lead.upper() for lead in LEADS if names.count(lead) != 1]:
-        raise Unusable("missing lead", f"{header} lacks, or repeats, lead {listing(missing, 12)}.")
-    columns = [names.index(lead) for lead in LEADS]
-    units = [str(record.units[column]) for column in columns]
-    if strangers := sorted({unit for unit in units if unit.lower() not in MICROVOLTS}):
-        raise Unusable("unknown unit", f"{header} is in {listing(strangers)}, which is no unit of voltage.")
-    seconds = form.space[0] / form.rate_hz
-    samples = record.p_signal[: round(seconds * record.fs), columns] * [MICROVOLTS[unit.lower()] for unit in units]
-    if len(samples) < round(seconds * record.fs):
-        raise Unusable("short record", f"{header} lasts {len(samples) / record.fs:g} s, and not {seconds:g}.")
-    if dead := [lead.upper() for lead, values in zip(LEADS, samples.T, strict=True) if not np.ptp(values) > 0]:
-        raise Unusable("missing lead", f"{header} has no signal, or gaps, in lead {listing(dead, 12)}.")
-    samples = resampled(samples, record.fs, form)[: form.space[0]]
-    samples = np.pad(samples, ((0, form.space[0] - len(samples)), (0, 0)), mode="edge")
-    return (samples / np.ptp(samples)).astype(np.float32)
-
-
-def rate_of(header: Path) -> int:
-    try:
-        first = next(line for line in read_text(header).splitlines() if line.strip() and not line.startswith("#"))
-        return round(float(first.split()[2].partition("/")[0]))
-    except (MedbenchError, StopIteration, IndexError, ValueError, OverflowError) as error:
-        raise Unusable("unreadable record", f"{header} states no sampling rate.") from error
-
-
-def _examples(header: Path, flags: list[bool], form: Form) -> Examples:
-    if not any(flags):
-        raise Unusable("no class", f"{header} has none of the seven classes.")
-    return Examples(read_signal(header, form)[None], np.array([flags]))
 
 
 def _files(header: Path) -> tuple[Path, ...]:
@@ -115,7 +72,7 @@ def _coded(dataset: str, header: Path, form: Form) -> Examples:
     # It could stand for any class, so none of the record's negatives is known.
     if strangers := [code for code in codes if code not in known]:
         raise Unusable("unknown diagnosis code", f"{header} has the code {listing(strangers)}.")
-    return _examples(header, [any(name in known[code] for code in codes) for name in _CLASSES], form)
+    return labelled_record(header, [any(name in known[code] for code in codes) for name in CLASSES], form)
 
 
 def _headers(folder: Path, pattern: str) -> Iterator[Path]:
@@ -170,9 +127,9 @@ def _ptbxl(folder: Path, form: Form) -> Listing:
         if strangers := [code for code in codes if code not in class_of]:
             found.faults.append(Fault("unknown diagnosis code", "case", f"{header} has the code {listing(strangers)}."))
             continue
-        flags = [any(class_of[code] == each for code in codes) for each in _CLASSES]
-        number, patient, fold = map(_whole, (number, patient, fold))
-        read = partial(_examples, header, flags)
+        flags = [any(class_of[code] == each for code in codes) for each in CLASSES]
+        number, patient, fold = map(whole, (number, patient, fold))
+        read = partial(labelled_record, header, flags)
         found.items.append(
             Item(
                 f"HR{number:0>5}", _files(header), read, flags, patient, "val" if fold in _VALIDATION_FOLDS else "train"
@@ -181,42 +138,8 @@ def _ptbxl(folder: Path, form: Form) -> Listing:
     return replace(found, rate_hz=_rate(found.items))
 
 
-def _whole(text: str) -> str:
+def whole(text: str) -> str:
     return re.sub(r"[.,]0+$", "", text)
-
-
-def label_file_name(dataset: str) -> str:
-    return f"ecg_{dataset.removesuffix('_shaoxing')}.csv"
-
-
-def relabelled(found: Listing, path: Path, *, single: bool) -> Listing:
-    """With the reference's labels and splits. Its label for a record with no flag is noise, and is not taken."""
-    table = read_sheet(path, ["record", "split", "label", "flags"])
-    records, splits, labels, flags = (
-        table.filled(table.require([name], name)) for name in ("record", "split", "label", "flags")
-    )
-    # A spreadsheet drops the flags' leading zeros.
-    flags, labels = np.array([_whole(text).zfill(len(_CLASSES)) for text in flags]), np.array(list(map(_whole, labels)))
-    splits = np.array([split.lower() for split in splits])
-    table.refuse(~np.isin(splits, ("train", "val")), table.require(["split"], "split"), "Give train or val.")
-    table.refuse(
-        np.array([not re.fullmatch("[01]{7}", text) for text in flags]),
-        table.require(["flags"], "flags"),
-        "Give seven 0s and 1s.",
-    )
-    table.refuse(~np.isin(labels, list("0123456")), table.require(["label"], "label"), "Give a class from 0 to 6.")
-    rows, result = (
-        {record: row for row, record in enumerate(records)},
-        replace(found, items=[], faults=list(found.faults), notes=[]),
-    )
-    for item in found.items:
-        if (row := rows.get(item.id)) is None:
-            result.faults.append(Fault("no label", "case", f"{item.files[0]} has no row in {path}."))
-            continue
-        raised = [flag == "1" and (not single or at == int(labels[row])) for at, flag in enumerate(flags[row])]
-        read = partial(_examples, item.files[0], raised)
-        result.items.append(replace(item, read=read, detail=raised, split="val" if splits[row] == "val" else "train"))
-    return result
 
 
 def _reader(name: str, title: str, key: str, complete: int, folders: tuple[str, ...], prefix: str) -> Reader:

@@ -5,10 +5,10 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from medbench.cohorts.base import Form, Item, Listing, Reader, Unusable
+from medbench.cohorts.base import Form, Item, Listing, Reader
 from medbench.cohorts.nights import Convention, rate_of_night, read_night
 from medbench.cohorts.unpacked import by_name, files_below, near_the_top, rivalry
-from medbench.data.cases import Fault
+from medbench.data.faults import Fault, Unusable
 
 # SHHS was scored with stages 3 and 4, which together are N3. It calls C3 its second EEG.
 _SHHS = Convention({"0": 0, "1": 1, "2": 2, "3": 3, "4": 3, "5": 4}, 125, (("eegsec", "eeg2"), ("eeg",)))

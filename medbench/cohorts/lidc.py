@@ -9,10 +9,10 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from medbench.cohorts.base import Examples, Form, Item, Listing, Unusable
+from medbench.cohorts.base import Examples, Form, Item, Listing
 from medbench.cohorts.unpacked import files_below, head, near_the_top, read_xml
 from medbench.cohorts.volumes import Series, read_series, spans, window_flags, windows
-from medbench.data.cases import Fault
+from medbench.data.faults import Fault, Unusable
 from medbench.errors import first_line
 
 _SCANS = 1018

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medbench.cohorts.base import Examples, Form, Item, Listing, Unusable
+from medbench.cohorts.base import Examples, Form, Item, Listing
 from medbench.cohorts.unpacked import Table, by_name, files_below
 from medbench.cohorts.volumes import files_of_volume, read_volume, shrunk, spans, voxels, window_flags, windows
-from medbench.data.cases import Fault
+from medbench.data.faults import Fault, Unusable
 
 FINDINGS = Table("trainNodules.csv", ("LNDbID", "RadID", "FindingID", "x", "y", "z", "Nodule", "Volume"))
 _SMALL_MM = 3.0

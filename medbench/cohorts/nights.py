@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from medbench.cohorts.base import MODALITIES, Examples, Form, Unusable
+from medbench.cohorts.base import MODALITIES, Examples, Form
 from medbench.cohorts.signals import MICROVOLTS, resampled
 from medbench.cohorts.unpacked import read_xml
-from medbench.data.cases import Fault
+from medbench.data.faults import Fault, Unusable
 from medbench.data.labels import canonical
 from medbench.data.sheet import plain
 from medbench.data.text import read_text, tidy

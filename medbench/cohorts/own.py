@@ -1,7 +1,6 @@
 """A user's own cases, from a table with the columns file and label, and optionally patient and split."""
 
 import re
-import unicodedata
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,20 +9,19 @@ from typing import Literal
 
 import numpy as np
 
-from medbench.cohorts import ecg
-from medbench.cohorts.base import Examples, Form, Item, Listing, Modality, Unusable
+from medbench.cohorts import ecg_records
+from medbench.cohorts.base import Examples, Form, Item, Listing, Modality
 from medbench.cohorts.nights import Convention, rate_of_night, read_night
 from medbench.cohorts.pictures import Style, read_picture
 from medbench.cohorts.volumes import files_of_volume, read_series, read_volume, shrunk, spans, windows
-from medbench.data.cases import Fault
-from medbench.data.folder import HEADERS, filled_column, splits_column
+from medbench.data.case_tables import CASES_TABLE, HEADERS, filled_column, possible_paths, splits_column
+from medbench.data.faults import Fault, Unusable
 from medbench.data.labels import canonical, encode_labels
 from medbench.data.scan_files import is_dicom
 from medbench.data.sheet import Sheet
 from medbench.data.sheet_files import read_sheet
 from medbench.errors import MedbenchError, listing
 
-TABLE = "cases.csv"
 _FILE_HEADERS = ("file", *HEADERS["path"], "record")
 _SLEEP = Convention({"w": 0, "wake": 0, "n1": 1, "n2": 2, "n3": 3, "rem": 4, "r": 4}, 125)
 _NO_FINDING = ("", "none")
@@ -37,7 +35,7 @@ def holds(folder: Path) -> bool:
 def list_own(path: Path, modality: Modality, form: Form) -> Listing:
     """`path` is the table, or a folder that holds cases.csv."""
     if (source := _table_in(path) if path.is_dir() else path) is None:
-        raise MedbenchError(f"{path} has no {TABLE}. Add one with the columns file and label.")
+        raise MedbenchError(f"{path} has no {CASES_TABLE}. Add one with the columns file and label.")
     sheet = read_sheet(source, dict.fromkeys((*_FILE_HEADERS, *HEADERS["label"])))
     if unlabelled := modality.name != "eeg" and sheet.find(HEADERS["label"]) is None:
         # For a checkpoint to predict. The stand-in class is never used.
@@ -78,7 +76,7 @@ def list_own(path: Path, modality: Modality, form: Form) -> Listing:
 
 
 def _table_in(folder: Path) -> Path | None:
-    return next((path for path in sorted(folder.glob("[cC]*")) if path.name.lower() == TABLE), None)
+    return next((path for path in sorted(folder.glob("[cC]*")) if path.name.lower() == CASES_TABLE), None)
 
 
 def _patients_and_splits(
@@ -140,10 +138,9 @@ def _header_name(record: str) -> str:
 
 
 def _located(folder: Path, name: str) -> Path:
-    # macOS may store accented names decomposed.
-    for spelling in (unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)):
+    for path in possible_paths(folder, name):
         with suppress(OSError):
-            if (path := folder / spelling.replace("\\", "/")).exists():
+            if path.exists():
                 return path
     raise Unusable("missing file", f"{folder / name} does not exist.")
 
@@ -173,12 +170,14 @@ def _rate_hz(items: list[Item], modality: Modality) -> int:
     """That of the first readable signal. The others are named when they are read."""
     for item in items if modality.name in ("ecg", "eeg") else ():
         with suppress(Unusable):
-            return ecg.rate_of(item.files[0]) if modality.name == "ecg" else rate_of_night(item.files[0], _SLEEP)
+            return (
+                ecg_records.rate_of(item.files[0]) if modality.name == "ecg" else rate_of_night(item.files[0], _SLEEP)
+            )
     return 0
 
 
 def _read_record(header: Path, flags: Flags, form: Form) -> Examples:
-    return Examples(ecg.read_signal(header, form)[None].astype(np.float32), np.array([flags]))
+    return Examples(ecg_records.read_signal(header, form)[None].astype(np.float32), np.array([flags]))
 
 
 def _read_volume(path: Path, flags: Flags, form: Form) -> Examples:

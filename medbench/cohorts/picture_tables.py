@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from medbench.cohorts.base import MODALITIES, Item, Listing, Modality
 from medbench.cohorts.pictures import Style, read_picture
 from medbench.cohorts.unpacked import by_name, files_below, rivalry
-from medbench.data.cases import Fault
+from medbench.data.faults import Fault
 from medbench.data.labels import canonical
 from medbench.data.sheet import Sheet
 from medbench.errors import MedbenchError

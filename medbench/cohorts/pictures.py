@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from medbench.cohorts.base import Examples, Form, Unusable
+from medbench.cohorts.base import Examples, Form
+from medbench.data.faults import Unusable
 from medbench.data.scan_files import is_dicom, read_scan
 from medbench.errors import MedbenchError, first_line
 

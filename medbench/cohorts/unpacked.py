@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from xml.etree import ElementTree
 
-from medbench.cohorts.base import Unusable
-from medbench.data.cases import Fault
+from medbench.data.faults import Fault, Unusable
 from medbench.data.sheet import Sheet, plain
 from medbench.data.sheet_files import read_sheet
 from medbench.errors import MedbenchError, first_line, listing

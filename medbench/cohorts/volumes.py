@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from medbench.cohorts.base import Form, Unusable
-from medbench.data.cases import Fault
+from medbench.cohorts.base import Form
+from medbench.data.faults import Fault, Unusable
 from medbench.data.geometry import resize
 from medbench.errors import first_line, missing_package
 

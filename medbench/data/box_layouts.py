@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from medbench.data.annotations import CORNERS, read_coco, read_voc
-from medbench.data.cases import SPLITS, Fault
+from medbench.data.cases import SPLITS
+from medbench.data.faults import Fault
 from medbench.data.listing import Box, Entry, Listing, split_named_in
 from medbench.data.sheet import Sheet
 from medbench.data.text import read_text, tidy

@@ -4,10 +4,12 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Literal, NamedTuple, Self, get_args
+from typing import Literal, Self, get_args
 
 import numpy as np
 import pandas as pd
+
+from medbench.data.faults import Fault
 
 Task = Literal["binary", "multiclass", "ordinal", "multilabel"]
 RegionTask = Literal["segmentation2d", "segmentation3d", "localization", "detection", "ellipse"]
@@ -17,6 +19,7 @@ MEASURING_TASKS: tuple[MeasuringTask, ...] = get_args(MeasuringTask)
 TextTask = Literal["report", "retrieval"]
 TEXT_TASKS: tuple[TextTask, ...] = get_args(TextTask)
 SPLITS = ("train", "val", "test")
+DRAWN_SHARES = {"test": 0.2, "val": 0.125}  # of the patients, where we draw a split; val's is of those that test leaves
 IGNORED = 255  # a true mask's value for pixels that are neither trained on nor scored
 OBJECT = ("label", "score", "crowd", "difficult")  # the columns of a box or an ellipse that precede its geometry
 _FAULTS_NAMED = 10
@@ -102,14 +105,6 @@ def objects(labels: int | np.ndarray, geometry: np.ndarray, scores: float | np.n
     return rows
 
 
-class Fault(NamedTuple):
-    """Something wrong in a dataset's files. `lost` is what was skipped, unless a box was only clipped."""
-
-    kind: str
-    lost: Literal["case", "box", "clipped"]
-    message: str
-
-
 @dataclass(frozen=True)
 class Split:
     """`labels` holds class indices (cases,), or flags (cases, classes) for the classes present; None if unlabelled.
@@ -130,10 +125,19 @@ class Split:
     def __len__(self) -> int:
         return len(self.ids)
 
+    @property
+    def owners(self) -> np.ndarray:
+        """Each case's patient. Where patients are unknown, each case is its own."""
+        return self.ids if self.patients is None else self.patients
+
     def subset(self, index: np.ndarray) -> "Split":
         columns = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
         chosen = {name: column[index] for name, column in columns.items() if column is not None}
         return replace(self, images=self.images.subset(index), **chosen)
+
+    def divided(self, assigned: np.ndarray) -> dict[str, "Split"]:
+        """Into the splits that `assigned` names, one for each case."""
+        return {split: self.subset(np.flatnonzero(assigned == split)) for split in SPLITS if split in assigned}
 
     def flags(self, classes: int) -> np.ndarray:
         """Class membership, shaped (cases, classes)."""
@@ -179,10 +183,14 @@ class Dataset:
     def mark(self) -> str:
         return mark(self.synthetic, self.reduced, self.partial)
 
+    @property
+    def shape_in_words(self) -> str:
+        return f"{'×'.join(map(str, self.shape[:-1]))} {'grey' if self.shape[-1] == 1 else 'colour'}"
+
     def __repr__(self) -> str:
         counts = ", ".join(f"{len(split)} {name}" for name, split in self.splits.items())
-        image = f"{'×'.join(map(str, self.shape[:-1]))} {'grey' if self.shape[-1] == 1 else 'colour'}"
-        return f"{self.name} ({self.mark or 'real'}): {self.task}, {len(self.classes)} classes, {image}; {counts}"
+        contents = f"{self.task}, {len(self.classes)} classes, {self.shape_in_words}"
+        return f"{self.name} ({self.mark or 'real'}): {contents}; {counts}"
 
     @property
     def skipped(self) -> dict[str, int]:
@@ -194,14 +202,13 @@ class Dataset:
         """The notes, then the count of what was skipped and the first few faults of each kind."""
         if not self.faults:
             return self.notes
-        counts = "Skipped: {cases} cases and {boxes} boxes. Clipped: {boxes_clipped} boxes.".format(**self.skipped)
-        if self.task not in REGION_TASKS:
-            by_kind = ", ".join(f"{kind} {count}" for kind, count in Counter(each.kind for each in self.faults).items())
-            counts = f"Skipped: {by_kind}."
-        kinds = {
-            kind: [each for each in self.faults if each.kind == kind]
-            for kind in Counter(each.kind for each in self.faults)
-        }
+        kinds: dict[str, list[Fault]] = {}
+        for fault in self.faults:
+            kinds.setdefault(fault.kind, []).append(fault)
+        if self.task in REGION_TASKS:
+            counts = "Skipped: {cases} cases and {boxes} boxes. Clipped: {boxes_clipped} boxes.".format(**self.skipped)
+        else:
+            counts = f"Skipped: {', '.join(f'{kind} {len(alike)}' for kind, alike in kinds.items())}."
         named = [
             f"{kind.capitalize()}: {fault.message}" for kind, alike in kinds.items() for fault in alike[:_FAULTS_NAMED]
         ]

@@ -1,30 +1,17 @@
 """A folder of images described by a CSV: path, label, and optionally split and patient."""
 
-import unicodedata
 from pathlib import Path
 
 import numpy as np
 
 from medbench import files
-from medbench.data.cases import SPLITS, Dataset, Images, Split, Task, stratified_order
+from medbench.data.case_tables import HEADERS, TABLE_SUFFIXES, filled_column, possible_paths, splits_column
+from medbench.data.cases import DRAWN_SHARES, Dataset, Images, Split, Task, stratified_order
 from medbench.data.labels import encode_labels
 from medbench.data.pictures import decode_all
-from medbench.data.sheet import PATIENT_HEADERS, Sheet
+from medbench.data.sheet import Sheet
 from medbench.data.sheet_files import read_sheet
 from medbench.errors import MedbenchError, listing
-
-HEADERS = {
-    "path": ("path", "filepath", "imagepath", "filename", "file", "image"),
-    "label": ("label", "labels", "class", "target"),
-    "split": ("split", "set", "subset"),
-    "patient": PATIENT_HEADERS,
-}
-TABLE_SUFFIXES = (".csv", ".tsv")
-_SPLIT_NAMES = {
-    **{split: split for split in SPLITS},
-    **{"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"},
-}
-_TEST_SHARE, _VAL_SHARE = 0.2, 0.125
 
 
 def read_folder(path: Path, size: int, task: Task | None = None, *, training: bool = True) -> Dataset:
@@ -51,7 +38,7 @@ def read_folder(path: Path, size: int, task: Task | None = None, *, training: bo
         None if patients is None else patients[order],
     )
     assigned = np.full(len(cases), "train" if training else "test", "U5") if splits is None else splits[order]
-    for split, share in (("test", _TEST_SHARE), ("val", _VAL_SHARE)):
+    for split, share in DRAWN_SHARES.items():
         if training and split not in assigned and (split == "val" or splits is None):
             _hold_out(cases, len(encoded.classes), assigned, split, share)
             unit = "image, as no patient column was found" if patients is None else "patient"
@@ -61,7 +48,7 @@ def read_folder(path: Path, size: int, task: Task | None = None, *, training: bo
         source.resolve().parent.name,
         encoded.task,
         encoded.classes,
-        {split: cases.subset(np.flatnonzero(assigned == split)) for split in SPLITS if split in assigned},
+        cases.divided(assigned),
         files.fingerprint(content, columns, encoded.classes, assigned.tolist()),
         "user",
         notes=(*notes, *encoded.notes),
@@ -83,8 +70,7 @@ def _pictures(source: Path, table: Sheet, names: np.ndarray) -> list[Path]:
     first_lines: dict[Path, int] = {}
     missing = []
     for line, name in zip(table.lines, names.tolist(), strict=True):
-        # macOS may store accented names decomposed.
-        spellings = [source.parent / unicodedata.normalize(form, name.replace("\\", "/")) for form in ("NFC", "NFD")]
+        spellings = possible_paths(source.parent, name)
         picture = next((path.resolve() for path in spellings if len(path.name) < 256 and path.is_file()), None)
         if picture is None:
             missing.append(f"{name!r} (line {line})")
@@ -98,11 +84,6 @@ def _pictures(source: Path, table: Sheet, names: np.ndarray) -> list[Path]:
     return list(first_lines)
 
 
-def filled_column(table: Sheet, column: str | None) -> np.ndarray | None:
-    """A column that has a value in every row, or None if it has none at all."""
-    return None if column is None or table.blanks(column).all() else table.filled(column).astype(str)
-
-
 def _labels(table: Sheet, column: str | None, task: Task | None) -> np.ndarray | None:
     if column and any(cells := table.texts(column)) and (task == "multilabel" or any("|" in cell for cell in cells)):
         # Here an empty cell means no finding.
@@ -110,20 +91,10 @@ def _labels(table: Sheet, column: str | None, task: Task | None) -> np.ndarray |
     return filled_column(table, column)
 
 
-def splits_column(table: Sheet, column: str | None) -> np.ndarray | None:
-    cells = filled_column(table, column)
-    if cells is None:
-        return None
-    for row, cell in enumerate(cells.tolist()):
-        if cell.casefold() not in _SPLIT_NAMES:
-            raise MedbenchError(f"{table.where(row)}: the split is {cell!r}. Use train, val or test.")
-    return np.array([_SPLIT_NAMES[cell.casefold()] for cell in cells], "U5")
-
-
 def _hold_out(cases: Split, classes: int, assigned: np.ndarray, split: str, share: float) -> None:
     """Move a fixed, stratified share of the training patients to `split`."""
     rows = np.flatnonzero(assigned == "train")
-    owners, owner_of = np.unique((cases.ids if cases.patients is None else cases.patients)[rows], return_inverse=True)
+    owners, owner_of = np.unique(cases.owners[rows], return_inverse=True)
     flags = np.zeros((len(owners), classes), bool)
     np.logical_or.at(flags, owner_of, cases.flags(classes)[rows])
     count = min(max(round(share * len(owners)), min(classes, len(owners) // 3)), len(owners) - 1)

@@ -7,20 +7,14 @@ import numpy as np
 
 from medbench import files
 from medbench.data import geometry
-from medbench.data.cases import IGNORED, Fault, packed
+from medbench.data.cases import IGNORED, packed
+from medbench.data.faults import Fault, Unusable
 from medbench.data.listing import Box, Entry, Listing
 from medbench.data.mask_files import class_indices, read_mask
 from medbench.data.scan_files import on_grid_of, read_scan
 from medbench.errors import MedbenchError
 
 _SLACK_PIXELS = 1  # VOC counts from 1, so a box may end one pixel past the edge
-
-
-class Skip(Exception):
-    """The case cannot be used."""
-
-    def __init__(self, kind: str, message: object) -> None:
-        self.fault = Fault(kind, "case", str(message))
 
 
 @dataclass(frozen=True)
@@ -37,12 +31,12 @@ class Case:
 
 
 def inspect(entry: Entry, found: Listing, task: str, faults: list[Fault]) -> Case:
-    """Raises `Skip` for an unusable case, and adds its faulty boxes to `faults`."""
+    """Raises `Unusable` for an unusable case, and adds its faulty boxes to `faults`."""
     if entry.fault:
-        raise Skip(entry.fault.kind, entry.fault.message)
+        raise Unusable(entry.fault.kind, entry.fault.message)
     for role, path in (("image", entry.image), ("mask", entry.mask)):
         if path is not None and (len(path.name) > 255 or not path.exists()):
-            raise Skip(f"missing {role}", f"{path} does not exist.")
+            raise Unusable(f"missing {role}", f"{path} does not exist.")
     kind = "corrupt file"
     try:
         scan = read_scan(entry.image)
@@ -61,7 +55,7 @@ def inspect(entry: Entry, found: Listing, task: str, faults: list[Fault]) -> Cas
         kind = "unknown class"
         indices = None if pixels is None else _indices(str(entry.mask), pixels, found, fill=task != "ellipse")
     except MedbenchError as error:
-        raise Skip(kind, error) from error
+        raise Unusable(kind, str(error)) from error
     # One figure cannot describe a volume whose slices are thick.
     spacing = (entry.spacing_mm,) * 2 if entry.spacing_mm and dims == 2 else scan.spacing_mm
     case = Case(entry, scan.pixels.shape, spacing, checksum)

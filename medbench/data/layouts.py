@@ -7,14 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from medbench.data import box_layouts, mask_files, scan_files
-from medbench.data.cases import Fault
-from medbench.data.folder import HEADERS, TABLE_SUFFIXES, filled_column, splits_column
+from medbench.data.case_tables import CASES_TABLE, HEADERS, TABLE_SUFFIXES, filled_column, possible_paths, splits_column
+from medbench.data.faults import Fault
 from medbench.data.listing import Entry, Listing, split_named_in
 from medbench.data.sheet_files import read_sheet
 from medbench.data.text import parse_json, read_text
 from medbench.errors import MedbenchError, listing
 
-CASES_TABLE = "cases.csv"
 _IMAGE_FOLDERS = ("images", "image", "imgs", "img", "imagestr", "imagests", "jpegimages")
 _MASK_FOLDERS = ("masks", "mask", "labels", "label", "labelstr", "labelsts", "segmentations", "annotations")
 _MASK_HEADERS = ("mask", "maskpath", "maskfile", "segmentation", "seg")
@@ -178,6 +177,5 @@ def _listed(source: Path, name: str) -> Entry:
 
 
 def _relative(source: Path, name: str) -> Path:
-    # macOS may store accented names decomposed.
-    paths = [source.parent / unicodedata.normalize(form, name.replace("\\", "/")) for form in ("NFC", "NFD")]
+    paths = possible_paths(source.parent, name)
     return next((path for path in paths if len(path.name) < 256 and path.exists()), paths[0])

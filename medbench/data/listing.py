@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from medbench import files
-from medbench.data.cases import SPLITS, Fault
-
-_TEST_SHARE, _VAL_SHARE = 0.2, 0.125  # the second is of what the first leaves
+from medbench.data.cases import DRAWN_SHARES, SPLITS
+from medbench.data.faults import Fault
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ def draw_splits(patients: Sequence[str], given: Sequence[str | None]) -> tuple[l
     Patients are ranked by a hash of their id, so the draw depends neither on the files' order nor on the run's seed.
     """
     assigned, owners = np.array([split or "train" for split in given], "U5"), np.array(patients)
-    wanted = {split: share for split, share in (("test", _TEST_SHARE), ("val", _VAL_SHARE)) if split not in assigned}
+    wanted = {split: share for split, share in DRAWN_SHARES.items() if split not in assigned}
     for split, share in wanted.items():
         ranked = sorted(set(owners[assigned == "train"].tolist()), key=files.fingerprint)
         count = min(max(1, round(share * len(ranked))), len(ranked) - 1)

@@ -40,8 +40,7 @@ class Predicted:
 
     @classmethod
     def of(cls, split: Split, scores: np.ndarray, found: np.ndarray | None = None) -> "Predicted":
-        patients = split.ids if split.patients is None else split.patients
-        return cls(split.ids, patients, scores, split.labels, found, split.truth, split.spacing_mm)
+        return cls(split.ids, split.owners, scores, split.labels, found, split.truth, split.spacing_mm)
 
 
 @dataclass(frozen=True)

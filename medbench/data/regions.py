@@ -12,8 +12,9 @@ from tqdm import tqdm
 
 from medbench import files
 from medbench.data import geometry
-from medbench.data.cases import IGNORED, SPLITS, Dataset, Fault, RegionTask, Scans, Split, lazy, objects, packed
-from medbench.data.inspection import Case, Skip, inspect
+from medbench.data.cases import IGNORED, SPLITS, Dataset, RegionTask, Scans, Split, lazy, objects, packed
+from medbench.data.faults import Fault, Unusable
+from medbench.data.inspection import Case, inspect
 from medbench.data.labels import TRUTH_VALUES, canonical
 from medbench.data.listing import Entry, Listing, draw_splits
 from medbench.data.scan_files import read_scan
@@ -47,7 +48,7 @@ class _Labelling:
             if truth is None and self.regions and not flags[0]:
                 truth = np.zeros(case.shape[:-1], np.uint8)
         if truth is None and self.regions and not (self.stated and case.entry.split == "train"):
-            raise Skip(f"missing {self.regions}", f"{case.entry.image} has no {self.regions}.")
+            raise Unusable(f"missing {self.regions}", f"{case.entry.image} has no {self.regions}.")
         return _Labelled(case, flags, None if truth is None else packed(truth))
 
     def _from_mask(self, case: Case) -> np.ndarray:
@@ -57,7 +58,7 @@ class _Labelling:
         values = [int(name) if numbered else index for index, name in enumerate(self.classes, start=1)]
         if strangers := sorted(set(case.values) - set(values)):
             known = f"the classes are {listing(values, 20)}"
-            raise Skip("unknown class", f"{case.entry.mask} holds the value {listing(strangers)}, and {known}.")
+            raise Unusable("unknown class", f"{case.entry.mask} holds the value {listing(strangers)}, and {known}.")
         renumbered = np.zeros(IGNORED + 1, np.uint8)
         for index, value in enumerate(values):
             renumbered[min(value, IGNORED)] = self.target in (None, index) if self.task == "localization" else index + 1
@@ -111,8 +112,8 @@ def read_regions(
     for entry in tqdm(entries, "checking", unit="case", leave=False, delay=2, mininterval=1):
         try:
             cases.append(inspect(entry, found, task, faults))
-        except Skip as skip:
-            faults.append(skip.fault)
+        except Unusable as error:
+            faults.append(error.fault)
     identity = files.fingerprint(sorted(case.checksum for case in cases))
     notes = (*found.notes, *_assign_splits(entries, training=trained_on in (None, identity)))
 
@@ -124,8 +125,8 @@ def read_regions(
     for case in cases:
         try:
             kept.append(labelling(case, faults))
-        except Skip as skip:
-            faults.append(skip.fault)
+        except Unusable as error:
+            faults.append(error.fault)
     _check_usable(found, [each.case for each in kept], faults)
 
     members = {split: [each for each in kept if each.case.entry.split == split] for split in SPLITS}

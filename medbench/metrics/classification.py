@@ -178,4 +178,4 @@ class Classification(Scorer):
 
 def macro_auc(task: str, labels: np.ndarray, scores: np.ndarray) -> float:
     """The mean AUC over the classes that have one."""
-    return float(Classification(task, labels, scores).evaluate(np.ones((1, len(labels))))["auc", ALL][0])
+    return Classification(task, labels, scores).overall()["auc"]

@@ -36,6 +36,11 @@ class Scorer(ABC):
     def evaluate(self, weights: np.ndarray) -> Values:
         """One value per row of `weights`, under each key."""
 
+    def overall(self) -> dict[str, float]:
+        """Each metric over all classes, with every case counted once."""
+        values = self.evaluate(np.ones((1, self.cases)))
+        return {metric: float(value[0]) for (metric, group), value in values.items() if group == ALL}
+
     def basis(self, key: Key) -> Basis:
         return Basis(self.everyone)
 

@@ -30,9 +30,9 @@ def names_factory(model: str) -> bool:
 
 
 def short_name(model: str) -> str:
-    """The name without the folders that lead to it."""
+    """A user's model without the folders that lead to it, and a built-in one as it is."""
     source, _, factory = model.rpartition(":")
-    return f"{Path(source).name}:{factory}"
+    return f"{Path(source).name}:{factory}" if is_custom(model) else model
 
 
 def source_checksums(model: str) -> list[str]:

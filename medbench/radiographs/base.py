@@ -1,13 +1,15 @@
 """What a reader lists, before any image is opened, and the dataset that is made of it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from medbench import settings
-from medbench.data.cases import Dataset, Fault
+from medbench.data.cases import Dataset
+from medbench.data.faults import Fault
+from medbench.data.finding import folders_named, not_on_disk
+from medbench.errors import Unavailable
 from medbench.radiographs.masks import Drawing
 
 TASKS = ("classification", "segmentation", "report", "retrieval")
@@ -22,11 +24,10 @@ class Radiographs(Dataset):
     fractions: dict[int, np.ndarray] = field(default_factory=dict)
     official_splits: bool = False
 
-    def __repr__(self) -> str:
+    @property
+    def shape_in_words(self) -> str:
         rows, columns, views = self.shape
-        counts = ", ".join(f"{len(split)} {name}" for name, split in self.splits.items())
-        image = f"{rows}×{columns} grey" + f" in {views} views" * (views > 1)
-        return f"{self.name} ({self.mark or 'real'}): {self.task}, {len(self.classes)} classes, {image}; {counts}"
+        return f"{rows}×{columns} grey" + f" in {views} views" * (views > 1)
 
 
 @dataclass(slots=True)
@@ -89,12 +90,13 @@ class Source:
     layout: str
     aliases: tuple[str, ...] = ()
 
-    def candidates(self) -> Iterator[Path]:
-        named = (root / name for name in (self.name, *self.aliases) for root in settings.data_folders())
-        return filter(Path.is_dir, named)
-
     def folder(self) -> Path | None:
-        return next(filter(self.holds, self.candidates()), None)
+        return next(filter(self.holds, folders_named(self.name, *self.aliases)), None)
+
+    def absent(self) -> Unavailable:
+        if folder := next(folders_named(self.name, *self.aliases), None):
+            return Unavailable(f"{folder} lacks a readable copy of {self.name}'s tables. Its layout: {self.layout}.")
+        return not_on_disk(self.name, self.access, self.name, self.layout)
 
 
 def lost(kind: str, message: str) -> Fault:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from medbench.cohorts.unpacked import Table
-from medbench.data.cases import Fault
+from medbench.data.faults import Fault
 from medbench.errors import listing
 from medbench.radiographs.base import MASKED_SIDE, TASKS, Collection, Film, Source, lost
 from medbench.radiographs.joining import Pictures, rows_by_image, split_by_patient, texts_in

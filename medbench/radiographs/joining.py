@@ -8,7 +8,7 @@ import numpy as np
 
 from medbench.cohorts.picture_tables import pictures_in, stem
 from medbench.cohorts.unpacked import rivalry
-from medbench.data.cases import Fault
+from medbench.data.faults import Fault
 from medbench.data.labels import TRUTH_VALUES, canonical
 from medbench.data.listing import draw_splits
 from medbench.data.sheet import Sheet

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from medbench.cohorts.picture_tables import stem
 from medbench.cohorts.unpacked import Table, head, near_the_top
-from medbench.data.cases import SPLITS, Fault
+from medbench.data.cases import SPLITS
+from medbench.data.faults import Fault
 from medbench.data.sheet import Sheet, plain
 from medbench.data.text import read_text
 from medbench.errors import MedbenchError

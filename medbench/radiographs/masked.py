@@ -11,7 +11,7 @@ import numpy as np
 from medbench.cohorts.picture_tables import stem
 from medbench.cohorts.unpacked import Table, near_the_top
 from medbench.data.annotations import read_coco
-from medbench.data.cases import Fault
+from medbench.data.faults import Fault
 from medbench.data.sheet import Sheet
 from medbench.errors import MedbenchError
 from medbench.radiographs.base import MASKED_SIDE, TASKS, Collection, Film, Source

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from medbench.cohorts.base import Unusable
 from medbench.data.cases import IGNORED
+from medbench.data.faults import Unusable
 from medbench.data.mask_files import read_mask
 from medbench.errors import MedbenchError
 from medbench.radiographs.pixels import space_of, stretched

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from medbench.cohorts.base import Unusable
 from medbench.cohorts.picture_tables import stem
-from medbench.data.cases import Fault, flags_of
-from medbench.data.folder import HEADERS, TABLE_SUFFIXES, filled_column, splits_column
+from medbench.data.case_tables import CASES_TABLE, HEADERS, TABLE_SUFFIXES, filled_column, possible_paths, splits_column
+from medbench.data.cases import flags_of
+from medbench.data.faults import Fault, Unusable
 from medbench.data.labels import canonical, encode_labels
 from medbench.data.sheet import INDEX, Sheet, plain
 from medbench.data.sheet_files import read_sheet
@@ -20,7 +20,6 @@ from medbench.radiographs.joining import texts_in
 from medbench.radiographs.masks import Boxes, MaskFile
 from medbench.radiographs.pixels import space_of
 
-TABLE = "cases.csv"
 ROLES = {
     **HEADERS,
     "path": (*HEADERS["path"], "frontal", "image1"),
@@ -40,7 +39,7 @@ Labels = list[tuple[int, ...] | Fault]
 
 def table_in(folder: Path) -> Path:
     tables = [path for path in sorted(folder.glob("[!.]*")) if path.suffix.lower() in TABLE_SUFFIXES]
-    tables = [path for path in tables if path.name.lower() == TABLE] or tables
+    tables = [path for path in tables if path.name.lower() == CASES_TABLE] or tables
     if len(tables) != 1:
         held = f"several tables ({listing(table.name for table in tables)})" if tables else "no CSV file"
         raise MedbenchError(
@@ -102,10 +101,9 @@ def _located(source: Path, sheet: Sheet, row: int, kind: str, *columns: str) -> 
     paths = []
     for column in columns:
         name = str(sheet.columns[column][row]).replace("\\", "/")
-        # macOS may store accented names decomposed.
-        for spelling in dict.fromkeys(unicodedata.normalize(form, name) for form in ("NFC", "NFD")):
+        for path in possible_paths(source.parent, name):
             with suppress(OSError):
-                if (path := source.parent / spelling).is_file():
+                if path.is_file():
                     paths.append(path.resolve())
                     break
         else:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image
 
-from medbench.cohorts.base import Unusable
+from medbench.data.faults import Unusable
 from medbench.data.pictures import FORMATS
 from medbench.data.scan_files import is_dicom, read_scan
 from medbench.errors import MedbenchError, first_line

@@ -11,7 +11,8 @@ import numpy as np
 from medbench import files
 from medbench.cohorts.base import Examples, Form, Item
 from medbench.cohorts.cache import Cached, cached_examples
-from medbench.data.cases import SPLITS, Fault, Images, Split, lazy, stratified_order
+from medbench.data.cases import SPLITS, Images, Split, lazy, stratified_order
+from medbench.data.faults import Fault
 from medbench.errors import MedbenchError
 from medbench.radiographs.base import Collection, Film, Radiographs, lost
 from medbench.radiographs.masks import Drawing, MaskFile
@@ -32,7 +33,7 @@ def prepare(name: str, found: Collection, task: str, limit: int | None, listed: 
     reduced, notes = len(films) < len(usable), list(found.notes)
     films, cases, digests = _read(name, found, films, task, faults)
     assigned = np.array([film.split for film in films])
-    splits = {split: cases.subset(np.flatnonzero(assigned == split)) for split in SPLITS if split in assigned}
+    splits = cases.divided(assigned)
 
     kind, classes = kind_and_classes(found, task)
     training = cases.subset(np.flatnonzero(assigned == "train"))

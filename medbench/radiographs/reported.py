@@ -12,7 +12,8 @@ from medbench.cohorts.base import MODALITIES
 from medbench.cohorts.picture_tables import stem
 from medbench.cohorts.unpacked import Table, files_below, head, near_the_top
 from medbench.data.archive import DAMAGE
-from medbench.data.cases import SPLITS, Fault
+from medbench.data.cases import SPLITS
+from medbench.data.faults import Fault
 from medbench.data.sheet import Sheet
 from medbench.data.text import parse_json, read_text, tidy
 from medbench.errors import MedbenchError, first_line
@@ -107,7 +108,7 @@ def _from_xml(source: Path, pictures: Pictures) -> Collection:
 
 def _mimic_images() -> Path | None:
     """The files/ of a whole MIMIC-CXR-JPG, which is too large to search by name."""
-    folder = catalog.folder_of(catalog.READERS["mimic_cxr"])
+    folder = catalog.READERS["mimic_cxr"].folder()
     return folder and next((path.parent for path in near_the_top(folder, r"p1\d") if path.is_dir()), None)
 
 

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from medbench.data.cases import Fault, stratified_order
+from medbench.data.cases import DRAWN_SHARES, stratified_order
+from medbench.data.faults import Fault
 from medbench.radiographs.base import PER_CENTS, Collection, Film
-
-_SHARES = {"test": 0.2, "val": 0.125}  # the second is of what the first leaves
 
 
 def complete_splits(found: Collection) -> None:
@@ -16,7 +15,8 @@ def complete_splits(found: Collection) -> None:
     # Over every listed film, so that restoring an image moves no other, unless too few would be left in a split.
     present = [film for film in found.films if not isinstance(film.images, Fault)]
     films = found.films if 2 * len(present) > len(found.films) else present
-    if drawn := [name for name, share in _SHARES.items() if name not in stated and hold_out(found, films, name, share)]:
+    wanted = {name: share for name, share in DRAWN_SHARES.items() if name not in stated}
+    if drawn := [name for name, share in wanted.items() if hold_out(found, films, name, share)]:
         found.official, found.drawn = False, drawn_note(found.films, " and ".join(reversed(drawn)))
     found.notes += filter(None, [found.drawn])
 

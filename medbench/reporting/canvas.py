@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 OURS, THEIRS, WARNING = "#0b6fa4", "#7f7f7f", "#b3261e"
+NO_LABELS = "These cases have no labels."
 
 
 class Canvas(Figure):

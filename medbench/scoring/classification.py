@@ -11,7 +11,8 @@ from medbench.data.sheet_files import from_columns
 from medbench.errors import MedbenchError, unknown
 from medbench.metrics import classification
 from medbench.metrics.classification import DECISION_METRICS, METRICS, PROBABILITY_METRICS, Classification
-from medbench.scoring.classes import Layout, key, read_layout
+from medbench.scoring.class_columns import Layout, key
+from medbench.scoring.classes import read_layout
 from medbench.scoring.joining import id_header, join, open_sheet
 from medbench.scoring.medmnist_csv import read_standard_file
 from medbench.scoring.problem import Options, Problem

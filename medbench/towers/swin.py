@@ -12,7 +12,7 @@ from medbench.models.transformer import attention, encoder_block
 from medbench.towers.designs import Swin
 from medbench.towers.parts import reshaped
 
-PATCH, EPSILON = 4, 1e-5
+EPSILON = 1e-5
 _MLP_RATIO, _MASKED = 4, -100.0
 
 

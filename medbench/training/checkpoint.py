@@ -76,6 +76,10 @@ def read_card(path: Path) -> Card:
         ) from error
 
 
+def find_card(given: str) -> Card:
+    return read_card(find_checkpoint(given))
+
+
 def in_terms_of(card: Card, dataset: Dataset) -> Dataset:
     """The dataset with its labels renumbered to the checkpoint's classes."""
     if card.encoding or card.vision:

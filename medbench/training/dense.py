@@ -12,7 +12,6 @@ from medbench import judging
 from medbench.backends.base import Backend, Network
 from medbench.data.cases import Split, lazy, packed
 from medbench.data.predictions import Predicted, Predictions
-from medbench.metrics.scorer import ALL
 from medbench.training.augmentation import flip_combinations
 from medbench.training.checkpoint import Card
 from medbench.training.classifier import Predictor
@@ -97,7 +96,7 @@ def train_dense(
             return -math.inf, {}
         metric = judging.region_metrics(card.task, cases)[0]
         scorer = judging.scorer_for(Predictions(card.task, card.classes, {"val": cases}), "val", [metric])
-        value = float(scorer.evaluate(np.ones((1, len(val))))[metric, ALL][0])
+        value = scorer.overall()[metric]
         return (0.0, {}) if math.isnan(value) else (value, {f"val_{metric}": value})
 
     return fit(

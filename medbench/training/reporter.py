@@ -10,10 +10,10 @@ from medbench.backends.base import Backend, Layers, Network, Weights
 from medbench.data.report_text import BOUNDARY, Vocabulary
 from medbench.errors import MedbenchError, listing, unknown
 from medbench.metrics.reports import Reports
-from medbench.metrics.scorer import ALL
 from medbench.models import r2gen
 from medbench.models.r2gen import ReporterDesign
 from medbench.models.r2gen_parts import first_memory
+from medbench.training.batches import padded
 from medbench.training.beam_search import Advance, beam_search
 from medbench.training.loop import Progress, fit
 from medbench.training.recipe import Recipe
@@ -64,17 +64,12 @@ def teacher_forcing(sequences: Sequence[Sequence[int]], shape: tuple[int, int], 
     return [words, targets.reshape(-1, ids) / targets.sum()]
 
 
-def _padded(tokens: np.ndarray, rows: int) -> np.ndarray:
-    """With the last row repeated, since MindSpore compiles again for each new shape."""
-    return tokens[np.minimum(np.arange(rows), len(tokens) - 1)].astype(np.float32, copy=False)
-
-
 def _finite(tokens: np.ndarray, rows: np.ndarray) -> np.ndarray:
     if len(faulty := rows[~np.isfinite(tokens).all((1, 2))]):
         raise MedbenchError(
             f"The image features are not finite in rows {listing(faulty)}. Check the encoder and those images."
         )
-    return tokens
+    return tokens.astype(np.float32, copy=False)
 
 
 class Writer:
@@ -91,7 +86,7 @@ class Writer:
         reports: list[str] = []
         batches = np.array_split(np.arange(count), -(-count * design.width // _WRITING_WIDTH))
         for rows in batches:
-            batch = _padded(_finite(tokens(rows), rows), len(batches[0]))
+            batch = padded(_finite(tokens(rows), rows), len(batches[0]))
             written = beam_search(self.start(batch), len(batch), design.beam, design.length)
             reports += map(self.vocabulary.decode, written[: len(rows)])
         return reports
@@ -148,13 +143,12 @@ def train_reporter(
     writer = Writer(backend, design, features, vocabulary)
 
     def make_batch(rows: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-        tokens = _padded(_finite(train_tokens(rows, rng), rows), recipe.batch_size)
+        tokens = padded(_finite(train_tokens(rows, rng), rows), recipe.batch_size)
         return [tokens, *teacher_forcing([sequences[row] for row in rows], shape, vocabulary.size)]
 
     def validate() -> tuple[float, dict[str, float]]:
         backend.load(writer.network, backend.weights(network))
-        scorer = Reports(references, writer.write(val_tokens, len(references)), ["bleu4"])
-        bleu4 = float(scorer.evaluate(np.ones((1, len(references))))["bleu4", ALL][0])
+        bleu4 = Reports(references, writer.write(val_tokens, len(references)), ["bleu4"]).overall()["bleu4"]
         return bleu4, {"val_bleu4": bleu4}
 
     progress = fit(
@@ -162,7 +156,6 @@ def train_reporter(
         network,
         word_loss(backend.layers, network),
         cases=len(sequences),
-        chances=None,
         make_batch=make_batch,
         validate=validate,
         recipe=recipe,

@@ -23,7 +23,6 @@ BENCHMARK = Benchmark(
     plan=planning.plan,
     infer=inference.infer,
     metrics=scoring.metrics,
-    export=scoring.export,
     published=scoring.published,
     published_as="AUROC, with an absent class scoring 0",
     citation="BenchMD's results table (arXiv:2304.08486; rajpurkarlab/BenchMD)",

@@ -16,13 +16,14 @@ from medbench.benchmarks.benchmd.splitting import (
     scored_items,
     source_splits,
 )
-from medbench.cohorts import catalog, ecg
+from medbench.cohorts import catalog, ecg_labels
 from medbench.cohorts.base import MODALITIES, Form, Modality
 from medbench.cohorts.catalog import Cohort
 from medbench.cohorts.phantoms import SITES, phantom_listing
 from medbench.data.cases import Dataset, Task
+from medbench.data.finding import stand_in_note
 from medbench.errors import MedbenchError, Unavailable, listing
-from medbench.training.checkpoint import Card, find_checkpoint, read_card
+from medbench.training.checkpoint import Card, find_card
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,10 +38,9 @@ class Study(Dataset):
     merged: dict[str, dict[str, tuple[int, ...]]] = field(default_factory=dict)
     train_inputs: str = ""
 
-    def __repr__(self) -> str:
-        counts = ", ".join(f"{len(split)} {name}" for name, split in self.splits.items())
-        size = "×".join(map(str, self.form.shape)) + f" at {self.form.rate_hz} Hz" * bool(self.form.rate_hz)
-        return f"{self.name} ({self.mark or 'real'}): {self.task}, {len(self.classes)} classes, {size}; {counts}"
+    @property
+    def shape_in_words(self) -> str:
+        return "×".join(map(str, self.form.shape)) + f" at {self.form.rate_hz} Hz" * bool(self.form.rate_hz)
 
 
 def load(params: BenchMDParameters) -> Study:
@@ -117,7 +117,7 @@ def catalogue() -> pd.DataFrame:
             each.name,
             each.modality,
             each.role,
-            "yes" if catalog.folder_of(each) else "no",
+            "yes" if each.folder() else "no",
             each.licence,
             each.access,
             f"{each.folders[0]}/: {each.layout}",
@@ -128,7 +128,7 @@ def catalogue() -> pd.DataFrame:
 
 
 def _encoder_card(checkpoint: str) -> Card:
-    card = read_card(find_checkpoint(checkpoint))
+    card = find_card(checkpoint)
     if card.encoding is None or card.encoding.modality not in MODALITIES:
         raise MedbenchError(f"{checkpoint} is no checkpoint of benchmd. Use it in the benchmark that trained it.")
     return card
@@ -155,7 +155,7 @@ def _source(params: BenchMDParameters, modality: Modality, form: Form) -> tuple[
         except Unavailable as error:
             if name != "auto":
                 raise
-            notes.append(f"The phantom stands in for real data. {error}")
+            notes.append(stand_in_note(error))
     return Cohort(f"phantom-{modality.name}", phantom_listing(modality, SITES[0])), notes
 
 
@@ -172,7 +172,7 @@ def _targets(
         others = [
             each for each in catalog.readers_of(modality.name) if each is not source.reader and each.role == "target"
         ]
-        names = [each.name for each in others if catalog.folder_of(each)]
+        names = [each.name for each in others if each.folder()]
         if absent := [each.name for each in others if each.name not in names]:
             notes.append(
                 f"Targets that are not on disk: {listing(absent)}. `medbench data list` says where to get them."
@@ -189,10 +189,10 @@ def _targets(
 def _relabelled(cohort: Cohort, reading: Reading) -> Cohort:
     if reading.params.label_files is None or cohort.reader is None:
         return cohort
-    path = Path(reading.params.label_files).expanduser() / ecg.label_file_name(cohort.name)
+    path = Path(reading.params.label_files).expanduser() / ecg_labels.label_file_name(cohort.name)
     if not path.is_file():
         raise MedbenchError(f"{path} does not exist. label_files takes the folder of the reference's ECG label files.")
-    return replace(cohort, listing=ecg.relabelled(cohort.listing, path, single=reading.task != "multilabel"))
+    return replace(cohort, listing=ecg_labels.relabelled(cohort.listing, path, single=reading.task != "multilabel"))
 
 
 def _is_partial(cohort: Cohort) -> bool:

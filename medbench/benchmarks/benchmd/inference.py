@@ -18,10 +18,9 @@ from medbench.benchmarks.benchmd.planning import budget_of, model_of, variant_of
 from medbench.data.cases import Split
 from medbench.data.predictions import Predicted, Predictions
 from medbench.models import custom
-from medbench.models.catalog import parameter_count
 from medbench.models.hub_files import find_weights
 from medbench.models.vit import vit_weights
-from medbench.training import checkpoint, transfer
+from medbench.training import transfer
 from medbench.training.encoders import Encoder, build_encoder, classifier
 from medbench.training.encoding import Encoding
 from medbench.training.loop import RESUME_FILE, Progress
@@ -51,18 +50,16 @@ def infer(params: BenchMDParameters, study: Study, plan: Plan, folder: Path) -> 
             for name, split in study.splits.items()
             if name != "train"
         }
-    checkpoint.save_checkpoint(folder / checkpoint.FILE_NAME, weights, card)
-    record |= {"parameters": parameter_count(weights), "accelerator": backend.accelerator(), "modality": study.modality}
-    return Outcome(Predictions(study.task, study.classes, splits), [folder / checkpoint.FILE_NAME], record)
+    predictions = Predictions(study.task, study.classes, splits)
+    return shared.saved(backend, (card, weights, record | {"modality": study.modality}), predictions, folder)
 
 
 def _train(backend: Backend, params: BenchMDParameters, study: Study, plan: Plan, folder: Path) -> shared.Trained:
     encoding, model = Encoding(**plan.settings["encoding"]), model_of(params)
     channels, *space = encoding.shape
-    named = replace(plan, model=custom.short_name(model) if custom.is_custom(model) else model)
     card = shared.card_for(
         study,
-        named,
+        replace(plan, model=custom.short_name(model)),
         Preprocessing(space=tuple(space), channels=channels, std=1.0),
         encoding=encoding,
         variant=variant_of(params),

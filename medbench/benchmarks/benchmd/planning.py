@@ -17,7 +17,7 @@ from medbench.models.encoder import DESIGNS
 from medbench.models.hub_files import find_weights
 from medbench.models.vit import vit_design
 from medbench.training.budgets import budget_rows
-from medbench.training.checkpoint import find_checkpoint, read_card
+from medbench.training.checkpoint import find_card
 from medbench.training.encoding import Encoding
 from medbench.training.objectives import OBJECTIVES
 
@@ -29,7 +29,7 @@ def plan(params: BenchMDParameters, study: Study) -> Plan:
         planned = planning.from_checkpoint(
             params, study, params.checkpoint, _resolved, fit=lambda card, dataset: dataset
         )
-        return replace(planned, model=planned.model + read_card(find_checkpoint(params.checkpoint)).variant)
+        return replace(planned, model=planned.model + find_card(params.checkpoint).variant)
     planning.check_trainable(study)
     model, rows = model_of(params), budget_of(params, study)
     standard = recipes.transfer_recipe(params, study.modality, len(rows), len(study.classes))
@@ -57,7 +57,7 @@ def plan(params: BenchMDParameters, study: Study) -> Plan:
     if study.form.space != recipes.form_for(study.modality, params.model_copy(update={"size": None})).space:
         overrides["size"] = params.size
     if model != model_of(params.model_copy(update={"model": "auto"})) and params.recipe == "paper":
-        overrides["model"] = custom.short_name(model) if custom.is_custom(model) else model
+        overrides["model"] = custom.short_name(model)
     if params.recipe == "paper" and params.labels not in (("full",) if params.transfer == "linear" else BUDGETS):
         overrides["labels"] = params.labels
     label = planning.recipe_label(params.recipe, overrides)
@@ -125,6 +125,5 @@ def _notes(params: BenchMDParameters, study: Study, rows: np.ndarray) -> tuple[s
             f"No training example has {listing(unseen)}, so an AUC for that is chance. It still counts in the means."
         )
     idle = {"pretrain_steps": params.pretrain not in OBJECTIVES, "size": bool(study.form.rate_hz)}
-    if unused := [name for name, applies in idle.items() if applies and getattr(params, name) is not None]:
-        notes.append(f"This run makes no use of: {', '.join(unused)}.")
+    notes += planning.unused(params, "This run", (name for name, applies in idle.items() if applies))
     return (*notes, "The epoch is selected on val, so its scores are a little optimistic. The targets' are not.")

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from medbench.cohorts.catalog import READERS, readers_of
-from medbench.data.cases import Dataset
 from medbench.data.predictions import Predicted, Predictions
 from medbench.metrics.classification import Classification
 from medbench.metrics.scorer import ALL, Basis, Key, Scorer, Values, mean_of_defined
@@ -40,12 +39,6 @@ def scorer(predictions: Predictions, split: str, metrics: Sequence[str]) -> Scor
     cases = predictions.splits[split]
     assert cases.labels is not None
     return _WithCommon(predictions.task, cases.labels, cases.scores, metrics, predictions.classes_of(split))
-
-
-def export(
-    predictions: Predictions, scores: pd.DataFrame, dataset: Dataset, run: str
-) -> dict[str, bytes | pd.DataFrame]:
-    return {}
 
 
 def published_table() -> pd.DataFrame:

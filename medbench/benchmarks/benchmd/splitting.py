@@ -10,7 +10,8 @@ from medbench.cohorts.base import Form, Item, Modality
 from medbench.cohorts.cache import cached_examples
 from medbench.cohorts.catalog import Cohort
 from medbench.cohorts.splits import first_items, split_items
-from medbench.data.cases import Fault, Split, Task, stratified_order
+from medbench.data.cases import Split, Task, stratified_order
+from medbench.data.faults import Fault
 from medbench.data.labels import canonical
 from medbench.errors import MedbenchError, listing
 
@@ -116,7 +117,7 @@ def kept_apart(name: str, split: Split, source: Cohort, targets: list[Cohort], r
     shared = np.isin(reading.digests[name], np.concatenate([np.empty(0, np.uint64), *later]))
     twins = {item.id for each in targets if each.reader and each.reader is source.reader for item in each.listing.items}
     if patients := [item.patient or item.id for item in source.listing.items if item.id in twins]:
-        shared |= np.isin(split.ids if split.patients is None else split.patients, patients)
+        shared |= np.isin(split.owners, patients)
     if shared.all():
         raise MedbenchError(f"Every {name} example of {source.name} is also in another split. Choose other targets.")
     if shared.any():

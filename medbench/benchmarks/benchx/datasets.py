@@ -8,8 +8,11 @@ import pandas as pd
 
 from medbench.benchmarks.benchx.parameters import BenchXParameters
 from medbench.benchmarks.openmedia.public import SETS
-from medbench.data.cases import SPLITS, Fault
-from medbench.errors import MedbenchError, Unavailable, listing, unknown
+from medbench.data.case_tables import CASES_TABLE
+from medbench.data.cases import SPLITS
+from medbench.data.faults import Fault
+from medbench.data.finding import check_suits, existing_path, own_name, stand_in_note
+from medbench.errors import MedbenchError, listing
 from medbench.radiographs import case_reports, labelled, masked, own, reported
 from medbench.radiographs.base import MASKED_SIDE, TASKS, Collection, Film, Radiographs, Source, lost
 from medbench.radiographs.joining import split_by_patient
@@ -58,17 +61,13 @@ def load(params: BenchXParameters) -> Radiographs:
     if name == "auto":
         source = SOURCES[_KERMANY.name if params.task in NAMES[_KERMANY.name] else "covid_cxr_notes"]
         if (folder := source.folder()) is None:
-            return _phantom(params, f"The phantom stands in for real data. {_absent(source)}")
+            return _phantom(params, stand_in_note(source.absent()))
         return _public(source, folder, params)
     if name == "phantom":
         return _phantom(params)
     if name in SOURCES:
         return _public(SOURCES[name], SOURCES[name].folder(), params)
-    if (path := Path(params.dataset).expanduser()).exists():
-        return _from_path(path.resolve(), params)
-    if path.suffix or len(path.parts) > 1:
-        raise MedbenchError(f"The dataset {path.absolute()} does not exist. Check the path.")
-    raise unknown("dataset", params.dataset, ["auto", "phantom", *NAMES])
+    return _from_path(existing_path(params.dataset, ["auto", "phantom", *NAMES]).resolve(), params)
 
 
 def catalogue() -> pd.DataFrame:
@@ -86,15 +85,6 @@ def catalogue() -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["dataset", "tasks", "on disk", "licence", "source", "layout"])
 
 
-def _absent(source: Source) -> Unavailable:
-    if folder := next(source.candidates(), None):
-        return Unavailable(f"{folder} lacks a readable copy of {source.name}'s tables. Its layout: {source.layout}.")
-    return Unavailable(
-        f"{source.name} is not on disk. Get it from {source.access}, and put it in {source.name}/ within a folder that "
-        f"MEDBENCH_DATA names. Its layout: {source.layout}."
-    )
-
-
 def _phantom(params: BenchXParameters, *notes: str) -> Radiographs:
     if params.splits is not None:
         raise MedbenchError(" ".join([*notes, "The phantom takes no split lists. Unset splits, or name a dataset."]))
@@ -103,7 +93,7 @@ def _phantom(params: BenchXParameters, *notes: str) -> Radiographs:
 
 def _from_path(path: Path, params: BenchXParameters) -> Radiographs:
     """A folder is a public set if it has that set's layout, unless it holds cases.csv."""
-    sources = list(SOURCES.values()) if path.is_dir() and not (path / own.TABLE).is_file() else []
+    sources = list(SOURCES.values()) if path.is_dir() and not (path / CASES_TABLE).is_file() else []
     known = [each for each in sources if path.name in (each.name, *each.aliases) and each.holds(path)]
     # The two parts of the COVID-19 collection have one layout.
     known = known or [each for each in sources if each.name != "covid_cxr" and each.holds(path)]
@@ -112,11 +102,9 @@ def _from_path(path: Path, params: BenchXParameters) -> Radiographs:
     if known:
         return _public(known[0], path, params)
     table = own.table_in(path) if path.is_dir() else path
-    name = table.parent.name if path.is_dir() or table.name.lower() == own.TABLE else table.stem
-    # Nothing may pass for a public set in a report.
-    name = f"own-{name}" if name.lower() in (*SOURCES, "phantom") else name
+    name = table.parent.name if path.is_dir() or table.name.lower() == CASES_TABLE else table.stem
     found = own.list_own(table, params.task, predicting=params.checkpoint is not None)
-    dataset = _prepared(name, found, params)
+    dataset = _prepared(own_name(name, (*SOURCES, "phantom")), found, params)
     if 2 * len(dataset.faults) > len(found.films):
         raise MedbenchError(
             f"Most of the {len(found.films):,} cases in {table} cannot be used. {summary_of(dataset.faults)}"
@@ -125,11 +113,9 @@ def _from_path(path: Path, params: BenchXParameters) -> Radiographs:
 
 
 def _public(source: Source, folder: Path | None, params: BenchXParameters) -> Radiographs:
-    if params.task not in source.tasks:
-        tasks = " or ".join(source.tasks)
-        raise MedbenchError(f'{source.name} does not suit task="{params.task}". Set task to {tasks}.')
+    check_suits(source.name, source.tasks, params.task)
     if folder is None:
-        raise _absent(source)
+        raise source.absent()
     found = source.list(folder.resolve(), params.task)
     dataset = _prepared(source.name, found, params)
     notes, present = list(dataset.notes), sum(not isinstance(film.images, Fault) for film in found.films)

@@ -8,11 +8,13 @@ import pandas as pd
 from medbench import files
 from medbench.benchmarks.medmnist.official import BY_STEM, SETS, OfficialSet
 from medbench.benchmarks.medmnist.parameters import MedMNISTParameters
+from medbench.data.case_tables import TABLE_SUFFIXES
 from medbench.data.cases import Dataset
-from medbench.data.folder import TABLE_SUFFIXES, read_folder
+from medbench.data.finding import existing_path, own_name, stand_in_note
+from medbench.data.folder import read_folder
 from medbench.data.npz import read_npz
 from medbench.data.phantom import phantom
-from medbench.errors import MedbenchError, Unavailable, unknown
+from medbench.errors import MedbenchError, Unavailable
 
 # Name: spatial dimensions, channels.
 PHANTOMS = {"phantom": (2, 1), "phantom-rgb": (2, 3), "phantom-3d": (3, 1), "phantom-3d-rgb": (3, 3)}
@@ -52,7 +54,7 @@ def _resolve(params: MedMNISTParameters) -> Dataset:
         try:
             return _official(SETS[SMALLEST[params.task or "binary"]], params.size, params)
         except Unavailable as error:
-            return _phantom("phantom", params).noting(f"The phantom stands in for real data. {error}")
+            return _phantom("phantom", params).noting(stand_in_note(error))
     if name in PHANTOMS:
         return _phantom(name, params)
     if name in BY_STEM:
@@ -60,7 +62,7 @@ def _resolve(params: MedMNISTParameters) -> Dataset:
         if size != 28 and params.size not in (28, size):
             raise MedbenchError(f'dataset="{name}" and size={params.size} disagree. Use dataset="{entry.name}".')
         return _official(entry, params.size if size == 28 else size, params)
-    return _own(Path(params.dataset).expanduser(), params)
+    return _own(existing_path(params.dataset, ["auto", *SETS, *PHANTOMS]), params)
 
 
 def _phantom(name: str, params: MedMNISTParameters) -> Dataset:
@@ -84,10 +86,6 @@ def _official(entry: OfficialSet, size: int, params: MedMNISTParameters, path: P
 
 def _own(path: Path, params: MedMNISTParameters) -> Dataset:
     suffix = path.suffix.lower()
-    if not path.exists():
-        if suffix or len(path.parts) > 1:
-            raise MedbenchError(f"The dataset {path.absolute()} does not exist. Check the path.")
-        raise unknown("dataset", params.dataset, ["auto", *SETS, *PHANTOMS])
     if path.is_dir() or suffix in TABLE_SUFFIXES:
         return read_folder(path, params.size, params.task, training=params.checkpoint is None)
     if suffix != ".npz":
@@ -101,5 +99,4 @@ def _own(path: Path, params: MedMNISTParameters) -> Dataset:
         raise MedbenchError(
             f"An .npz file is used at its own size, so size={params.size} does not apply. Leave it out."
         )
-    # Nothing may pass for an official set, in a report or in the name of a prediction file.
-    return replace(dataset, name=f"own-{dataset.name}") if dataset.name.lower() in BY_STEM else dataset
+    return replace(dataset, name=own_name(dataset.name, BY_STEM))

@@ -8,14 +8,15 @@ from medbench.benchmarks.base import Plan
 from medbench.benchmarks.medmnist.parameters import MedMNISTParameters
 from medbench.benchmarks.medmnist.recipes import DEFAULT_MODELS, RECIPES, SHAPE_SETS
 from medbench.data.cases import Dataset
-from medbench.errors import unknown
 from medbench.models import catalog, custom
 from medbench.training import baseline
+
+_MODELS = (baseline.NAME, *catalog.CLASSIFIERS)
 
 
 def plan(params: MedMNISTParameters, dataset: Dataset) -> Plan:
     dims = len(dataset.shape) - 1
-    resolve = partial(model_name, default=DEFAULT_MODELS[params.recipe][dims], dims=dims)
+    resolve = partial(planning.model_name, default=DEFAULT_MODELS[params.recipe][dims], dims=dims, choices=_MODELS)
     if params.checkpoint is not None:
         return planning.from_checkpoint(params, dataset, params.checkpoint, resolve)
     planning.check_trainable(dataset)
@@ -30,25 +31,10 @@ def plan(params: MedMNISTParameters, dataset: Dataset) -> Plan:
         overrides["shape_transform"] = True
     if params.recipe == "paper":
         if model not in catalog.RESNETS:
-            overrides["model"] = custom.short_name(model) if custom.is_custom(model) else model
+            overrides["model"] = custom.short_name(model)
         if set(dataset.shape[:-1]) != {28}:
             overrides["size"] = dataset.shape[0]
     label = planning.recipe_label(params.recipe, overrides)
     settings = {"recipe": params.recipe, "training": asdict(recipe), "shape_transform": params.shape_transform}
     planned = planning.assemble(params, dataset, model, label, settings, reduced=recipe.epochs < standard.epochs)
     return replace(planned, overrides=overrides)
-
-
-def model_name(
-    model: str, default: str, dims: int, choices: tuple[str, ...] = (baseline.NAME, *catalog.CLASSIFIERS)
-) -> str:
-    if custom.names_factory(model):
-        return model
-    name = default if model.lower() == "auto" else model.lower()
-    if dims == 3 and f"{name}-acs" in catalog.RESNETS:
-        name = f"{name}-acs"
-    if name not in choices:
-        raise unknown("model", model, ["auto", *choices])
-    if name != baseline.NAME:
-        catalog.check_fits(name, dims)
-    return name

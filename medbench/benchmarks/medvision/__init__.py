@@ -17,7 +17,6 @@ BENCHMARK = Benchmark(
     infer=inference.infer,
     metrics=scoring.metrics,
     export=scoring.export,
-    published=None,
     citation="MedVision, by Yongcheng Yao and colleagues",
     builds_on=("openmedia", "medmnist"),
 )

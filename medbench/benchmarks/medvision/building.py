@@ -95,7 +95,7 @@ def questions_on(dataset: Dataset, split: Split, subject: Subject, params: MedVi
                     doc,
                     target=str(probe.truth[0] if task is AD else probe.truth),
                     group=group,
-                    patient=str((split.ids if split.patients is None else split.patients)[row]),
+                    patient=str(split.owners[row]),
                     picture=partial(case.picture, probe, params.grey_limits),
                     spacing_mm=(height_mm, width_mm),
                     wording=f"Imaging modality: {subject.modality}. {probe.wording}",

@@ -16,12 +16,13 @@ from medbench.benchmarks.medvision.parameters import SPECIALIST, MedVisionParame
 from medbench.benchmarks.medvision.questions import Question, Questionnaire, selected
 from medbench.benchmarks.openmedia import datasets as openmedia
 from medbench.data.cases import OBJECT, Dataset, lazy
+from medbench.data.finding import existing_path
 from medbench.data.geometry import fill_ellipse
 from medbench.data.layouts import read_listing
 from medbench.data.scan_files import read_scan
-from medbench.errors import MedbenchError, unknown
+from medbench.errors import MedbenchError
 from medbench.measuring.tasks import AD, TASKS
-from medbench.training.checkpoint import find_checkpoint, read_card
+from medbench.training.checkpoint import find_card
 from medbench.training.preprocessing import sample_rows
 
 _PRACTICE_CASES = 64
@@ -37,30 +38,16 @@ _SETS = {
 
 
 def load(params: MedVisionParameters) -> Dataset:
-    name, path = params.dataset.lower(), Path(params.dataset).expanduser()
-    if name == "auto" or name in _SETS:
-        regions = openmedia.load(params.for_segmenter(_SETS.get(name, _SETS["hc18"])[0], classes=None))
-        if regions.task == "ellipse":
-            regions = _filled(regions) if regions.name == "hc18" else _phantom(params).noting(*regions.notes)
-        subject = _SETS[regions.name][1]
-    elif not path.exists():
-        if path.suffix or len(path.parts) > 1:
-            raise MedbenchError(f"The dataset {path.absolute()} does not exist. Check the path.")
-        raise unknown("dataset", params.dataset, ["auto", *_SETS])
-    elif params.task == AD.name and (path / landmarks.FILE_NAME).is_file():
-        trained_on = params.checkpoint and read_card(find_checkpoint(params.checkpoint)).data_identity
-        regions, probes = landmarks.read_landmarks(path, params.slice_dim, trained_on)
-        regions, subject = regions.limited(params.limit), Subject(_UNSTATED, {1: "landmark"}, landmarks=probes)
-    elif official.record_files(path):
-        return official.read_official(path, params)
+    if params.dataset.lower() in ("auto", *_SETS):
+        regions, subject = _named(params)
     else:
-        regions = openmedia.load(params.for_segmenter(f"segmentation{_dimensions(path)}d"))
-        names = [f"structure labelled {each}" if each.isdecimal() else each for each in regions.classes]
-        subject = Subject(_UNSTATED, dict(enumerate(names, start=1)))
-        if names != list(regions.classes):
-            regions = regions.noting(
-                f"The masks' values have no names, which all but the {SPECIALIST} need. Set classes."
-            )
+        path = existing_path(params.dataset, ["auto", *_SETS])
+        if params.task == AD.name and (path / landmarks.FILE_NAME).is_file():
+            regions, subject = _own_landmarks(path, params)
+        elif official.record_files(path):
+            return official.read_official(path, params)
+        else:
+            regions, subject = _own_masks(path, params)
     if params.images is not None:
         raise MedbenchError(f"images goes with official records, and {params.dataset} holds none. Leave it unset.")
     return _questionnaire(
@@ -73,8 +60,29 @@ def catalogue() -> pd.DataFrame:
     return table[table["dataset"].isin(_SETS)].assign(tasks=", ".join(TASKS))
 
 
-def _phantom(params: MedVisionParameters) -> Dataset:
-    return openmedia.load(params.for_segmenter(_SETS["phantom"][0], dataset="phantom", classes=None))
+def _named(params: MedVisionParameters) -> tuple[Dataset, Subject]:
+    regions = openmedia.load(params.for_segmenter(_SETS.get(params.dataset.lower(), _SETS["hc18"])[0], classes=None))
+    if regions.name == "hc18":
+        regions = _filled(regions)
+    elif regions.task == "ellipse":
+        # The phantom stands in for hc18, and is asked about by its masks.
+        masks = openmedia.load(params.for_segmenter(_SETS["phantom"][0], dataset="phantom", classes=None))
+        regions = masks.noting(*regions.notes)
+    return regions, _SETS[regions.name][1]
+
+
+def _own_landmarks(folder: Path, params: MedVisionParameters) -> tuple[Dataset, Subject]:
+    trained_on = params.checkpoint and find_card(params.checkpoint).data_identity
+    regions, probes = landmarks.read_landmarks(folder, params.slice_dim, trained_on)
+    return regions.limited(params.limit), Subject(_UNSTATED, {1: "landmark"}, landmarks=probes)
+
+
+def _own_masks(path: Path, params: MedVisionParameters) -> tuple[Dataset, Subject]:
+    regions = openmedia.load(params.for_segmenter(f"segmentation{_dimensions(path)}d"))
+    names = [f"structure labelled {each}" if each.isdecimal() else each for each in regions.classes]
+    if names != list(regions.classes):
+        regions = regions.noting(f"The masks' values have no names, which all but the {SPECIALIST} need. Set classes.")
+    return regions, Subject(_UNSTATED, dict(enumerate(names, start=1)))
 
 
 def _filled(ellipses: Dataset) -> Dataset:

@@ -13,7 +13,8 @@ from medbench.benchmarks.medvision import slices
 from medbench.benchmarks.medvision.building import Probe, key_for
 from medbench.benchmarks.medvision.questions import Numbers
 from medbench.data import calipers
-from medbench.data.cases import SPLITS, Dataset, Fault, RegionTask, Scans, Split, lazy
+from medbench.data.cases import SPLITS, Dataset, RegionTask, Scans, Split, lazy
+from medbench.data.faults import Fault
 from medbench.data.listing import draw_splits
 from medbench.data.scan_files import read_scan
 from medbench.data.text import parse_json, read_text, tidy

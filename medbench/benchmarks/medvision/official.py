@@ -13,7 +13,8 @@ from medbench.benchmarks.medvision import slices
 from medbench.benchmarks.medvision.parameters import MedVisionParameters
 from medbench.benchmarks.medvision.prompts import states_sizes
 from medbench.benchmarks.medvision.questions import Question, Questionnaire, selected
-from medbench.data.cases import Fault, Scans, Split
+from medbench.data.cases import Scans, Split
+from medbench.data.faults import Unusable
 from medbench.data.text import parse_json, read_text
 from medbench.errors import MedbenchError, listing
 from medbench.measuring import diagonals, labels, samples
@@ -62,8 +63,8 @@ def read_official(path: Path, params: MedVisionParameters) -> Questionnaire:
         try:
             image, layout = locate(entry.record.doc.image_file or "", entry.file.dataset)
             questions.append(_question(entry, task, image, layout, tables, params))
-        except _Unusable as error:
-            faults.append(Fault(error.args[0], "case", str(fault_in(entry.file.path, entry.record, error.args[1]))))
+        except Unusable as error:
+            faults.append(error.fault._replace(message=str(fault_in(entry.file.path, entry.record, str(error)))))
     if not questions:
         raise MedbenchError(
             f"None of the {len(entries)} records in {path} can be asked. {faults[0].message} Set images to the folder "
@@ -94,10 +95,6 @@ def read_official(path: Path, params: MedVisionParameters) -> Questionnaire:
         questions=tuple(questions),
         label_tables=parse_json(read_text(own_tables[-1]), own_tables[-1]) if own_tables else {},
     )
-
-
-class _Unusable(Exception):
-    """The kind of fault, and what it is."""
 
 
 def _entries(paths: list[Path], task: TaskType, source: Path) -> list[_Entry]:
@@ -151,11 +148,11 @@ def _located(root: Path, roam: bool, several: bool, image_file: str, dataset: st
     candidates = [each for each in endings if not several or dataset in each.parts]
     candidates += [above / image_file for above in (*root.parents, Path.cwd())] * roam
     if (image := next((each for each in candidates if each.is_file()), None)) is None:
-        raise _Unusable("missing image", f"{image_file} is not below {root}")
+        raise Unusable("missing image", f"{image_file} is not below {root}")
     try:
         return image, slices.layout_of(image)
     except MedbenchError as error:
-        raise _Unusable("unreadable image", str(error).rstrip(".")) from error
+        raise Unusable("unreadable image", str(error).rstrip(".")) from error
 
 
 def _question(
@@ -171,7 +168,7 @@ def _question(
     space = diagonals.in_plane_of(layout.shape, doc.slice_dim)
     stated = list(map(labels.whole_number, doc.image_size_2d)) if isinstance(doc.image_size_2d, list) else space
     if stated != space or not 0 <= doc.slice_idx < layout.shape[doc.slice_dim]:
-        raise _Unusable(
+        raise Unusable(
             "other image", f"{image} is {layout.shape}, and has no slice {doc.slice_idx} of {doc.image_size_2d}"
         )
     try:

@@ -9,6 +9,7 @@ from medbench.benchmarks.medvision import hub, server
 from medbench.benchmarks.medvision.parameters import HUB, SERVER, SPECIALIST, MedVisionParameters
 from medbench.benchmarks.medvision.questions import Questionnaire
 from medbench.benchmarks.openmedia import planning as openmedia
+from medbench.benchmarks.planning import unused
 from medbench.errors import MedbenchError
 
 _TRAINING, _ASKING = ("epochs", "lr", "batch_size"), ("size", "restate_spacing", "max_tokens")
@@ -20,8 +21,7 @@ def plan(params: MedVisionParameters, dataset: Questionnaire) -> Plan:
     if params.base_url is not None:
         server.endpoint(params.base_url)
     planned = _specialist(params, dataset) if params.kind == SPECIALIST else _language_model(params, dataset)
-    idle = [name for name in _UNUSED[params.kind] if name in params.model_dump(exclude_defaults=True)]
-    notes = (*planned.notes, *[f"{planned.model} makes no use of: {', '.join(idle)}."] * bool(idle))
+    notes = planned.notes + unused(params, planned.model, _UNUSED[params.kind])
     return replace(planned, reduced=planned.reduced or dataset.reduced, notes=notes)
 
 

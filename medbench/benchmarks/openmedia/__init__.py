@@ -14,7 +14,6 @@ BENCHMARK = Benchmark(
     infer=inference.infer,
     metrics=scoring.metrics,
     export=scoring.found_files,
-    published=None,
     citation='Zhuang et al., "OpenMedIA", PRCV (2022)',
     builds_on=("medmnist",),
 )

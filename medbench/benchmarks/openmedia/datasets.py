@@ -10,23 +10,24 @@ from medbench import files
 from medbench.benchmarks.medmnist import datasets as medmnist
 from medbench.benchmarks.openmedia.parameters import OpenMedIAParameters
 from medbench.benchmarks.openmedia.public import SETS, PublicSet
-from medbench.data.cases import SPLITS, Dataset, Images, RegionTask, Split
+from medbench.data.cases import Dataset, Images, RegionTask, Split
+from medbench.data.finding import check_suits, existing_path, own_name, stand_in_note
 from medbench.data.labels import encode_labels
 from medbench.data.layouts import read_listing
 from medbench.data.listing import Listing, draw_splits
 from medbench.data.pictures import decode_all
 from medbench.data.region_phantom import region_phantom
 from medbench.data.regions import read_regions
-from medbench.errors import MedbenchError, Unavailable, unknown
-from medbench.training.checkpoint import Card, find_checkpoint, read_card
+from medbench.errors import MedbenchError, Unavailable
+from medbench.training.checkpoint import Card, find_card
 
 _PICTURE_SIDE = 64  # for classifying pictures that come in no size of their own
 
 
 def load(params: OpenMedIAParameters) -> Dataset:
     name = params.dataset.lower()
-    if name in SETS and params.task not in SETS[name].tasks:
-        raise MedbenchError(f'{name} does not suit task="{params.task}". Set task to {" or ".join(SETS[name].tasks)}.')
+    if name in SETS:
+        check_suits(name, SETS[name].tasks, params.task)
     if params.task != "classification":
         dataset = _regions(params, params.task)
     elif name in SETS:
@@ -51,22 +52,18 @@ def catalogue() -> pd.DataFrame:
 
 def _regions(params: OpenMedIAParameters, task: RegionTask) -> Dataset:
     name = params.dataset.lower()
-    card = None if params.checkpoint is None else read_card(find_checkpoint(params.checkpoint))
+    card = None if params.checkpoint is None else find_card(params.checkpoint)
     suitable = [entry for entry in SETS.values() if task in entry.tasks]
     if name == "auto":
         try:
             return _public(suitable[0], task, params, card)
         except Unavailable as error:
-            return region_phantom(task).noting(f"The phantom stands in for real data. {error}")
+            return region_phantom(task).noting(stand_in_note(error))
     if name == "phantom":
         return region_phantom(task)
     if name in SETS:
         return _public(SETS[name], task, params, card)
-    path = Path(params.dataset).expanduser()
-    if not path.exists():
-        if path.suffix or len(path.parts) > 1:
-            raise MedbenchError(f"The dataset {path.absolute()} does not exist. Check the path.")
-        raise unknown("dataset", params.dataset, ["auto", "phantom", *(entry.name for entry in suitable)])
+    path = existing_path(params.dataset, ["auto", "phantom", *(entry.name for entry in suitable)])
     return _own(path, task, params, card)
 
 
@@ -79,9 +76,7 @@ def _public(entry: PublicSet, task: RegionTask, params: OpenMedIAParameters, car
 
 def _own(path: Path, task: RegionTask, params: OpenMedIAParameters, card: Card | None) -> Dataset:
     found = read_listing(path, boxes=task in ("detection", "localization"))
-    # Nothing may pass for a public set in a report.
-    name = f"own-{found.name}" if found.name.lower() in (*SETS, "phantom") else found.name
-    found = replace(found, name=name, ignore=params.ignore)
+    found = replace(found, name=own_name(found.name, (*SETS, "phantom")), ignore=params.ignore)
     trained_on = None if card is None else card.data_identity
     return read_regions(
         found, task, classes=_classes(found, params, card), finding=params.finding, trained_on=trained_on
@@ -105,7 +100,7 @@ def _labelled(entry: PublicSet, size: int) -> Dataset:
         Images.of(decode_all([case.image for case in cases], size, content)), encoded.labels["all"], ids, patients
     )
     assigned = np.array(draw_splits(patients.tolist(), [None] * len(cases))[0])
-    splits = {split: everyone.subset(np.flatnonzero(assigned == split)) for split in SPLITS if split in assigned}
+    splits = everyone.divided(assigned)
     checksum = files.fingerprint(content, ids.tolist(), encoded.labels["all"].tolist())
     note = "Drawn by medbench, by patient: the val and test splits."
     return Dataset(

@@ -13,7 +13,7 @@ from medbench.benchmarks.openmedia.parameters import OpenMedIAParameters
 from medbench.data.cases import Dataset
 from medbench.models.custom import blamed_on
 from medbench.training import dense
-from medbench.training.checkpoint import find_checkpoint, in_terms_of, read_card
+from medbench.training.checkpoint import find_card, in_terms_of
 from medbench.training.loop import RESUME_FILE
 from medbench.training.networks import network_for
 from medbench.training.recipe import Recipe
@@ -26,7 +26,7 @@ def infer(params: OpenMedIAParameters, dataset: Dataset, plan: Plan, folder: Pat
     else:
         outcome = segment(params, dataset, plan, folder)
     if params.checkpoint is not None:
-        dataset = in_terms_of(read_card(find_checkpoint(params.checkpoint)), dataset)
+        dataset = in_terms_of(find_card(params.checkpoint), dataset)
     if trivial := trivial_predictions(dataset, list(outcome.predictions.splits)):
         return replace(outcome, record=outcome.record | {"baseline": trivial[0]}, baseline=trivial[1])
     return outcome

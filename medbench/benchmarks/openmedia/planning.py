@@ -5,7 +5,6 @@ from functools import partial
 
 from medbench.benchmarks import planning
 from medbench.benchmarks.base import Plan
-from medbench.benchmarks.medmnist.planning import model_name
 from medbench.benchmarks.openmedia.parameters import OpenMedIAParameters
 from medbench.benchmarks.openmedia.recipes import recipe_for
 from medbench.data.cases import Dataset
@@ -14,7 +13,7 @@ from medbench.data.cases import Dataset
 def plan(params: OpenMedIAParameters, dataset: Dataset) -> Plan:
     task_recipe = recipe_for(dataset)
     resolve = partial(
-        model_name, default=task_recipe.models[0], dims=len(dataset.shape) - 1, choices=task_recipe.models
+        planning.model_name, default=task_recipe.models[0], dims=len(dataset.shape) - 1, choices=task_recipe.models
     )
     if params.checkpoint is not None:
         planned = planning.from_checkpoint(params, dataset, params.checkpoint, resolve)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from medbench import settings
+from medbench.data.finding import folders_named
 from medbench.data.layouts import read_listing
 from medbench.data.listing import Listing
 from medbench.data.sheet_files import read_sheet
@@ -25,10 +25,7 @@ class PublicSet:
     finding: str | None = None
 
     def folder(self) -> Path | None:
-        return next(
-            (found for root in settings.data_folders() if (found := root / self.name).joinpath(self.marker).exists()),
-            None,
-        )
+        return next((folder for folder in folders_named(self.name) if (folder / self.marker).exists()), None)
 
     def listing(self) -> Listing:
         if (folder := self.folder()) is None:
