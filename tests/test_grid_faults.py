@@ -72,9 +72,9 @@ def undisturbed(reference_folder):
 
 
 def progress(folder):
-    """How far the grid has come: the number of its files that appear once and stay, or a running checkpoint."""
-    kept = ["report/plan.json", "report/*/*.json", "report/**/*.ipynb", "report/scores.csv", "runs/*/*/*.json"]
-    return {path for pattern in (*kept, "runs/*/*/*/*/[!.]*") for path in folder.glob(pattern)}
+    """The files that show how far the grid has come. os.walk bears with folders that vanish under it."""
+    paths = (Path(inner, name) for inner, _, names in os.walk(folder) for name in names)
+    return {path for path in paths if not any(part.startswith(".") for part in path.parts)}
 
 
 def alive(process):
@@ -90,7 +90,7 @@ def test_twenty_kills_leave_nothing_false_and_change_no_score(undisturbed):
         before, news = progress(folder), 0 if kills % 5 == 0 else rng.choice([1, 1, 2, 3])
         grid = start(folder)
         while grid.poll() is None and len(progress(folder) - before) < news:
-            time.sleep(0.005)
+            time.sleep(0.02)
         time.sleep(rng.uniform(0, 0.1 if news else 12))
         if grid.poll() is not None:
             assert grid.returncode == 0, Path("grid.log").read_text()

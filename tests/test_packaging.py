@@ -111,7 +111,7 @@ def test_from_a_git_url_mindspore_and_grids_work_without_pytorch(source, install
     git = ["git", "-C", source, "-c", "user.name=Test", "-c", "user.email=test@example.org"]
     for arguments in (["init"], ["add", "."], ["commit", "-m", "Test"]):
         run(*git, *arguments)
-    medbench = installed(f"medbench[mindspore,grid] @ git+{source.as_uri()}")
+    medbench = installed(f"medbench[mindspore,grid] @ git+file://localhost{source}")
     shutil.rmtree(source)
     check_run_and_score(medbench, "mindspore", "pytorch")
     Path("grid.yaml").write_text(f"axes: {json.dumps(QUICK | {'backend': 'mindspore', 'threads': 1})}")
