@@ -14,6 +14,7 @@ import pytest
 from chat_server import chat_server, completion
 from helpers import ROOT
 from matplotlib.figure import Figure
+from PIL import Image
 
 from medbench import MedbenchError, Run, parity, plots, stages
 from medbench.benchmarks import NAMES
@@ -104,6 +105,15 @@ def test_the_stages_run_and_draw(benchmark, task, capsys):
         for figure in figures(shown):
             assert figure.get_suptitle().startswith("SYNTHETIC, REDUCED") and figure.png()
             assert not any("This figure is for" in text.get_text() for text in figure.texts)
+
+
+def test_inference_takes_a_folder_whose_splits_are_drawn(capsys):
+    Path("mine").mkdir()
+    for case, pixels in enumerate(np.random.default_rng(0).integers(256, size=(20, 8, 8), dtype=np.uint8)):
+        Image.fromarray(pixels).save(f"mine/{case}.png")
+    Path("mine/cases.csv").write_text("path,label\n" + "".join(f"{case}.png,{case % 2}\n" for case in range(20)))
+    execute("stages/2_inference", dataset="mine", model="logistic", size=8)
+    assert "The stored weights give the same predictions." in capsys.readouterr().out
 
 
 def test_a_served_model_has_no_training_or_weights_to_show(capsys):

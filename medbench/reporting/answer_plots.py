@@ -90,7 +90,8 @@ def _slices(
         words = [caption]
         for word, numbers, colour, style in (("true", true, _TRUE, "--"), ("answered", said, _ANSWERED, "-")):
             if len(numbers) == 4:
-                panel.add_patch(Rectangle(numbers[:2], *numbers[2:] - numbers[:2], fill=False, color=colour, ls=style))
+                left, bottom, right, top = numbers.tolist()
+                panel.add_patch(Rectangle((left, bottom), right - left, top - bottom, fill=False, ec=colour, ls=style))
             elif len(numbers):
                 figures = " × ".join(f"{number:.1f}" for number in numbers)
                 words.append(textwrap.shorten(f"{word} {figures}{'°' if _is_angle(question) else ' mm'}", 34))
