@@ -13,7 +13,7 @@ from medbench.measuring.gathering import counted
 from medbench.measuring.records import decode_lines
 from medbench.measuring.remarks import UNANSWERED_GROUPS, faults_line
 from medbench.measuring.tasks import AD, CORRECTED, DETECTION, OFFICIAL, TASKS, TL, SampleFile, TaskType
-from medbench.metrics.scorer import ALL, Basis, Key, Scorer, Values, group_names, ratio
+from medbench.metrics.scorer import ALL, Basis, Key, Scorer, Together, Values, group_names, ratio
 
 BESIDE = f"{OFFICIAL}_"  # the prefix of a metric that a run also gives under the official rules
 _LENGTHS = {"mre": "avgMRE", "mae": "avgMAE", "nmae": "avgNMAE", "success_rate": "SuccessRate"}
@@ -84,33 +84,27 @@ def _unions(names: list[str], sizes: np.ndarray, task: TaskType) -> dict[str, np
     return {kind: each for kind, each in chosen.items() if each.any() and (each != (sizes > 0)).any()}
 
 
-class UnderBothRules(Scorer):
+class UnderBothRules(Together):
     """A run's answers under the corrected rules and, for metrics named so, under the official ones."""
 
     def __init__(
         self, ids: np.ndarray, records: np.ndarray, members: Sequence[str], task: str, metrics: Sequence[str]
     ) -> None:
-        super().__init__(len(ids), metrics)
-        self._parts = {}
+        parts, notes = {}, list[str]()
         for prefix, rules in (("", CORRECTED), (BESIDE, OFFICIAL)):
             if own := [name.removeprefix(BESIDE) for name in metrics if name.startswith(BESIDE) == bool(prefix)]:
                 columns = score_lines(ids, records, TASKS[task], rules)
-                self._parts[prefix] = Measurements(columns, members, TASKS[task], rules, own)
+                parts[prefix] = Measurements(columns, members, TASKS[task], rules, own)
                 tally = samples.tally_of(columns.remarks, columns.scores)
                 if clause := UNANSWERED_GROUPS.get(task):
-                    tally[clause] = self._parts[prefix].unanswered_groups
-                self.notes += filter(None, [faults_line(tally, rules, hint=False)])
+                    tally[clause] = parts[prefix].unanswered_groups
+                notes += filter(None, [faults_line(tally, rules, hint=False)])
+        super().__init__(parts)
+        self.metrics, self.notes = list(metrics), notes
 
     def evaluate(self, weights: np.ndarray) -> Values:
-        values = {
-            (prefix + metric, group): column
-            for prefix, part in self._parts.items()
-            for (metric, group), column in part.evaluate(weights).items()
-        }
-        return dict(sorted(values.items(), key=lambda item: self.metrics.index(item[0][0])))
-
-    def basis(self, key: Key) -> Basis:
-        return self._parts[BESIDE * key[0].startswith(BESIDE)].basis((key[0].removeprefix(BESIDE), key[1]))
+        """In the order of `metrics`, which sets each beside its official twin."""
+        return dict(sorted(super().evaluate(weights).items(), key=lambda item: self.metrics.index(item[0][0])))
 
 
 def run_metrics(task: str) -> tuple[str, ...]:
