@@ -64,8 +64,9 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# A kernel starts in its notebook's folder, and would otherwise keep a store of its own there.
 lab: $(READY)
-	$(BIN)/jupyter lab notebooks/index.ipynb
+	MEDBENCH_RUNS="$${MEDBENCH_RUNS:-$(CURDIR)/runs}" $(BIN)/jupyter lab notebooks/index.ipynb
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -8,7 +8,19 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pandas as pd
 
-from benchmarks import compute, coverage, features, inference, loop, medvision, memory, scoring, streaming
+from benchmarks import (
+    compute,
+    coverage,
+    features,
+    inference,
+    loop,
+    medvision,
+    memory,
+    planning,
+    reporting,
+    scoring,
+    streaming,
+)
 from medbench.runs.provenance import hardware
 
 MEASUREMENTS = {
@@ -21,6 +33,8 @@ MEASUREMENTS = {
     "medvision": medvision,
     "streaming": streaming,
     "features": features,
+    "planning": planning,
+    "reporting": reporting,
 }
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 from medbench.data.cases import IGNORED, OBJECT, TEXT_TASKS
 from medbench.data.geometry import resize
 from medbench.data.predictions import Predicted, Predictions
+from medbench.data.report_text import UNKNOWN
 from medbench.measuring.scorer import UnderBothRules
 from medbench.metrics import detection, ellipses, localization, meteor, reports, retrieval, segmentation
 from medbench.metrics.classification import Classification
@@ -31,6 +32,7 @@ _USUAL = {
 IN_MILLIMETRES = ("hd95", "surface_dice", ellipses.CIRCUMFERENCE)
 GEOMETRY = {"detection": detection.BOX, "ellipse": ellipses.ELLIPSE}
 FULL, ZERO_SHOT = "full_", "zero_shot_"  # against whole references; from prompts
+_MOST_UNKNOWN = 0.05  # of the references' words, beyond which matching <unk> with <unk> would carry the score
 _CASES_PER_BLOCK = 64
 
 
@@ -45,7 +47,8 @@ def region_metrics(task: str, cases: Predicted) -> tuple[str, ...]:
 def text_metrics(task: str, cases: Predicted) -> tuple[str, ...]:
     if task == "report":
         plain = ("bleu4", *reports.BLEU[:3], "rouge_l", "meteor" if meteor.program() else "meteor_exact")
-        return (*plain, *(FULL + metric for metric in plain))
+        full = [FULL + metric for metric in plain]
+        return (*full, *plain) if _unknown_share(cases) > _MOST_UNKNOWN else (*plain, *full)
     labelled = cases.labels is not None and cases.labels.shape[1] > 0
     usual = retrieval.usual_metrics(len(cases.ids), labelled=labelled)
     return (*usual, *[f"{ZERO_SHOT}auc"] * (labelled and cases.scores.shape[1] > 0))
@@ -103,7 +106,12 @@ def _text_scorer(task: str, cases: Predicted, classes: Sequence[str], metrics: S
         for name, chosen, column in (("", plain, 1), (prefix, prefixed, 2)):
             if chosen:
                 parts[name] = reports.Reports(cases.texts[:, [column]].tolist(), cases.texts[:, 0].tolist(), chosen)
-        return Together(parts)
+        scorer = Together(dict(reversed(parts.items())) if metrics[0].startswith(FULL) else parts)
+        if plain and (share := _unknown_share(cases)) > _MOST_UNKNOWN:
+            scorer.notes.append(
+                f"{share:.0%} of the truncated references' words are {UNKNOWN}, so go by the {FULL} metrics."
+            )
+        return scorer
     kinds = np.unique(labels, axis=0, return_inverse=True)[1].ravel() if labels.shape[1] else None
     if plain and cases.embeddings is None:
         parts[""] = retrieval.Chance(len(labels), kinds, plain)
@@ -113,6 +121,11 @@ def _text_scorer(task: str, cases: Predicted, classes: Sequence[str], metrics: S
     if prefixed:
         parts[prefix] = Classification("multilabel", labels, cases.scores, prefixed, classes)
     return Together(parts)
+
+
+def _unknown_share(cases: Predicted) -> float:
+    words = [] if cases.texts is None else " ".join(cases.texts[:, 1]).split()
+    return words.count(UNKNOWN) / max(len(words), 1)
 
 
 def _masks(truth: np.ndarray, found: np.ndarray, spacing_mm: tuple[float, ...]) -> segmentation.MaskPair:

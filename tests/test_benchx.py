@@ -242,3 +242,66 @@ def test_the_small_encoder_learns_what_shuffling_the_images_takes_away(task, bac
     )
     assert trivial["baseline"] + (ours["high"] - ours["low"]) < ours["low"] and ours["value"] < 1
     assert on_test(control.baseline)["low"][TASKS[task]] <= 0 <= on_test(control.baseline)["high"][TASKS[task]]
+
+
+def save_table(name="own.csv", labels=("well", "ill"), rows=range(24), **columns):
+    from PIL import Image
+
+    for row in rows:
+        Image.fromarray(np.random.default_rng(row).integers(256, size=(32, 32), dtype=np.uint8)).save(f"{row}.png")
+    table = pd.DataFrame({"image": [f"{row}.png" for row in rows], **columns})
+    table.assign(**{"label": [labels[row % 2] for row in rows]} if labels else {}).to_csv(name, index=False)
+    return name
+
+
+REPORTS = [f"The chest is {word} as on day{row}." for row, word in enumerate(["well", "ill"] * 12)]
+
+
+def test_a_checkpoint_names_the_test_images_that_it_has_seen_and_classifies_unlabelled_ones():
+    trained = stages.infer(run := quick("retrieval", dataset=save_table(report=REPORTS), limit=None))
+    assert "aligned on 100%" in trained.title
+    seen, reuse = len(run.dataset.splits["train"]), {"benchmark": "benchx", "checkpoint": run.folder}
+    longer = save_table("more.csv", rows=range(25), report=[*REPORTS, "New."])
+    assert f"on {seen} of the 25 test images" in " ".join(Run(**reuse, task="retrieval", dataset=longer).notes)
+    Path("p.csv").write_text("class,prompt\ncough,Ill.\nno cough,Well.\nfever,Hot.\n")
+    fresh = Run(**reuse, transfer="zero_shot", prompts="p.csv", dataset=save_table("new.csv", None, range(30, 34)))
+    assert "trained or selected" not in " ".join(stages.summarize(fresh).notes)
+    assert list(pd.read_csv(fresh.folder / "test_scores.csv")) == ["id", "score: cough", "score: fever"]
+
+
+def test_references_full_of_unknown_words_lose_the_headline():
+    summary = stages.summarize(
+        quick("report", dataset=save_table(labels=("", "ill"), report=REPORTS), limit=None, model="untrained")
+    )
+    assert summary.scores["metric"][0] == "full_bleu4" and "12% of the truncated" in " ".join(summary.notes)
+
+
+@pytest.mark.parametrize(
+    ("labels", "prompts"), [(("other", "COVID-19"), [["No COVID-19."], ["COVID-19."]]), ((0, 1), None)]
+)
+def test_a_class_name_is_a_prompt_only_if_it_says_something(labels, prompts):
+    run = quick(transfer="zero_shot", dataset=save_table(labels=labels))
+    if prompts:
+        assert sorted(run.plan.settings["prompts"]) == sorted(prompts)
+    else:
+        with pytest.raises(MedbenchError, match="say nothing of an image"):
+            _ = run.plan
+
+
+def test_new_weights_for_a_users_encoder_and_another_file_of_one_name_are_new_runs():
+    Path("net.py").write_text(NET + "WEIGHTS = 'net.pt'")
+    folders = {Path("net.pt").write_text(content) and quick(model="net.py:maps").folder for content in ("a", "bb")}
+    assert len(folders) == 2
+    assert quick(model=save_resnet()).plan.settings["encoder"].startswith("resnet-")
+
+
+def test_shuffling_leaves_no_case_its_own_image():
+    plain, shuffled = (quick(shuffle_images=choice, limit=3).dataset for choice in (False, True))
+    for name, split in plain.splits.items():
+        assert sorted(shuffled.splits[name].images.rows) == sorted(split.images.rows)
+        assert (shuffled.splits[name].images.rows != split.images.rows).all()
+
+
+def test_a_paper_run_that_the_paper_lacks_is_labelled_as_modified():
+    run = Run("benchx", dataset="phantom", task="retrieval", recipe="paper", model="small")
+    assert run.plan.recipe == "modified paper (settings=ours)"

@@ -34,6 +34,8 @@ class Reports(CaseMeans):
             self.bleu_counts = np.array([_bleu_counts(*case) for case in cases], float)
         if "meteor" in metrics:
             self.meteor_counts = meteor.alignment_counts(references, reports)
+        if "meteor_exact" in metrics:
+            self.notes.append(f"meteor_exact is not comparable with published METEOR. {meteor.REMEDY}.")
         if empty := sum(not report for _, report in cases):
             self.notes.append(f"Empty reports match nothing, and count: {empty}.")
 

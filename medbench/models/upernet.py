@@ -35,7 +35,15 @@ def upernet(layers: Layers, shapes: Sequence[Shape], widths: Widths, side: int) 
 
     def classifier(inputs: int, grid: int) -> list[Network]:
         logits = layers.conv(inputs, 2, (1, 1), 1, bias=True)
-        return [layers.dropout(widths.dropout), logits, Margin(), _resized(layers, grid, side)]
+        return [ChannelDropout(), logits, Margin(), _resized(layers, grid, side)]
+
+    class ChannelDropout(layers.Module):  # type: ignore[name-defined]
+        def __init__(self) -> None:
+            super().__init__()
+            self.drop, self.drops = layers.dropout(widths.dropout), widths.dropout > 0
+
+        def forward(self, x: Any) -> Any:
+            return x * self.drop(x[:, :, :1, :1] * 0 + 1) if self.drops else x
 
     class Margin(layers.Module):  # type: ignore[name-defined]
         def forward(self, x: Any) -> Any:

@@ -76,7 +76,7 @@ def summary_of(faults: Sequence[Fault]) -> str:
 
 
 def _fault_in(film: Film, task: str) -> Fault | None:
-    for part in (film.images, film.mask if task == "segmentation" else film.label):
+    for part in (film.images, film.mask if task == "segmentation" else None if task == "report" else film.label):
         if isinstance(part, Fault):
             return part
     if task in ("report", "retrieval") and film.text is not None and not any(map(str.isalnum, film.text)):

@@ -51,7 +51,7 @@ def gallery(title: str, mark: str, images: list[np.ndarray], captions: list[str]
     rows = max(1, math.ceil(len(images) / columns))
     lines = max((caption.count("\n") + 1 for caption in captions), default=1)
     volumes = bool(images) and images[0].ndim == 4
-    canvas = Canvas(title + " (middle slices)" * volumes, mark, (10, 0.8 + rows * (1.15 + 0.15 * lines)))
+    canvas = Canvas(title + " (middle slices)" * volumes, mark, (10, 1.1 + rows * (1.15 + 0.15 * lines)))
     panels = canvas.panels(rows, columns)
     for panel in panels:
         panel.set_axis_off()

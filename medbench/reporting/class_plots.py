@@ -85,9 +85,10 @@ def worst_errors(inference: Inference, dataset: Dataset, split: str | None = Non
     for row in worst:
         missed = misses[row].argmax()
         said = missed if multilabel else cases.decided[row].argmax()
+        answer = "scored" if multilabel else f"{short(classes[said], 13)}:"
         truly = ("" if cases.truth[row, missed] else "not ") + classes[missed]
         case = str(ids[row])[-16:]
-        captions.append(f"case {case}\nis {short(truly, 16)}\n{short(classes[said], 13)}: {scores[row, said]:.2f}")
+        captions.append(f"case {case}\nis {short(truly, 16)}\n{answer} {scores[row, said]:.2f}")
     if isinstance(dataset, Study):
         examples = dataset.splits[name]
         owners = examples.ids if examples.sources is None else examples.sources

@@ -29,7 +29,7 @@ def learning_curves(inference: Inference) -> Canvas:
         if by_epoch:
             panel.axvline(inference.record["selected_epoch"], color="black", linestyle=":", label="selected")
         panel.set(xlabel="epoch" if by_epoch else "log₁₀ C (weaker penalty to the right)", ylabel=label)
-        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     loss.legend(frameon=False)
     return canvas
 

@@ -29,7 +29,7 @@ def ranked_reports(inference: Inference, dataset: Dataset, split: str | None) ->
     role, what = "generated" if predictions.task == "report" else "retrieved", "Best, median and worst"
     if role == "retrieved":
         merits = -table["rank_of_own"].to_numpy()
-        figures = [f"its own report ranks {rank} of {len(table)}" for rank in table["rank_of_own"]]
+        figures = [f"its own report ranks {rank:g} of {len(table)}" for rank in table["rank_of_own"]]
     elif cases.labels is not None:
         merits = judging.per_case(judging.scorer_for(predictions, name, ["full_rouge_l"]), "full_rouge_l")
         figures = [f"full_rouge_l {value:.2f}" for value in merits]

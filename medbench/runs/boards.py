@@ -123,6 +123,7 @@ def _entry(setup: Setup, split: str, headline: str) -> Entry:
         details=manifest["recipe"],
         framework=manifest["framework"],
         device=manifest["params"]["device"],
+        control=bool(manifest["settings"].get("control")),
         contestant=(str(manifest["settings"].get("encoder") or manifest["model"]), manifest["params"]["recipe"]),
         against_baseline=Difference(*Estimate.over(gains)[:3]) if gains else None,
         sources=[_source(run, split) for run in runs],

@@ -9,6 +9,7 @@ from medbench import files
 from medbench.benchmarks.base import Benchmark, Plan
 from medbench.benchmarks.parameters import Parameters
 from medbench.data.cases import Dataset
+from medbench.metrics import meteor
 
 PACKAGE = Path(__file__).parent.parent
 
@@ -47,7 +48,8 @@ def stage_keys(benchmark: Benchmark, params: Parameters, dataset: Dataset, plan:
     runtime = (plan.framework, plan.framework_version, params.device, 0 if plan.remote else params.thread_count)
     setup = files.fingerprint(data, plan.model, plan.recipe, plan.settings, runtime, code["inference"])
     inference = files.fingerprint(setup, params.seed)
-    scoring = files.fingerprint(inference, dataset.faults, code["scoring"])
+    has_meteor = dataset.task == "report" and meteor.program() is not None
+    scoring = files.fingerprint(inference, dataset.faults, has_meteor, code["scoring"])
     audit = files.fingerprint(data, code["audit"])
     summary = files.fingerprint(scoring, audit, dataset.notes, plan.notes, code["summary"])
     return {

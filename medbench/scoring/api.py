@@ -114,5 +114,5 @@ def _check_paired(first: Problem, other: Problem, first_name: str, name: str) ->
     if (first.scorer.cases, first.truth, first.split) != (other.scorer.cases, other.truth, other.split):
         raise MedbenchError(
             f"{first_name} and {name} were not scored on the same cases, labels and positive class, so they cannot be "
-            "paired. Give one truth for both."
+            "paired. Give one truth for both. For runs' reports with unlike vocabularies, ask for full_ metrics."
         )

@@ -35,8 +35,6 @@ def report_problem(truth: Any, pred: Any, options: Options) -> Problem:
     metrics = options.choose(reports.METRICS, [*reports.BLEU, "rouge_l", variant])
     scorer = reports.Reports(references, joined.pred.texts(generated).tolist(), metrics)
     scorer.notes += joined.notes
-    if "meteor_exact" in metrics:
-        scorer.notes.append(f"meteor_exact is not comparable with published METEOR. {meteor.REMEDY}.")
     answers = [[text.split() for text in texts] for texts in references]
     return Problem(scorer, joined.ids, [joined.truth, joined.pred], answers, given_order=joined.order)
 

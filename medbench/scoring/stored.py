@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from medbench import files, judging
+from medbench.benchmarks import get_benchmark
 from medbench.data.cases import MEASURING_TASKS, REGION_TASKS, TEXT_TASKS
 from medbench.data.predictions import Predictions
 from medbench.errors import MedbenchError
@@ -23,9 +24,12 @@ def from_run(folder: Path, options: Options) -> Problem:
         raise MedbenchError(f"{folder} is a run, which is scored by its own rules and labels. Leave those options out.")
     readers: dict[str, Any] = dict.fromkeys(REGION_TASKS, _regions) | dict.fromkeys(MEASURING_TASKS, _measurements)
     readers |= dict.fromkeys(TEXT_TASKS, _texts)
+    manifest = store.read_manifest(folder)
+    if predictions.task in REGION_TASKS and not options.metrics and (cases := predictions.splits.get(options.split)):
+        usual = get_benchmark(manifest["benchmark"]).metrics(predictions.task, cases)
+        options = options.model_copy(update={"metrics": usual})
     read = readers.get(predictions.task, from_predictions)
     problem = read(predictions, options.split, str(folder), options)
-    manifest = store.read_manifest(folder)
     if marks := store.mark_of(manifest):
         problem.scorer.notes.insert(0, f"{marks.upper()}: these scores do not stand for the benchmark.")
     return problem
@@ -60,5 +64,8 @@ def _texts(predictions: Predictions, split: str, source: str, options: Options) 
     cases, sheet = cases_of(predictions, split, source, options)
     assert cases.texts is not None
     scorer = judging.scorer_for(predictions, split, options.choose(judging.text_metrics(predictions.task, cases)))
-    references = cases.texts[:, 1:] if predictions.task == "report" else cases.texts
+    references = cases.texts
+    if predictions.task == "report":
+        # The truncated references depend on a run's vocabulary, and the whole ones do not.
+        references = references[:, 2 if all(name.startswith(judging.FULL) for name in scorer.metrics) else 1]
     return Problem(scorer, sheet.texts("id"), [sheet], files.fingerprint(references.tolist()), split)

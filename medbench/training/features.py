@@ -48,7 +48,7 @@ class Extractor:
     def rows(self, images: Images) -> Rows:
         if self.folder is None:
             return lambda rows: self.encode(images[rows])
-        digests = [_digest(image) for block in images.blocks() for image in block]
+        digests = digests_of(images)
         with files.locked(self.folder / ".lock", "encoding these images"):
             files.remove_partials(self.folder)
             known = _stored(self.folder)
@@ -79,8 +79,9 @@ class Extractor:
                     np.save(file, shard, allow_pickle=False)
 
 
-def _digest(image: np.ndarray) -> bytes:
-    return hashlib.sha256(str(image.shape).encode() + image.tobytes()).digest()[:16]
+def digests_of(images: Images) -> list[bytes]:
+    shape = str(images.shape).encode()
+    return [hashlib.sha256(shape + image.tobytes()).digest()[:16] for block in images.blocks() for image in block]
 
 
 def _stored(folder: Path) -> dict[bytes, tuple[np.ndarray, int]]:

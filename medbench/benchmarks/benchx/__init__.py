@@ -15,7 +15,7 @@ BENCHMARK = Benchmark(
     metrics=scoring.metrics,
     export=scoring.export,
     published=scoring.published,
-    published_as="test results, as the mean of three seeds",
+    published_as="test results (means of three seeds; classification is finetuned)",
     citation='Zhou et al., "BenchX" (arXiv:2410.21969, 2024)',
     builds_on=("openmedia",),
 )

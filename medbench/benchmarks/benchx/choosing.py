@@ -1,5 +1,6 @@
 """Which encoder `model` means, found without running any."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,10 @@ from medbench.errors import MedbenchError, listing
 from medbench.models import custom
 from medbench.towers.api import Source, identify
 from medbench.training.features import Rows
+
+PHRASES, STORED = "phrases", "stored"  # where texts' features come from, unless that is a pretrained encoder
+NO_PROMPTS = 'Precomputed embeddings cannot embed a prompt. Use transfer="linear".'
+_WEIGHT_FILE = re.compile(r"""["']([^"'\n]+\.(?:pt|pth|ckpt|bin|safetensors|npz|npy))["']""")
 
 
 @dataclass(frozen=True)
@@ -54,11 +59,38 @@ def choose(params: BenchXParameters) -> Choice:
     if is_stored(model):
         return Choice("stored", Path(model).name, files.checksum(Path(model).expanduser()))
     if not Path(model).exists() and custom.names_factory(model):
-        return Choice("custom", custom.short_name(model), custom.source_checksums(model))
+        return Choice("custom", custom.short_name(model), [custom.source_checksums(model), _weight_files(model)])
     source = identify(model, params.mapping)
     if source.image is None:
         raise MedbenchError(f"{source.name} encodes only text. Give it as text_model, and an image encoder as model.")
-    return Choice("pretrained", source.name, [source.checksum, source.mapping], source)
+    # Two people's best.ckpt are not one encoder.
+    name = f"{source.name}-{source.checksum[:6]}" if Path(model).expanduser().exists() else source.name
+    return Choice("pretrained", name, [source.checksum, source.mapping], source)
+
+
+def uses_own_head(params: BenchXParameters, choice: Choice) -> bool:
+    return params.needs_text and choice.knows_text and params.text_model is None
+
+
+def _weight_files(model: str) -> list[str]:
+    """Checksums of the weights that a factory's file names, so that replacing them starts a new run."""
+    source = Path(model.rpartition(":")[0]).expanduser()
+    names = _WEIGHT_FILE.findall(source.read_text(errors="replace")) if source.is_file() else []
+    paths = (root / Path(name).expanduser() for name in names for root in (Path(), source.parent))
+    return sorted({files.checksum(path) for path in paths if path.is_file()})
+
+
+def tokenizer_identity(tokenizer: str | None) -> object:
+    """A hub name, or the checksums of local files."""
+    if tokenizer is None or not (path := Path(tokenizer).expanduser()).exists():
+        return tokenizer
+    folder, patterns = path if path.is_dir() else path.parent, ("tokenizer*.json", "vocab.*", "merges.txt")
+    found = {path, *(each for pattern in patterns for each in folder.glob(pattern))}
+    return [files.checksum(each) for each in sorted(found) if each.is_file()]
+
+
+def text_identity(source: Source, tokenizer: str | None) -> object:
+    return [source.checksum, tokenizer_identity(tokenizer or source.tokenizer)]
 
 
 def text_source(name: str) -> Source:
@@ -97,6 +129,8 @@ class Embeddings:
             raise MedbenchError(f"{self.path}: images and reports must both be (cases, width), with one width.")
 
     def rows(self, split: Split, name: str = "images") -> Rows:
+        if name not in self.arrays:
+            raise MedbenchError(f"{self.path} has no array {name}, which this model needs. Add it.")
         if absent := [case for case in map(str, split.ids) if case not in self.places]:
             raise MedbenchError(
                 f"{self.path} lacks {len(absent)} of the cases: {listing(absent)}. Its own ids are like "

@@ -13,7 +13,7 @@ from medbench.backends.base import Backend, Network, Weights
 from medbench.benchmarks.base import Plan
 from medbench.benchmarks.benchx import choosing, recipes
 from medbench.benchmarks.benchx.parameters import SMALL, BenchXParameters
-from medbench.benchmarks.benchx.planning import needs_text, own_pairs
+from medbench.benchmarks.benchx.planning import own_pairs
 from medbench.data.cases import Dataset, Split
 from medbench.errors import MedbenchError
 from medbench.models.catalog import initial_weights
@@ -98,12 +98,11 @@ def open_encoder(backend: Backend, params: BenchXParameters, dataset: Dataset, p
 def _vision(params: BenchXParameters, dataset: Dataset, choice: choosing.Choice, side: int) -> Vision:
     output = _OUTPUTS.get(params.task, "pooled")
     # The small encoder is pretrained once for every task, so it keeps one normalisation.
-    mean, std = IMAGENET if (params.task == "report" or needs_text(params)) and choice.kind != "small" else X_RAY
+    mean, std = IMAGENET if (params.task == "report" or params.needs_text) and choice.kind != "small" else X_RAY
     design = None if choice.source is None else choice.source.image
     shapes: list[tuple[int, ...]] = []
     if design:
-        if needs_text(params) and choice.knows_text and params.text_model is None:
-            output, side = "embedding", params.size or design.embedding_side or side
+        output = "embedding" if choosing.uses_own_head(params, choice) else output
         shapes = api.output_shapes(design, side, output)
     elif choice.kind == "small":
         stages = small_shapes(side)

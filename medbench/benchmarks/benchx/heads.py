@@ -70,6 +70,7 @@ class Head:
     details: dict[str, Any] = field(default_factory=dict)
     record: dict[str, Any] = field(default_factory=dict)
     finetuned: Weights | None = None
+    seen: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))  # digests of the images that shaped it
 
 
 def scale_of(features: Rows, cases: int) -> Weights:

@@ -12,9 +12,10 @@ from medbench.benchmarks.benchx import classification, reports, retrieval, segme
 from medbench.benchmarks.benchx.datasets import Radiographs
 from medbench.benchmarks.benchx.encoders import Encoder, open_encoder
 from medbench.benchmarks.benchx.heads import Head, Job
-from medbench.benchmarks.benchx.parameters import BenchXParameters
-from medbench.benchmarks.benchx.planning import fitted, needs_text
-from medbench.data.cases import Dataset
+from medbench.benchmarks.benchx.parameters import SMALL, BenchXParameters
+from medbench.benchmarks.benchx.planning import own_pairs, training_cases
+from medbench.benchmarks.benchx.reusing import SEEN, fitted, seen_in
+from medbench.data.cases import Dataset, Split
 from medbench.data.predictions import Predictions
 from medbench.models.catalog import parameter_count
 from medbench.models.custom import blamed_on
@@ -29,18 +30,20 @@ _TASKS: dict[str, Any] = {"classification": classification, "segmentation": segm
 
 def infer(params: BenchXParameters, dataset: Radiographs, plan: Plan, folder: Path) -> Outcome:
     backend = open_backend(params.backend, params.device, params.thread_count)
-    task = retrieval if needs_text(params) else _TASKS[params.task]
+    task = retrieval if params.needs_text else _TASKS[params.task]
     with blamed_on(params.model):
         if params.checkpoint is None:
             card, encoder, head = _train(task, backend, params, dataset, plan, folder)
         else:
             card, encoder, head = _load(backend, params.checkpoint, params.model)
-        in_terms = dataset if params.checkpoint is None else fitted(card, dataset)
+        in_terms = dataset if params.checkpoint is None else fitted(params, card, dataset)
         predict = task.predictor(encoder, head, in_terms, params)
         splits = {name: predict(split) for name, split in shared.held_out(params, card, in_terms).items()}
     predictions = Predictions(in_terms.task, in_terms.classes, splits)
     weights = joined(encoder=encoder.weights(), head=head.weights)
-    checkpoint.save_checkpoint(folder / checkpoint.FILE_NAME, weights | joined(scale=head.scale), card)
+    checkpoint.save_checkpoint(
+        folder / checkpoint.FILE_NAME, weights | joined(scale=head.scale) | {SEEN: head.seen}, card
+    )
     record = (
         head.record | encoder.record | {"parameters": parameter_count(weights), "accelerator": backend.accelerator()}
     )
@@ -59,12 +62,18 @@ def _train(
     if (finetuned := head.finetuned) is not None:
         encoder = replace(encoder, weights=lambda: finetuned, cache=None)
     name = plan.settings["encoder"]
+    seen = list[Split | None]()
+    if "training" in plan.settings:
+        seen += [training_cases(params, dataset), *[dataset.splits.get("val")] * (not params.needs_text)]
+    if name == SMALL and not dataset.synthetic:
+        seen.append(own_pairs(dataset))
+    head.seen = seen_in(*filter(None, seen))
     card = shared.card_for(
         dataset,
         replace(plan, model=name),
         Preprocessing(space=(vision.side, vision.side), channels=3, std=1.0),
         vision=vision,
-        head=head.details | {"task": params.task},
+        head=head.details | {"task": params.task, "identity": plan.settings["identity"], "comparable": plan.comparable},
         variant=plan.model.removeprefix(name),
     )
     return card, encoder, head
@@ -74,7 +83,7 @@ def _load(backend: Backend, given: str, model: str) -> tuple[Card, Encoder, Head
     card, weights, _ = shared.load(given)
     assert card.vision is not None
     encoder = Encoder(backend, card.vision, model, lambda: part(weights, "encoder"))
-    return card, encoder, Head(part(weights, "head"), part(weights, "scale"), card.head)
+    return card, encoder, Head(part(weights, "head"), part(weights, "scale"), card.head, seen=weights[SEEN])
 
 
 def _baseline(dataset: Dataset, head: Head, predictions: Predictions) -> tuple[str, Predictions] | None:

@@ -29,6 +29,10 @@ class BenchXParameters(Parameters):
     shuffle_images: bool = False
     curves: bool = True
 
+    @property
+    def needs_text(self) -> bool:
+        return self.task == "retrieval" or self.transfer == "zero_shot"
+
     @field_validator("fraction", mode="before")
     @classmethod
     def _per_cent(cls, value: Any) -> Any:

@@ -6,17 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from medbench import files
 from medbench.benchmarks import planning
 from medbench.benchmarks.base import Plan
-from medbench.benchmarks.benchx import choosing, recipes
+from medbench.benchmarks.benchx import choosing, recipes, reusing, scoring
 from medbench.benchmarks.benchx.choosing import Choice
 from medbench.benchmarks.benchx.datasets import Radiographs
 from medbench.benchmarks.benchx.parameters import SMALL, BenchXParameters
 from medbench.benchmarks.benchx.prompts import prompts_for
-from medbench.data.cases import TEXT_TASKS, Dataset, Split
-from medbench.errors import MedbenchError
-from medbench.training.checkpoint import Card, find_checkpoint, in_terms_of, read_card
+from medbench.data.cases import Dataset, Split
+from medbench.errors import MedbenchError, listing
 from medbench.training.recipe import Recipe
 
 _TUNED = tuple(field.name for field in fields(recipes.Tuning))
@@ -28,8 +26,11 @@ def plan(params: BenchXParameters, dataset: Radiographs) -> Plan:
         raise MedbenchError(f'Only classification takes transfer; task="{params.task}" freezes the encoder. Unset it.')
     if params.shuffle_images and choosing.is_stored(params.model):
         raise MedbenchError("Precomputed embeddings are found by id, so no image can be shuffled. Shuffle their rows.")
+    labelled = any(split.labels is not None for split in dataset.splits.values())
+    if params.transfer == "zero_shot" and labelled and dataset.task != "multilabel" and len(dataset.classes) < 2:
+        raise MedbenchError(f"The cases of {dataset.name} all have one label. Add cases of another class.")
     if params.checkpoint is not None:
-        return _from_checkpoint(params, dataset, params.checkpoint)
+        return reusing.plan(params, dataset, params.checkpoint)
     choice = choosing.choose(params)
     settings: dict[str, Any] = {"encoder": choice.name, "identity": choice.identity, "side": _side(params, choice)}
     overrides: dict[str, Any] = {"limit": params.limit} if dataset.reduced else {}
@@ -40,21 +41,23 @@ def plan(params: BenchXParameters, dataset: Radiographs) -> Plan:
         notes.append(f"The small encoder is pretrained on {_corpus_name(dataset)}.")
         if params.pretrain_steps:
             overrides["pretrain_steps"], reduced = params.pretrain_steps, _pretrains_less(params, dataset)
-    if needs_text(params):
+    if params.needs_text:
         settings |= {"prompts": prompts_for(params, dataset)} | _text_settings(params, dataset, choice)
-        overrides |= {"prompts": Path(params.prompts).name} if params.prompts else {}
-    if not needs_text(params) or settings["align"]:
+        overrides |= {name: Path(given).name for name in ("prompts", "tokenizer") if (given := getattr(params, name))}
+        notes += [f"Prompts: {listing((group[0] for group in settings['prompts']), 8)}"] * bool(settings["prompts"])
+    if not params.needs_text or settings["align"]:
         standard = _standard_recipe(params, dataset, choice)
         recipe, changes = planning.overridden(standard, params, dataset)
         recipe = planning.with_steps(recipe, changes, len(training_cases(params, dataset)))
         settings["training"] = asdict(recipe)
         reduced = reduced or changes.get("epochs", standard.epochs) < standard.epochs
-        overrides |= changes | _departures(params, dataset, choice)
+        overrides |= changes
         notes.append(f"Training cases: {len(training_cases(params, dataset)):,}.")
-    if params.task == "classification" and not needs_text(params):
+    if params.task == "classification" and not params.needs_text:
         settings["tunings"], changes = _tunings(params, dataset, choice)
         overrides |= changes
-    settings["setting"] = _setting(params, trained="training" in settings)
+    settings |= {"setting": _setting(params, dataset, choice, settings), "control": params.shuffle_images}
+    overrides |= _departures(params, dataset, choice, settings) if params.recipe == "paper" else {}
     overrides |= {"shuffle_images": True} if params.shuffle_images else {}
     label, notes = planning.recipe_label(params.recipe, overrides), notes + _idle(params, choice, settings)
     planned = planning.assemble(params, dataset, "encoder", label, settings, reduced=reduced, notes=tuple(notes))
@@ -62,13 +65,9 @@ def plan(params: BenchXParameters, dataset: Radiographs) -> Plan:
     return replace(planned, model=model, overrides=overrides, comparable=planned.comparable and dataset.official_splits)
 
 
-def needs_text(params: BenchXParameters) -> bool:
-    return params.task == "retrieval" or params.transfer == "zero_shot"
-
-
 def training_cases(params: BenchXParameters, dataset: Radiographs) -> Split:
     cases = dataset.splits["train"].subset(dataset.fractions[params.fraction])
-    return _reported(cases) if needs_text(params) else cases
+    return _reported(cases) if params.needs_text else cases
 
 
 def own_pairs(dataset: Dataset) -> Split | None:
@@ -81,38 +80,11 @@ def _reported(cases: Split) -> Split:
     return cases.subset(np.flatnonzero([] if cases.texts is None else cases.texts != ""))
 
 
-def fitted(card: Card, dataset: Dataset) -> Dataset:
-    """The dataset as a checkpoint's head sees it."""
-    if card.vision is None:
-        raise MedbenchError("The checkpoint is not one of benchx. Use it in the benchmark that trained it.")
-    if "text" in card.head or card.task in TEXT_TASKS:
-        return dataset
-    return in_terms_of(card.model_copy(update={"vision": None}), dataset)
-
-
-def _from_checkpoint(params: BenchXParameters, dataset: Radiographs, checkpoint: str) -> Plan:
-    card = read_card(find_checkpoint(checkpoint))
-    task = "retrieval" if "text" in card.head else card.head.get("task")
-    if card.vision and task != ("retrieval" if needs_text(params) else params.task):
-        raise MedbenchError(f'The checkpoint is for {task}. Set task="{task}".')
-    stored = card.vision is not None and card.vision.kind == "stored"
-    if stored != choosing.is_stored(params.model):
-        remedy = "Give this dataset's as model" if stored else "Leave model unset"
-        raise MedbenchError(
-            f"The checkpoint was {'' if stored else 'not '}trained on precomputed embeddings. {remedy}."
-        )
-    planned = planning.from_checkpoint(params, dataset, checkpoint, lambda name: card.model if stored else name, fitted)
-    settings = dict(planned.settings)
-    settings |= {"embeddings": files.checksum(Path(params.model).expanduser())} if stored else {}
-    settings |= {"prompts": prompts_for(params, dataset)} if needs_text(params) else {}
-    comparable = planned.comparable and dataset.official_splits
-    recipe = planned.recipe + ", shuffled images" * params.shuffle_images
-    return replace(planned, model=planned.model + card.variant, recipe=recipe, settings=settings, comparable=comparable)
-
-
 def _side(params: BenchXParameters, choice: Choice) -> int:
     if choice.kind == "small":
         return params.size or recipes.SMALL_SIDE
+    if choosing.uses_own_head(params, choice) and choice.source and choice.source.image:
+        return params.size or choice.source.image.embedding_side or recipes.SIDE
     return params.size or (
         recipes.PAPER_SEGMENTATION_SIDE if (params.task, params.recipe) == ("segmentation", "paper") else recipes.SIDE
     )
@@ -136,13 +108,18 @@ def _text_settings(params: BenchXParameters, dataset: Dataset, choice: Choice) -
     """Where the texts' features come from, and whether the two sides have yet to be aligned."""
     if params.text_model is not None:
         source = choosing.text_source(params.text_model)
-        settings = {"text": [source.checksum, params.tokenizer], "text_name": f" + {source.name}", "align": True}
+        settings = {
+            "text": choosing.text_identity(source, params.tokenizer),
+            "text_name": f" + {source.name}",
+            "align": True,
+        }
     elif choice.kind == "stored":
         settings = {"align": "reports" not in choosing.Embeddings(params.model).arrays}
         if not settings["align"] and params.task != "retrieval":
-            raise MedbenchError('Precomputed embeddings cannot embed a prompt. Use transfer="linear".')
+            raise MedbenchError(choosing.NO_PROMPTS)
     else:
-        settings = {"text": params.tokenizer, "align": not choice.knows_text}
+        own = choice.source if choice.knows_text else None
+        settings = {"text": own and choosing.text_identity(own, params.tokenizer), "align": not choice.knows_text}
     if settings["align"] and own_pairs(dataset) is None:
         raise MedbenchError(
             f"{choice.name} shares no space with a text encoder, and {dataset.name} has no training reports from "
@@ -152,7 +129,7 @@ def _text_settings(params: BenchXParameters, dataset: Dataset, choice: Choice) -
 
 
 def _standard_recipe(params: BenchXParameters, dataset: Radiographs, choice: Choice) -> Recipe:
-    if not needs_text(params) and params.task != "report":
+    if not params.needs_text and params.task != "report":
         planning.check_trainable(dataset)
     elif params.task == "report" and not {"train", "val"} <= set(dataset.splits):
         raise MedbenchError(f"{dataset.name} needs train and val splits. Add them, or set checkpoint.")
@@ -161,7 +138,7 @@ def _standard_recipe(params: BenchXParameters, dataset: Radiographs, choice: Cho
         raise MedbenchError(
             "UPerNet normalises over the batch, so batch_size and the training cases must be 2 or more."
         )
-    if needs_text(params):
+    if params.needs_text:
         if cases < 2:
             raise MedbenchError(f"{params.fraction}% of the training cases hold under two reports. Raise fraction.")
         return recipes.pairing(cases)
@@ -172,18 +149,15 @@ def _standard_recipe(params: BenchXParameters, dataset: Radiographs, choice: Cho
     return recipes.segmentation(params, dataset.name, cases)
 
 
-def _departures(params: BenchXParameters, dataset: Dataset, choice: Choice) -> dict[str, Any]:
+def _departures(params: BenchXParameters, dataset: Dataset, choice: Choice, settings: dict[str, Any]) -> dict[str, Any]:
     """What the published protocol does not have."""
-    if params.recipe != "paper":
-        return {}
-    if needs_text(params):
-        return {"alignment": "learnt"}
-    if params.task != "classification":
-        return {"fraction": params.fraction} if params.fraction != 100 else {}
-    unpublished = recipes.published_settings(dataset.name, choice.published_as) is None
-    return ({"settings": "ours"} if unpublished else {}) | (
-        {"transfer": "linear"} if params.transfer == "linear" else {}
-    )
+    departs = {
+        "settings": ("ours", not scoring.is_published(dataset.name, choice.published_as, params.task)),
+        "alignment": ("learnt", settings.get("align")),
+        "fraction": (params.fraction, params.fraction != 100 and "training" in settings and "tunings" not in settings),
+        "transfer": (params.transfer, params.transfer not in (None, "finetune")),
+    }
+    return {name: value for name, (value, applies) in departs.items() if applies}
 
 
 def _tunings(params: BenchXParameters, dataset: Radiographs, choice: Choice) -> tuple[list[Any], dict[str, Any]]:
@@ -191,6 +165,8 @@ def _tunings(params: BenchXParameters, dataset: Radiographs, choice: Choice) -> 
     transfer, cases = recipes.transfer_of(params), len(training_cases(params, dataset))
     if transfer == "finetune" and choice.kind == "stored":
         raise MedbenchError('Precomputed embeddings cannot be finetuned. Use transfer="linear".')
+    if transfer == "finetune" and choice.source and params.size == 32:
+        raise MedbenchError("At size=32 a pretrained encoder's last map is one pixel, too few to finetune. Raise size.")
     usual = recipes.classification(params, dataset.name, choice.published_as, cases)[1]
     given = {name: value for name in _TUNED if (value := getattr(params, name)) is not None}
     given.pop("encoder_rate" if transfer == "linear" else "", None)
@@ -203,9 +179,12 @@ def _tunings(params: BenchXParameters, dataset: Radiographs, choice: Choice) -> 
     return [asdict(each) for each in tunings], changes
 
 
-def _setting(params: BenchXParameters, *, trained: bool) -> str:
-    if needs_text(params):
-        return f"aligned on {params.fraction}%" if trained else "zero-shot"
+def _setting(params: BenchXParameters, dataset: Dataset, choice: Choice, settings: dict[str, Any]) -> str:
+    if params.needs_text and settings["align"]:
+        return f"aligned on {params.fraction}%"
+    if params.needs_text:
+        at_home = choice.name == SMALL and not dataset.synthetic and own_pairs(dataset) is not None
+        return "aligned on 100%" if at_home else "zero-shot"
     return f"{_HEADS.get(params.task) or recipes.transfer_of(params)}, {params.fraction}%"
 
 
@@ -214,6 +193,5 @@ def _idle(params: BenchXParameters, choice: Choice, settings: dict[str, Any]) ->
     used |= dict.fromkeys(("epochs", "lr", "batch_size", "fraction"), "training" in settings)
     used |= dict.fromkeys(("layer_norm", "truncated_normal", "search"), "tunings" in settings)
     used["encoder_rate"] = "tunings" in settings and recipes.transfer_of(params) == "finetune"
-    used |= dict.fromkeys(("text_model", "tokenizer", "prompts"), needs_text(params))
-    idle = [name for name in params.model_dump(exclude_defaults=True) if not used.get(name, True)]
-    return [f"This run makes no use of: {', '.join(idle)}."] * bool(idle)
+    used |= dict.fromkeys(("text_model", "tokenizer", "prompts"), params.needs_text)
+    return list(planning.unused(params, "This run", [name for name, applies in used.items() if not applies]))

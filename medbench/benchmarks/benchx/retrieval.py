@@ -9,6 +9,7 @@ import numpy as np
 
 from medbench import backends, files, settings
 from medbench.benchmarks.benchx import choosing
+from medbench.benchmarks.benchx.choosing import PHRASES, STORED
 from medbench.benchmarks.benchx.encoders import Encoder
 from medbench.benchmarks.benchx.heads import Head, Job, applied, loaded, scale_of, scaled
 from medbench.benchmarks.benchx.parameters import BenchXParameters
@@ -26,7 +27,6 @@ from medbench.training.shelf import code_of
 from medbench.training.vision import joined, part
 
 BASELINE = "chance"
-PHRASES, STORED = "phrases", "stored"
 
 
 def train(job: Job) -> Head:
@@ -57,6 +57,13 @@ def train(job: Job) -> Head:
 
 def predictor(encoder: Encoder, head: Head, dataset: Dataset, params: BenchXParameters) -> Callable[[Split], Predicted]:
     backend, text_side = encoder.backend, head.details["text"]
+    if isinstance(text_side, dict) and params.checkpoint is not None:
+        # Its files may have moved since.
+        moved = params.text_model or (params.model if params.model != "auto" and not head.weights else None)
+        text_side = text_side | {
+            "model": moved or text_side["model"],
+            "tokenizer": params.tokenizer or text_side["tokenizer"],
+        }
     to_shared: dict[str, Any] = {"image": np.asarray, "text": np.asarray}
     if head.weights:
         network = aligner(backend.layers, encoder.vision.width, head.weights["text.0.weight"].shape[1])
@@ -125,11 +132,20 @@ def _text_side(job: Job) -> Any:
 def _text_features(encoder: Encoder, side: Any, texts: np.ndarray) -> Rows:
     if side == PHRASES:
         return lambda rows: contrastive.phrase_counts(texts[rows].tolist())
+    if Path(side["model"]).is_absolute() and not Path(side["model"]).exists():
+        raise MedbenchError(f"The text encoder {side['model']} is gone. Give its new path as text_model.")
     backend, source = encoder.backend, api.identify(side["model"], side["mapping"])
     if source.checksum != side["checksum"]:
-        raise MedbenchError(f"The text encoder {side['model']} has changed since this model was made. Restore it.")
+        raise MedbenchError(
+            f"The text encoder {side['model']} is not the one that this model was made with. Give that one."
+        )
     runtime = (backend.name, backends.framework_version(backend.name), backend.device, backend.threads)
-    key = files.fingerprint(side, texts.tolist(), runtime, code_of("backends/*.py", "models/*.py", "towers/*.*"))
+    key = files.fingerprint(
+        choosing.text_identity(source, side["tokenizer"]),
+        texts.tolist(),
+        runtime,
+        code_of("backends/*.py", "models/*.py", "towers/*.*"),
+    )
     target = settings.cache_folder() / "features" / key[:32] / "texts.npy"
     with cached_array(target, 0) as partial:
         if partial:

@@ -30,10 +30,11 @@ def text_table(predictions: Predictions, split: str) -> pd.DataFrame:
     table = pd.DataFrame({"id": cases.ids, "patient": cases.patients})
     if cases.embeddings is None:
         return table.assign(generated=cases.texts[:, 0], reference=cases.texts[:, 2])
-    best, ranks = list[int](), list[int]()
+    best, ranks = list[int](), list[float]()
     for block in cosines(cases.embeddings[:, 0], cases.embeddings[:, 1], "The run"):
         own = block[np.arange(len(block)), np.arange(len(block)) + len(best)]
-        ranks += (1 + (block > own[:, None]).sum(axis=1)).tolist()
+        # Reports that tie share the middle of their places.
+        ranks += ((1 + (block > own[:, None]).sum(axis=1) + (block >= own[:, None]).sum(axis=1)) / 2).tolist()
         best += block.argmax(axis=1).tolist()
     return table.assign(retrieved=cases.texts[best], reference=cases.texts, rank_of_own=ranks)
 
@@ -41,10 +42,25 @@ def text_table(predictions: Predictions, split: str) -> pd.DataFrame:
 def export(
     predictions: Predictions, scores: pd.DataFrame, dataset: Dataset, run: str
 ) -> dict[str, bytes | pd.DataFrame]:
-    if predictions.task not in TEXT_TASKS:
-        return found_files(predictions, scores, dataset, run)
     split = predictions.headline_split
-    return {f"{split}_reports.csv": text_table(predictions, split)}
+    if predictions.task in TEXT_TASKS:
+        return {f"{split}_reports.csv": text_table(predictions, split)}
+    if (cases := predictions.splits[split]).found is not None:
+        return found_files(predictions, scores, dataset, run)
+    table = pd.DataFrame(cases.scores, columns=[f"score: {name}" for name in predictions.classes])
+    return {f"{split}_scores.csv": pd.concat([pd.Series(cases.ids, name="id"), table], axis=1)}
+
+
+def is_published(dataset: str, model: str, task: str) -> bool:
+    table = pd.read_csv(Path(__file__).with_name("published.csv"))
+    headlines = {
+        "classification": ("auc", "f1"),
+        "segmentation": ("mdice",),
+        "report": ("bleu4",),
+        "retrieval": ("hit@1",),
+    }
+    rows = (table["dataset"] == dataset) & (table["model"].str.lower() == model) & table["metric"].isin(headlines[task])
+    return bool(rows.any())
 
 
 def published(dataset: str) -> pd.DataFrame:

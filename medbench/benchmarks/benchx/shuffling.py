@@ -15,11 +15,24 @@ def load(params: BenchXParameters) -> datasets.Radiographs:
         return dataset
     rng = np.random.default_rng(0)
     splits = {
-        name: replace(split, images=split.images.subset(rng.permutation(len(split))))
+        name: replace(split, images=split.images.subset(_nobodys_own(len(split), rng)))
         for name, split in dataset.splits.items()
     }
     note = (
         "The images are shuffled within each split, as a control. The scores should be no better than the baseline's."
     )
     checksum = files.fingerprint(dataset.checksum, "shuffled")
-    return replace(dataset, splits=splits, checksum=checksum, official_splits=False, notes=(*dataset.notes, note))
+    return replace(
+        dataset,
+        name=f"{dataset.name}-shuffled",
+        splits=splits,
+        checksum=checksum,
+        official_splits=False,
+        notes=(*dataset.notes, note),
+    )
+
+
+def _nobodys_own(cases: int, rng: np.random.Generator) -> np.ndarray:
+    """Each case takes the next one's image, in a random circle."""
+    circle = rng.permutation(cases)
+    return np.roll(circle, 1)[np.argsort(circle)]

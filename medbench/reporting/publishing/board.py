@@ -112,6 +112,7 @@ class Entry:
     details: str = ""  # the recipe, and whatever else tells it from the other rows
     framework: str = ""
     device: str = ""
+    control: bool = False  # a run that should fail, and so has no place in a ranking
     contestant: tuple[str, str] = ("", "")  # with its recipe
     rank: int | None = None
     against_leader: Difference | None = None

@@ -23,7 +23,7 @@ def rankings(boards: Sequence[Board]) -> list[pd.DataFrame]:
 
 
 def _ranking(boards: list[Board]) -> pd.DataFrame:
-    one_recipe = len({entry.contestant[1] for board in boards for entry in board.ours}) == 1
+    one_recipe = len({entry.contestant[1] for board in boards for entry in board.ours if not entry.control}) == 1
     contests = [(board, found) for board in boards if len(found := _scores(board, one_recipe)) > 1]
     if not contests:
         return pd.DataFrame()
@@ -48,7 +48,7 @@ def _ranking(boards: list[Board]) -> pd.DataFrame:
 
 def _scores(board: Board, one_recipe: bool) -> dict[str, float]:
     values: dict[str, list[float]] = {}
-    for entry in board.ours:
+    for entry in (entry for entry in board.ours if not entry.control):
         name = entry.contestant[0] if one_recipe else ", ".join(entry.contestant)
         values.setdefault(name, []).append(entry.estimates[board.headline].value)
     return {name: value for name, each in values.items() if not math.isnan(value := mean(each))}

@@ -1,0 +1,108 @@
+"""Planning a run that predicts with an earlier run's checkpoint, on the same data or on others."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from safetensors import safe_open
+
+from medbench import files
+from medbench.benchmarks import planning
+from medbench.benchmarks.base import Plan
+from medbench.benchmarks.benchx import choosing, prompts
+from medbench.benchmarks.benchx.datasets import Radiographs
+from medbench.benchmarks.benchx.parameters import BenchXParameters
+from medbench.benchmarks.inference import held_out
+from medbench.data.cases import TEXT_TASKS, Dataset, Split
+from medbench.errors import MedbenchError
+from medbench.training.checkpoint import Card, find_checkpoint, in_terms_of, read_card
+from medbench.training.features import digests_of
+
+SEEN = "seen"  # the checkpoint's array of the images that trained or selected it
+_IDLE = ("fraction", "layer_norm", "truncated_normal", "encoder_rate", "search", "size", "pretrain_steps")
+
+
+def plan(params: BenchXParameters, dataset: Radiographs, checkpoint: str) -> Plan:
+    card = read_card(path := find_checkpoint(checkpoint))
+    _check_suits(params, card)
+    # The shared steps would call zero-shot transfer unused.
+    plain = params.model_copy(update={"transfer": None}) if params.needs_text else params
+    planned = planning.from_checkpoint(
+        plain,
+        dataset,
+        checkpoint,
+        lambda name: _same_model(params, card, name),
+        lambda _, data: fitted(params, card, data),
+    )
+    settings = planned.settings | {"encoder": card.model, "control": params.shuffle_images}
+    settings["setting"] = f"{card.variant.partition(', ')[2]} of {card.trained_on}, from a checkpoint"
+    notes = [*planned.notes, *planning.unused(params, "A checkpoint", _IDLE)]
+    changes = ["shuffled images"] * params.shuffle_images
+    if choosing.is_stored(params.model):
+        settings["embeddings"] = files.checksum(Path(params.model).expanduser())
+    if params.needs_text and card.head["text"] != choosing.STORED:
+        settings["prompts"] = prompts.prompts_for(params, fitted(params, card, dataset))
+        settings["tokenizer"] = choosing.tokenizer_identity(params.tokenizer)
+        changes += [
+            f"{name}={Path(given).name}" for name in ("prompts", "tokenizer") if (given := getattr(params, name))
+        ]
+    if card.vision and card.vision.views > dataset.shape[-1]:
+        notes.append("The checkpoint takes two views, and these cases have one, so that is shown twice.")
+    leaks = _leaks(path, held_out(params, card, dataset))
+    comparable = planned.comparable and card.head["comparable"] and dataset.official_splits and not leaks
+    return replace(
+        planned,
+        model=planned.model + card.variant,
+        recipe=", ".join([planned.recipe, *changes]),
+        settings=settings,
+        comparable=comparable,
+        notes=(*notes, *leaks),
+    )
+
+
+def fitted(params: BenchXParameters, card: Card, dataset: Dataset) -> Dataset:
+    """The dataset as a checkpoint's head sees it."""
+    if params.transfer == "zero_shot":
+        return prompts.with_classes(params, dataset, card)
+    return dataset if dataset.task in TEXT_TASKS else in_terms_of(card.model_copy(update={"vision": None}), dataset)
+
+
+def seen_in(*splits: Split) -> np.ndarray:
+    digests = b"".join(digest[:8] for split in splits for digest in digests_of(split.images))
+    return np.frombuffer(digests, np.uint64)
+
+
+def _check_suits(params: BenchXParameters, card: Card) -> None:
+    if card.vision is None:
+        raise MedbenchError("The checkpoint is not one of benchx. Use it in the benchmark that trained it.")
+    task = "retrieval" if "text" in card.head else card.head["task"]
+    if task != ("retrieval" if params.needs_text else params.task):
+        raise MedbenchError(f'The checkpoint is for {task}. Set task="{task}".')
+    if (stored := card.vision.kind == "stored") != choosing.is_stored(params.model):
+        remedy = "Give this dataset's as model" if stored else "Leave model unset"
+        raise MedbenchError(
+            f"The checkpoint was {'' if stored else 'not '}trained on precomputed embeddings. {remedy}."
+        )
+    if card.head.get("text") == choosing.STORED and params.task != "retrieval":
+        raise MedbenchError(choosing.NO_PROMPTS)
+
+
+def _same_model(params: BenchXParameters, card: Card, name: str) -> str:
+    """A pretrained model may have moved or been renamed since."""
+    if choosing.is_stored(name):
+        return card.model
+    if params.model == "auto" or (choice := choosing.choose(params)).source is None:
+        return name
+    return card.model if choice.identity == card.head["identity"] else choice.name
+
+
+def _leaks(checkpoint: Path, splits: dict[str, Split]) -> list[str]:
+    with safe_open(checkpoint, framework="numpy") as file:
+        seen = file.get_tensor(SEEN)
+    counts = {name: np.isin(seen_in(split), seen).sum() for name, split in splits.items() if name != "val"}
+    return [
+        f"The checkpoint was trained or selected on {count} of the {len(splits[name])} {name} images, so those scores "
+        "are inflated."
+        for name, count in counts.items()
+        if count
+    ]
