@@ -295,6 +295,6 @@ def test_mistakes_are_named(params, cause, capsys):
 
 def test_the_catalogue_tells_of_all_19(capsys):
     assert medbench.cli.main(["data", "list"]) == 0
-    listed = capsys.readouterr().out.partition("medmnist\n")[0]
+    listed = capsys.readouterr().out.partition("benchx\n")[0]
     assert [listed.count(f"      {key}: ") for key in ("licence", "source", "layout", "on disk")] == [19] * 4
     assert len(set(scoring.published_table()["dataset"])) == 19

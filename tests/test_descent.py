@@ -31,7 +31,7 @@ def test_clipped_steps_with_a_slower_encoder_match_pytorchs_across_a_restart(bac
     ]
     layers, weights, state = opened.layers, None, None
     for start in (0, 2):
-        network = opened.place(with_head(layers, layers.linear(4, 5), 5, 3), built_in=True)
+        network = opened.place(with_head(layers, layers.linear(4, 5), layers.linear(5, 3)), built_in=True)
         opened.load(network, weights or (first := initial_weights(opened.weights(network), 0)))
         trainer = opened.trainer(
             losses.cross_entropy(layers, network, multilabel=False), 0.1, Descent(optimizer, 1.0, 0.1)

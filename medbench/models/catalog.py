@@ -85,7 +85,7 @@ def _construct(layers: Layers, name: str, shape: tuple[int, ...], outputs: int) 
             replace(DESIGNS[name], dropout=0.0),
             [math.gcd(side, 25 if dims == 1 else 16) for side in shape[1:]],
         )
-        return with_head(layers, encoder(layers, shape, tuple(patch), design), design.width, outputs)
+        return with_head(layers, encoder(layers, shape, tuple(patch), design), layers.linear(design.width, outputs))
     if name in _SMALL:
         return _SMALL[name](layers, shape, outputs)
     depth, form = RESNETS[name]

@@ -97,11 +97,11 @@ def encoder(layers: Layers, shape: tuple[int, ...], patch: tuple[int, ...], desi
     return Encoder()
 
 
-def with_head(layers: Layers, features: Network, width: int, outputs: int) -> Network:
+def with_head(layers: Layers, features: Network, head: Network) -> Network:
     class Classifier(layers.Module):  # type: ignore[name-defined]
         def __init__(self) -> None:
             super().__init__()
-            self.encoder, self.head = features, layers.linear(width, outputs)
+            self.encoder, self.head = features, head
 
         def forward(self, x: Any) -> Any:
             return self.head(self.encoder(x))

@@ -14,7 +14,7 @@ from medbench.benchmarks import get_benchmark
 from medbench.data.predictions import Predicted, Predictions
 from medbench.errors import MedbenchError
 from medbench.metrics.comparison import comparison_table
-from medbench.metrics.scorer import ALL, Scorer
+from medbench.metrics.scorer import Scorer
 from medbench.runs.gathering import Setup, StoredRun
 from medbench.runs.keys import PACKAGE, digest
 from medbench.runs.store import PREDICTIONS
@@ -98,7 +98,7 @@ def _tested(contrasts: list[Contrast]) -> dict[Contrast, Paired]:
         return [benchmark.scorer(each, name, [metric]) for each in loaded]
 
     def observed(side: list[Scorer]) -> float:
-        return float(np.mean([scorer.evaluate(np.ones((1, scorer.cases)))[metric, ALL][0] for scorer in side]))
+        return float(np.mean([scorer.overall()[metric] for scorer in side]))
 
     try:
         example = _load(first.runs[0])

@@ -33,7 +33,8 @@ def build_encoder(backend: Backend, encoding: Encoding, model: str, seed: int) -
 
 
 def classifier(backend: Backend, features: Encoder, classes: int, seed: int) -> Network:
-    return with_fresh_parts(backend, with_head(backend.layers, features.network, features.width, classes), seed)
+    head = backend.layers.linear(features.width, classes)
+    return with_fresh_parts(backend, with_head(backend.layers, features.network, head), seed)
 
 
 def with_fresh_parts(backend: Backend, network: Network, seed: int) -> Network:

@@ -20,8 +20,8 @@ from medbench.data.cases import Dataset, Split
 from medbench.data.predictions import Predicted
 from medbench.errors import Diverged, MedbenchError
 from medbench.metrics.classification import Classification
-from medbench.metrics.scorer import ALL
 from medbench.models.catalog import initial_weights
+from medbench.models.encoder import with_head
 from medbench.models.weights import read_weights, write_weights
 from medbench.training import losses
 from medbench.training.batches import in_batches
@@ -53,7 +53,7 @@ def train(job: Job) -> Head:
         head = _linear(backend.layers, vision.width, classes, tuning.layer_norm)
         backend.load(backend.place(head, built_in=True), _initial(backend.weights(head), tuning, job.params.seed))
         encoder = job.encoder.network() if finetunes else backend.layers.dropout(0.0)
-        network = backend.place(_classifier(backend.layers, encoder, head), built_in=False)
+        network = backend.place(with_head(backend.layers, encoder, head), built_in=False)
         predictor = backend.predictor(network)
 
         def validate() -> tuple[float, dict[str, float]]:
@@ -127,7 +127,7 @@ def _merit(job: Job, val: Split, scores: np.ndarray) -> tuple[float, dict[str, f
         return merit - _LOSS_WEIGHT * figures.get("val_loss", 0), figures
     if job.dataset.task != "binary" or val.labels is None:
         return merit, figures
-    f1 = float(Classification("binary", val.labels, scores, ["f1"]).evaluate(np.ones((1, len(val))))["f1", ALL][0])
+    f1 = Classification("binary", val.labels, scores, ["f1"]).overall()["f1"]
     f1 = 0.0 if math.isnan(f1) else f1
     return f1, {"val_f1": f1, **figures}
 
@@ -144,15 +144,3 @@ def _initial(template: Weights, tuning: Tuning, seed: int) -> Weights:
         rng = np.random.default_rng([seed, zlib.crc32(b"head")])
         weights["1.weight"] = rng.normal(0, _TRUNCATED_NORMAL_STD, weights["1.weight"].shape).astype(np.float32)
     return weights
-
-
-def _classifier(layers: Layers, encoder: Network, head: Network) -> Network:
-    class Classifier(layers.Module):  # type: ignore[name-defined]
-        def __init__(self) -> None:
-            super().__init__()
-            self.encoder, self.head = encoder, head
-
-        def forward(self, x: Any) -> Any:
-            return self.head(self.encoder(x))
-
-    return Classifier()

@@ -17,7 +17,6 @@ from medbench.benchmarks.benchx.heads import Head, Job, loaded
 from medbench.data.cases import IGNORED, Dataset, Split, lazy, packed
 from medbench.data.geometry import resize
 from medbench.data.predictions import Predicted, Predictions
-from medbench.metrics.scorer import ALL
 from medbench.models.catalog import initial_weights
 from medbench.models.upernet import Widths, upernet
 from medbench.training.batches import in_batches
@@ -62,7 +61,7 @@ def train(job: Job) -> Head:
         scorer = judging.scorer_for(
             Predictions("segmentation2d", job.dataset.classes, {"val": found}), "val", ["mdice"]
         )
-        value = float(scorer.evaluate(np.ones((1, len(val))))["mdice", ALL][0])
+        value = scorer.overall()["mdice"]
         return value, {"val_mdice": value}
 
     progress = fit(
