@@ -77,7 +77,8 @@ def is_current(folder: Path, name: str, plan: dict[str, Any]) -> bool:
 
 def _plan_cell(cell: Cell, profile: Profile, data: _SharedData, every_cause: bool) -> dict[str, Any]:
     given = cell.params
-    run = PlannedRun(**given | {"threads": given["threads"] or profile.threads})
+    threads: dict[str, Any] = {"threads": given["threads"] or profile.threads}
+    run = PlannedRun(**given | threads)
     # A cluster's nodes may have devices that this machine lacks.
     errors = list(_device_errors(given["backend"], given["device"])) if profile.local else []
     if every_cause or not errors:
