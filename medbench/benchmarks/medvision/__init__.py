@@ -17,6 +17,6 @@ BENCHMARK = Benchmark(
     infer=inference.infer,
     metrics=scoring.metrics,
     export=scoring.export,
-    citation="MedVision, by Yongcheng Yao and colleagues",
+    citation="MedVision, by Yongcheng Yao and colleagues (arXiv:2511.18676)",
     builds_on=("openmedia", "medmnist"),
 )
