@@ -29,9 +29,9 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> MedbenchError:
 
 
 def missing_package(package: str, extra: str) -> Unavailable:
-    return Unavailable(
-        f'{package} is not installed. In the medbench checkout, run `make setup` or `pip install ".[{extra}]"`.'
-    )
+    from medbench.extras import install_command  # slow to import
+
+    return Unavailable(f"{package} is not installed. Run `{install_command(extra)}`.")
 
 
 def listing(items: Iterable[object], most: int = 5) -> str:

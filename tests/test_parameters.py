@@ -65,7 +65,8 @@ def test_an_absent_framework_names_its_extra(backend, monkeypatch, capsys):
         raise metadata.PackageNotFoundError(name)
 
     monkeypatch.setattr(metadata, "version", absent)
-    assert f'pip install ".[{backend}]"' in refused(capsys, "run", "medmnist", "-p", "backend", backend)
+    library = {"pytorch": "torch", "mindspore": "mindspore"}[backend]
+    assert f'pip install "{library}' in refused(capsys, "run", "medmnist", "-p", "backend", backend)
 
 
 def test_only_the_papers_own_settings_are_called_the_papers():

@@ -21,7 +21,7 @@ _ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
 _MATCH_WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])
 _COUNTS, _CHUNKS = 23, 20
 _ANNOUNCED = ("JAVA_TOOL_OPTIONS", "_JAVA_OPTIONS", "JDK_JAVA_OPTIONS")  # Java prints these among its answers
-REMEDY = 'METEOR 1.5 needs Java on the PATH and `pip install ".[meteor]"`'
+REMEDY = 'METEOR 1.5 needs Java on the PATH and `pip install "pycocoevalcap>=1.2"`'
 
 
 def program() -> Path | None:
