@@ -18,6 +18,7 @@ import transformers
 from torch import nn
 
 from medbench.backends import open_backend
+from medbench.settings import default_threads
 from medbench.towers.api import image_tower, image_weights
 
 WIDTH = 128
@@ -39,7 +40,7 @@ class Built:
 
 
 def opened(name):
-    return open_backend(name, "cpu", 1)
+    return open_backend(name, "cpu", default_threads())
 
 
 def images(side, count=2):

@@ -16,6 +16,7 @@ from medbench import Run, plots, report, stages
 from medbench.benchmarks.benchmd import inference, scoring
 from medbench.cohorts.base import MODALITIES
 from medbench.data.predictions import Predicted, Predictions
+from medbench.training.checkpoint import read_card
 from medbench.training.recipe import Recipe
 from medbench.training.transfer import predict
 
@@ -69,6 +70,7 @@ def test_every_modality_runs_end_to_end_on_the_phantom(modality, backend):
     assert len(cases.ids) == 16 and run.mark == "synthetic, reduced"
 
 
+@pytest.mark.parametrize("backend", ["pytorch", pytest.param("mindspore", marks=pytest.mark.slow)])
 def test_the_papers_encoder_takes_a_few_steps_and_a_linear_transfer_leaves_it_alone(backend):
     options = {"dataset": "phantom", "modality": "cxr", "recipe": "paper", "limit": 4, "size": 32, "backend": backend}
     run = Run("benchmd", **options, transfer="linear", **TINY)
@@ -195,7 +197,7 @@ def test_jinchi_is_scored_in_its_own_classes():
 def test_a_scan_takes_the_highest_of_its_windows():
     run = Run("benchmd", modality="ct", dataset="phantom", limit=6, size=16, pretrain="scratch", epochs=1)
     stages.infer(run)
-    card, windows = inference.checkpoint.read_card(run.folder / "weights.safetensors"), run.dataset.splits["val"]
+    card, windows = read_card(run.folder / "weights.safetensors"), run.dataset.splits["val"]
     logits = np.random.default_rng(0).normal(size=(card.encoding.batch_size, 2))
     scans = predict(lambda batch: logits, card, windows)
     assert scans.scores == pytest.approx(1 / (1 + np.exp(-logits[:12].reshape(6, 2, 2).max(1))))

@@ -187,6 +187,7 @@ def vit_features(name, path, x):
     return backend.predictor(network)(x)
 
 
+@pytest.mark.slow
 def test_a_published_vit_gives_the_features_that_transformers_does(monkeypatch):
     import torch
     import transformers

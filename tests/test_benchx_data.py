@@ -431,7 +431,7 @@ def test_a_users_faults_cost_only_the_tasks_that_need_the_cell(table):
     assert kinds == {
         "classification": ["missing image", "no label"],
         "segmentation": ["missing image", "missing mask"],
-        "report": ["missing image", "no label", "empty report"],
+        "report": ["missing image", "empty report"],
     }
 
 

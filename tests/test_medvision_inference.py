@@ -184,6 +184,7 @@ def test_the_size_seen_is_one_that_each_kind_of_processor_leaves_alone():
     assert size_seen(transformers.Qwen2VLImageProcessor(), (512, 300)) == (504, 308)
 
 
+@pytest.mark.slow
 def test_a_real_vision_language_model_is_asked_at_its_own_size(monkeypatch):
     run = Run(
         "medvision",

@@ -77,7 +77,7 @@ def small_input(model, dims):
 # The deep encoders differ between dimensions only in their patches. ViT is held to transformers on both frameworks.
 DEEP = {"transformer-12": (1,), "vit": ()}
 NETWORK_CASES = [
-    pytest.param(name, dims, marks=[pytest.mark.slow] if name.startswith("resnet50-") else [])
+    pytest.param(name, dims, marks=[pytest.mark.slow] if name.startswith(("resnet50", "transformer-12")) else [])
     for name in NETWORKS
     for dims in DEEP.get(name, spatial_dims(name))
 ]
