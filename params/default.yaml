@@ -3,7 +3,6 @@ axes:
   benchmark: medmnist
   dataset: [phantom, phantom-3d]
   backend: &both [pytorch, mindspore]
-  epochs: 4
   threads: 1  # so that cells run side by side
   parity: false  # each cell has its twin here
   timing: false
@@ -11,11 +10,10 @@ include:
   - benchmark: benchx
     dataset: phantom
     task: [report, segmentation, classification, retrieval]
-    epochs: null
     curves: false
     backend: *both
   # Real data, if it is on disk or downloads. The report says whether these reproduce the reference results.
-  - {dataset: breastmnist, epochs: null, backend: *both}
+  - {dataset: breastmnist, backend: *both}
   - {benchmark: openmedia, dataset: phantom, task: classification, parity: true, timing: true, backend: *both}
   - benchmark: openmedia
     epochs: 12
@@ -27,7 +25,6 @@ include:
     modality: [ecg, eeg, cxr, mammography, dermatology, fundus, ct]
     pretrain_steps: 10
     transfer: linear
-    epochs: null
     curves: false
     backend: *both
   - {benchmark: medvision, dataset: phantom, task: [TL, AD, Detection], epochs: 8, backend: *both}

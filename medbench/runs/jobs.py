@@ -18,6 +18,7 @@ from medbench.runs.store import DONE, FAILED, NOT_RUN, PLAN
 
 # Each library would otherwise start a thread for every core of the machine.
 _THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "NUMEXPR", "RAYON")
+_OUTPUT_SECONDS = 300  # on a busy node, a finished cell's output can take longer to arrive than the usual 4
 
 
 def execute(notebook: Path, target: Path, parameters: dict[str, Any]) -> tuple[str, str]:
@@ -32,7 +33,8 @@ def execute(notebook: Path, target: Path, parameters: dict[str, Any]) -> tuple[s
         sockets = {} if os.name == "nt" else {"transport": "ipc", "ip": f"{scratch}/kernel"}
         executed = Path(scratch) / "executed.ipynb"
         source = nbformat.read(notebook, as_version=4)
-        config = Config({"KernelManager": sockets, "NotebookClient": {"shutdown_kernel": "immediate"}})
+        client = {"shutdown_kernel": "immediate", "iopub_timeout": _OUTPUT_SECONDS}
+        config = Config({"KernelManager": sockets, "NotebookClient": client})
         try:
             papermill.execute_notebook(source, executed, parameters, progress_bar=False, config=config)
         except papermill.PapermillExecutionError as error:
