@@ -48,10 +48,10 @@ def test_a_second_run_writes_nothing():
         ("metrics/classification.py", {"scoring", "summary"}),
         ("models/convnet.py", {"inference", "scoring", "summary"}),
         ("benchmarks/medmnist/recipes.py", {"inference", "scoring", "summary"}),
-        ("backends/pytorch.py", {"inference", "scoring", "summary"}),
+        ("backends/pytorch/trainer.py", {"inference", "scoring", "summary"}),
         ("data/phantom.py", {"data", "inference", "scoring", "summary"}),
         ("reporting/plots.py", {"summary"}),
-        ("backends/mindspore.py", set()),
+        ("backends/mindspore/layers.py", set()),
         ("cli.py", set()),
     ],
 )

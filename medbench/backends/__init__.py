@@ -25,7 +25,7 @@ def backend_class(name: str) -> type[Backend]:
     framework_version(name)
     title = _FRAMEWORKS[name][0]
     try:
-        return getattr(import_module(f"medbench.backends.{name}"), title)
+        return getattr(import_module(f"medbench.backends.{name}.backend"), title)
     except (ImportError, OSError) as error:
         raise Unavailable(
             f"{title} is installed but does not load ({first_line(error)}). Run `make setup`, or install it again."

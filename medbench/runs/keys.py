@@ -32,7 +32,7 @@ _STAGE_OF_CODE = (
     ("benchmarks/{benchmark}/published.csv", "summary"),
     ("benchmarks/{benchmark}/*.py", "inference"),
     ("backends/base.py", "inference"),
-    ("backends/{framework}.py", "inference"),
+    ("backends/{framework}/*.py", "inference"),
     ("models/*.py", "inference"),
     ("towers/*.*", "inference"),
     ("training/*.py", "inference"),

@@ -31,7 +31,7 @@ from medbench.training.recipe import Recipe
 from medbench.training.shelf import code_of, pretrained_once
 
 _PRETRAINING_CODE = (
-    *("backends/*.py", "models/catalog.py", "models/encoder.py", "models/transformer.py"),
+    *("backends/**/*.py", "models/catalog.py", "models/encoder.py", "models/transformer.py"),
     *(f"training/{name}.py" for name in ("encoders", "encoding", "loop", "objectives", "pretraining", "recipe")),
 )
 

@@ -27,7 +27,7 @@ from medbench.training.shelf import code_of, pretrained_once
 from medbench.training.vision import IMAGENET, X_RAY, Output, Vision, in_form, output_shape, part
 
 _OUTPUTS: dict[str, Output] = {"segmentation": "stages", "report": "tokens"}
-_NETWORK_CODE = ("backends/*.py", "models/*.py", "towers/*.*", "training/vision.py")
+_NETWORK_CODE = ("backends/**/*.py", "models/*.py", "towers/*.*", "training/vision.py")
 _PRETRAINING_CODE = (*_NETWORK_CODE, *(f"training/{name}.py" for name in ("contrastive", "loop", "recipe")))
 
 

@@ -144,7 +144,7 @@ def _text_features(encoder: Encoder, side: Any, texts: np.ndarray) -> Rows:
         choosing.text_identity(source, side["tokenizer"]),
         texts.tolist(),
         runtime,
-        code_of("backends/*.py", "models/*.py", "towers/*.*"),
+        code_of("backends/**/*.py", "models/*.py", "towers/*.*"),
     )
     target = settings.cache_folder() / "features" / key[:32] / "texts.npy"
     with cached_array(target, 0) as partial:

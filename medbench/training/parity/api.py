@@ -19,7 +19,7 @@ from medbench.training.parity.checks import TOLERANCE, Finding, Pair
 from medbench.training.parity.pairing import STATISTICS, Pairing
 
 if TYPE_CHECKING:
-    from medbench.backends.pytorch import PyTorch
+    from medbench.backends.pytorch.backend import PyTorch
 
 COLUMNS = ["check", "layer", "error", "limit", "passed"]
 _BATCH = 4

@@ -15,7 +15,7 @@ from medbench.models.catalog import initial_weights
 from medbench.training.parity.pairing import Pairing, layer_of
 
 if TYPE_CHECKING:
-    from medbench.backends.pytorch import PyTorch
+    from medbench.backends.pytorch.backend import PyTorch
 
 TOLERANCE = 1e-4
 STEPS = 5

@@ -1,0 +1,146 @@
+"""The MindSpore backend, in graph mode except while a network is traced."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import mindspore as ms
+import numpy as np
+from mindspore import nn, ops
+
+from medbench.backends import base
+from medbench.backends.base import Network, Weights
+from medbench.backends.mindspore.graph import Graph
+from medbench.backends.mindspore.layers import Layers
+from medbench.backends.mindspore.trainer import Trainer
+from medbench.backends.mindspore.weights import parameters_of, to_array
+from medbench.errors import MedbenchError
+
+_TARGETS = {"cpu": "CPU", "cuda": "GPU", "ascend": "Ascend"}
+_process_settings: tuple[str, int] | None = None
+
+
+class _Forward(nn.Cell):
+    def __init__(self, network: Network) -> None:
+        super().__init__(auto_prefix=False)
+        self.network = network
+
+    def construct(self, *inputs: ms.Tensor) -> ms.Tensor:
+        return self.network(*inputs)
+
+
+class _Products(nn.Cell):
+    def __init__(self, networks: Sequence[Network]) -> None:
+        super().__init__(auto_prefix=False)
+        self.networks = nn.CellList(list(networks), auto_prefix=False)
+
+    def construct(self, *tensors: ms.Tensor) -> tuple[ms.Tensor, Any]:
+        count = len(self.networks)
+        outputs = [self.networks[i](tensors[i]) for i in range(count)]
+        return ops.addn([(outputs[i] * tensors[count + i]).sum() for i in range(count)]), outputs
+
+
+class MindSpore(base.Backend):
+    name = "mindspore"
+    layers = Layers()
+    network_type = "mindspore.nn.Cell"
+
+    def __init__(self, device: str, threads: int) -> None:
+        global _process_settings
+        super().__init__(device, threads)
+        if _process_settings is None:
+            ms.set_device(_TARGETS[device])
+            ms.device_context.cpu.op_tuning.threads_num(threads)
+            if device == "cuda":
+                ms.device_context.gpu.op_precision.conv_allow_tf32(False)
+            if device != "cpu":
+                ms.set_deterministic(True)
+            _process_settings = device, threads
+        elif _process_settings != (device, threads):
+            raise MedbenchError(
+                'MindSpore keeps its first settings for the life of a process (here device="{}", threads={}). '
+                "Restart the kernel to change them.".format(*_process_settings)
+            )
+        ms.set_context(mode=ms.GRAPH_MODE)
+
+    @staticmethod
+    def obstacle(device: str) -> str | None:
+        if device == "cuda" and not ms.device_context.gpu.is_available():
+            return "no NVIDIA GPU was found, or not the CUDA 11 that MindSpore needs. Check `nvidia-smi`"
+        if device == "ascend" and not ms.device_context.ascend.is_available():
+            return "no Ascend with CANN was found. Check `npu-smi info` and source CANN's set_env.sh"
+        return None
+
+    def accelerator(self) -> str | None:
+        return None if self.device == "cpu" else ms.hal.get_device_name()
+
+    def peak_device_megabytes(self) -> float | None:
+        return None if self.device == "cpu" else ms.runtime.max_memory_allocated() / 1e6
+
+    def seed(self, seed: int) -> None:
+        # MindSpore treats 0 as "no seed".
+        ms.set_seed(seed % (2**31 - 1) + 1)
+
+    def is_network(self, candidate: object) -> bool:
+        return isinstance(candidate, nn.Cell)
+
+    def place(self, network: Network, *, built_in: bool) -> Network:
+        # Graph mode needs unique parameter names, which nested sequences do not have by themselves.
+        for name, parameter in parameters_of(network).items():
+            parameter.name = name
+        network.init_parameters_data()
+        return network
+
+    def sublayers(self, network: Network) -> dict[str, Network]:
+        layers = dict(network.cells_and_names())
+        # BatchNorm3d is one layer, though it wraps a 2D one.
+        wrapped = {id(layer.bn2d) for layer in layers.values() if isinstance(layer, nn.BatchNorm3d)}
+        return {path: layer for path, layer in layers.items() if id(layer) not in wrapped}
+
+    def weights(self, network: Network) -> Weights:
+        return {name: to_array(parameter) for name, parameter in parameters_of(network).items()}
+
+    def trainable(self, network: Network) -> set[str]:
+        return {name for name, parameter in parameters_of(network).items() if parameter.requires_grad}
+
+    def freeze(self, network: Network) -> None:
+        for parameter in parameters_of(network).values():
+            parameter.requires_grad = False
+
+    def _assign(self, network: Network, weights: Weights) -> None:
+        for name, parameter in parameters_of(network).items():
+            parameter.set_data(ms.Tensor(weights[name], parameter.dtype))
+
+    def predictor(self, network: Network) -> Callable[..., np.ndarray]:
+        graph = Graph(self, _Forward(network), training=False)
+        return lambda *batch: to_array(graph(*batch))
+
+    def _eagerly(self, network: Network, batch: np.ndarray) -> Any:
+        ms.set_context(mode=ms.PYNATIVE_MODE)
+        try:
+            return network.set_train(False)(ms.Tensor(batch))
+        finally:
+            ms.set_context(mode=ms.GRAPH_MODE)
+
+    def _floats(self, value: Any) -> np.ndarray | None:
+        return to_array(value.float()) if isinstance(value, ms.Tensor) and value.is_floating_point() else None
+
+    def trainer(self, objective: Network, weight_decay: float, descent: base.Descent = base.ADAMW) -> base.Trainer:
+        return Trainer(self, objective, weight_decay, descent)
+
+    def gradients(
+        self, networks: Mapping[str, Network], inputs: Sequence[np.ndarray], cotangents: Sequence[np.ndarray]
+    ) -> base.Gradients:
+        named = {
+            name: parameter
+            for path, network in networks.items()
+            for name, parameter in parameters_of(network, path).items()
+            if parameter.requires_grad
+        }
+        products = _Products(list(networks.values())).set_train(True)
+        differentiate = ms.value_and_grad(products, tuple(range(len(inputs))), list(named.values()), has_aux=True)
+        (_, outputs), (by_input, by_weight) = differentiate(*map(ms.Tensor, [*inputs, *cotangents]))
+        return base.Gradients(
+            [to_array(output) for output in outputs],
+            [to_array(gradient) for gradient in (by_input if isinstance(by_input, tuple) else [by_input])],
+            dict(zip(named, map(to_array, by_weight), strict=True)),
+        )

@@ -1,0 +1,30 @@
+"""Running a cell in MindSpore's graph mode."""
+
+import time
+
+import mindspore as ms
+import numpy as np
+
+from medbench.backends import base
+from medbench.backends.base import Network
+
+
+class Graph:
+    """A cell that is compiled once per input shape, with that time accounted for."""
+
+    def __init__(self, backend: base.Backend, cell: Network, training: bool) -> None:
+        self.backend, self.cell, self.training = backend, cell, training
+        self.shapes: set[tuple[tuple[int, ...], ...]] = set()
+
+    def __call__(self, *arrays: np.ndarray) -> ms.Tensor:
+        tensors = [ms.Tensor.from_numpy(array) for array in arrays]
+        shapes = tuple(array.shape for array in arrays)
+        if shapes not in self.shapes:
+            # The mode is fixed in the graph, so it need not be set again for later calls.
+            self.cell.set_train(self.training)
+            started, cpu_started = time.perf_counter(), time.process_time()
+            self.cell.compile(*tensors)
+            self.backend.compile_seconds += time.perf_counter() - started
+            self.backend.compile_cpu_seconds += time.process_time() - cpu_started
+            self.shapes.add(shapes)
+        return self.cell(*tensors)

@@ -1,0 +1,135 @@
+"""The PyTorch backend."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from medbench.backends import base
+from medbench.backends.base import Network, Weights
+from medbench.backends.pytorch.devices import generator_of, to_array
+from medbench.backends.pytorch.layers import Layers
+from medbench.backends.pytorch.trainer import Trainer
+
+_DEVICE_TYPES = {"cpu": "cpu", "cuda": "cuda", "ascend": "npu"}
+
+
+class PyTorch(base.Backend):
+    name = "pytorch"
+    layers = Layers()
+    network_type = "torch.nn.Module"
+
+    def __init__(self, device: str, threads: int) -> None:
+        super().__init__(device, threads)
+        self.target = torch.device(_DEVICE_TYPES[device])
+        torch.set_num_threads(threads)
+        if device == "cuda":
+            # Repeatable kernels and full float32: TensorFloat-32 alone would break parity at 1e-4.
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            torch.use_deterministic_algorithms(True, warn_only=True)
+            torch.backends.cudnn.benchmark = False
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+
+    @staticmethod
+    def obstacle(device: str) -> str | None:
+        if device == "cuda" and not torch.cuda.is_available():
+            if torch.version.cuda is None:
+                return "this PyTorch was built without CUDA. Install a CUDA build"
+            return "no NVIDIA GPU with a working driver was found. Check `nvidia-smi`"
+        if device == "ascend":
+            try:
+                import torch_npu
+            except ImportError:
+                return "the torch_npu plug-in is missing. Install it and CANN on a machine with an Ascend"
+            if not torch_npu.npu.is_available():
+                return "no Ascend was found. Check `npu-smi info`"
+        return None
+
+    def accelerator(self) -> str | None:
+        return None if self.device == "cpu" else getattr(torch, self.target.type).get_device_name()
+
+    def peak_device_megabytes(self) -> float | None:
+        return None if self.device == "cpu" else getattr(torch, self.target.type).max_memory_allocated() / 1e6
+
+    def seed(self, seed: int) -> None:
+        torch.manual_seed(seed)
+
+    def is_network(self, candidate: object) -> bool:
+        return isinstance(candidate, nn.Module)
+
+    def place(self, network: Network, *, built_in: bool) -> Network:
+        network.to(self.target)
+        # Channels-last is faster, but would break a user's calls of Tensor.view.
+        if built_in and self.device != "ascend":
+            volumes = any(parameter.ndim == 5 for parameter in network.parameters())
+            network.to(memory_format=torch.channels_last_3d if volumes else torch.channels_last)
+        return network
+
+    def sublayers(self, network: Network) -> dict[str, Network]:
+        return dict(network.named_modules())
+
+    def weights(self, network: Network) -> Weights:
+        tensors = network.state_dict()
+        return {name: to_array(tensor) for name, tensor in tensors.items() if not name.endswith("num_batches_tracked")}
+
+    def trainable(self, network: Network) -> set[str]:
+        return {name for name, weight in network.named_parameters(remove_duplicate=False) if weight.requires_grad}
+
+    def freeze(self, network: Network) -> None:
+        network.requires_grad_(False)
+
+    def _assign(self, network: Network, weights: Weights) -> None:
+        network.load_state_dict(network.state_dict() | {name: torch.tensor(array) for name, array in weights.items()})
+
+    def predictor(self, network: Network) -> Callable[..., np.ndarray]:
+        network.eval()
+
+        @torch.no_grad()
+        def predict(*batch: np.ndarray) -> np.ndarray:
+            if network.training:
+                network.eval()
+            return to_array(network(*(torch.from_numpy(array).to(self.target) for array in batch)))
+
+        return predict
+
+    def trainer(self, objective: Network, weight_decay: float, descent: base.Descent = base.ADAMW) -> base.Trainer:
+        return Trainer(objective, weight_decay, descent, self.target)
+
+    def gradients(
+        self, networks: Mapping[str, Network], inputs: Sequence[np.ndarray], cotangents: Sequence[np.ndarray]
+    ) -> base.Gradients:
+        leaves = [torch.tensor(array, device=self.target, requires_grad=True) for array in inputs]
+        # Cloned, since a layer may work in place.
+        outputs = [network.train()(leaf.clone()) for network, leaf in zip(networks.values(), leaves, strict=True)]
+        pairs = (pair for path, network in networks.items() for pair in network.named_parameters(path))
+        named = {name: parameter for name, parameter in pairs if parameter.requires_grad}
+        seeds = [torch.tensor(array, device=self.target) for array in cotangents]
+        found = [
+            to_array(gradient)
+            for gradient in torch.autograd.grad(outputs, [*leaves, *named.values()], seeds, materialize_grads=True)
+        ]
+        by_weight = dict(zip(named, found[len(leaves) :], strict=True))
+        return base.Gradients([to_array(output) for output in outputs], found[: len(leaves)], by_weight)
+
+    @torch.no_grad()
+    def _eagerly(self, network: Network, batch: np.ndarray) -> Any:
+        return network.eval()(torch.tensor(batch, device=self.target))
+
+    def _floats(self, value: Any) -> np.ndarray | None:
+        return to_array(value.float()) if isinstance(value, torch.Tensor) and value.is_floating_point() else None
+
+    @torch.no_grad()
+    def is_random(self, network: Network, batch: np.ndarray) -> bool:
+        """Whether it draws random numbers in training mode, as dropout of any kind does."""
+        generator = generator_of(self.target)
+        before = generator.get_rng_state()
+        network.train()(torch.tensor(batch, device=self.target))
+        return not torch.equal(before, generator.get_rng_state())
+
+    def other_kernels(self) -> AbstractContextManager[None]:
+        """Switch oneDNN off, to see how far PyTorch drifts from itself through rounding alone."""
+        return torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None)
