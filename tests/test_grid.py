@@ -14,7 +14,7 @@ from medbench.cli import main
 from medbench.errors import missing_package
 from medbench.runs import keys
 from medbench.runs.grid import default_folder
-from medbench.runs.grid_file import read_cells, read_grid
+from medbench.runs.grid_file import read_cells
 from medbench.runs.grid_plan import make_plan
 from medbench.runs.profiles import read_profile
 
@@ -24,7 +24,7 @@ no_ascend = pytest.mark.skipif(shutil.which("npu-smi") is not None, reason="this
 
 def cells(text, *names):
     Path("grid.yaml").write_text(text)
-    return [tuple(cell[name] for name in names) for cell in read_grid(Path("grid.yaml"))]
+    return [tuple(cell.params[name] for name in names) for cell in read_cells(Path("grid.yaml"))]
 
 
 def test_axes_excludes_and_includes():
@@ -44,7 +44,7 @@ def test_axes_excludes_and_includes():
 
 @pytest.mark.parametrize("path", sorted((ROOT / "params").glob("*.yaml")), ids=lambda path: path.name)
 def test_our_grids_cover_both_frameworks(path):
-    assert {cell["backend"] for cell in read_grid(path)} == {"pytorch", "mindspore"}
+    assert {cell.params["backend"] for cell in read_cells(path)} == {"pytorch", "mindspore"}
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_the_reference_grid_keeps_out_of_the_committed_folder():
     ("name", "count"), [("paper-medmnist", (12 * 4 + 6 * 6) * 3), ("paper-benchmd", (7 * 4 + 4) * 5)]
 )
 def test_the_papers_grids_have_a_cell_for_each_published_figure(name, count):
-    assert len(read_grid(ROOT / "params" / f"{name}.yaml")) == 2 * count
+    assert len(read_cells(ROOT / "params" / f"{name}.yaml")) == 2 * count
 
 
 def test_a_cell_takes_its_resources_from_the_grid_and_then_from_the_profile():

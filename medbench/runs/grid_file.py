@@ -48,11 +48,6 @@ class _Loader(yaml.BaseLoader):
         return merged | mapping
 
 
-def read_grid(path: Path) -> list[dict[str, Any]]:
-    """Every cell's parameters."""
-    return [cell.params for cell in read_cells(path)]
-
-
 def read_cells(path: Path) -> list[Cell]:
     """In the file's order. A cell that is given twice runs once, with the resources of its last mention."""
     text = read_text(path)

@@ -10,8 +10,9 @@ from medbench.reporting.publishing.board import Board, badness, directed, mean
 COLUMNS = ["benchmark", "mark", "model", "mean_rank", "boards"]
 NOTE = (
     "A model's score on a board is its mean over its rows there. Ranks count only the boards on which every "
-    "ranked model has a score, and tied models share their places."
+    "ranked model has a score, and models that tie to six decimals share their places."
 )
+_DECIMALS = 6  # beyond these lie float32's rounding and BLEU's smoothing
 
 
 def rankings(boards: Sequence[Board]) -> list[pd.DataFrame]:
@@ -35,7 +36,7 @@ def _ranking(boards: list[Board]) -> pd.DataFrame:
         key=lambda field: sum(field <= found.keys() for _, found in contests),
     )
     places = pd.DataFrame(
-        {model: badness(board.headline, found[model]) for model in ranked}
+        {model: round(badness(board.headline, found[model]), _DECIMALS) for model in ranked}
         for board, found in contests
         if ranked <= found.keys()
     ).rank(axis=1)
