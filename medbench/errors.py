@@ -1,7 +1,12 @@
 """Errors that a user can put right. Each message names the cause and the remedy."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
+
+# The frameworks say it in a RuntimeError.
+_NO_MEMORY = re.compile("out of memory|can't allocate memory|memory isn't enough|memory not enough", re.IGNORECASE)
 
 
 class MedbenchError(Exception):
@@ -45,3 +50,20 @@ def first_line(error: BaseException) -> str:
     """Another library's exception, cut down to what fits in one of our messages."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0].rstrip('. ')}" if lines else type(error).__name__
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(_NO_MEMORY.search(str(error))))
+
+
+@contextmanager
+def within_memory(device: str) -> Iterator[None]:
+    """Running out of memory is something that a user can put right."""
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        raise MedbenchError(
+            f"The run on {device} is out of memory. Lower batch_size or size, or stop other work on this machine."
+        ) from error

@@ -134,3 +134,14 @@ def save_dicom(path, pixels, PhotometricInterpretation="MONOCHROME2", **elements
     for name, value in elements.items():
         setattr(dicom, name, value)
     dicom.save_as(path, enforce_file_format=True)
+
+
+def save_greedy_network():
+    """One whose first layer asks for more memory than any machine has."""
+    Path("greedy.py").write_text(
+        "from torch import nn\n"
+        "def net(channels, classes):\n"
+        "    pooled = nn.Upsample(2**22), nn.AdaptiveAvgPool2d(1), nn.Flatten()\n"
+        "    return nn.Sequential(*pooled, nn.Linear(channels, classes))\n"
+    )
+    return "greedy.py:net"

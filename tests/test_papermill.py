@@ -8,6 +8,7 @@ import pytest
 from helpers import QUICK, ROOT, flags
 
 from medbench import Run
+from medbench.runs import jobs, store
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("**/[!.]*.ipynb"))
 
@@ -43,3 +44,22 @@ def test_stored_notebooks_have_the_packages_defaults_and_the_phantoms_outputs(pa
     assert notebook.metadata.kernelspec.name == "python3"
     outputs = json.dumps([cell.get("outputs") for cell in notebook.cells])
     assert "SYNTHETIC DATA" in outputs and str(ROOT) not in outputs
+
+
+def test_late_output_is_waited_for_and_named_if_it_never_comes(monkeypatch):
+    for name in ("JUPYTER_PATH", "TMPDIR"):  # so that they are put back afterwards
+        monkeypatch.setenv(name, str(Path.cwd()))
+    # The kernel replies at once, and takes longer than nbclient's usual four seconds to say that it is idle.
+    late = (
+        "import time\n"
+        "kernel = get_ipython().kernel\n"
+        "publish = kernel._publish_status\n"
+        "kernel._publish_status = lambda status, *rest: time.sleep(5 * (status == 'idle')) or publish(status, *rest)"
+    )
+    notebook = nbformat.read(NOTEBOOKS[0], as_version=4)
+    notebook.cells = [nbformat.v4.new_code_cell(late)]
+    nbformat.write(notebook, "late.ipynb")
+    assert jobs.execute(Path("late.ipynb"), Path("out.ipynb"), {}) == (store.DONE, "")
+    monkeypatch.setattr(jobs, "_OUTPUT_SECONDS", 1)
+    status, cause = jobs.execute(Path("late.ipynb"), Path("out.ipynb"), {})
+    assert status == store.FAILED and "silent for 1 s" in cause

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import QUICK, arrays, save_npz
+from helpers import QUICK, arrays, flags, refused, save_greedy_network, save_npz
 from PIL import Image
 
 from medbench import MedbenchError, Run, stages
@@ -83,6 +83,11 @@ def test_an_interrupted_run_ends_as_an_undisturbed_one_does(backend, monkeypatch
     assert resumed.record["resumed_from_step"] == 5
     assert resumed.record["history"] == undisturbed.record["history"]
     np.testing.assert_array_equal(resumed.split()[1].scores, undisturbed.split()[1].scores)
+
+
+def test_running_out_of_memory_is_one_message(capsys):
+    message = refused(capsys, "run", "medmnist", *flags(**QUICK, model=save_greedy_network()))
+    assert "The run on cpu is out of memory" in message and "Lower batch_size" in message
 
 
 def test_divergence_is_an_error_and_not_a_score():

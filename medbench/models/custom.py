@@ -15,7 +15,7 @@ import numpy as np
 
 from medbench import files
 from medbench.backends.base import Backend, Network
-from medbench.errors import MedbenchError, first_line, unknown
+from medbench.errors import MedbenchError, first_line, is_out_of_memory, unknown
 
 
 def is_custom(model: str) -> bool:
@@ -97,7 +97,7 @@ def blamed_on(model: str) -> Iterator[None]:
     except MedbenchError:
         raise
     except Exception as error:
-        if not is_custom(model):
+        if not is_custom(model) or is_out_of_memory(error):
             raise
         stem = Path(model.rpartition(":")[0].removesuffix(".py").replace(".", "/")).name
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).stem == stem]

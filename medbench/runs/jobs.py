@@ -41,6 +41,8 @@ def execute(notebook: Path, target: Path, parameters: dict[str, Any]) -> tuple[s
             return NOT_RUN if error.ename == Unavailable.__name__ else FAILED, str(error.evalue or error.ename)
         except RuntimeError as error:
             return FAILED, f"{first_line(error)}. It may have run out of memory; try a smaller batch_size."
+        except TimeoutError:
+            return FAILED, f"The kernel was silent for {_OUTPUT_SECONDS} s after a cell. The machine may be overloaded."
         except OSError as error:
             executed.unlink(missing_ok=True)
             return FAILED, f"Cannot write to {Path(scratch).parent}: {error.strerror}. Free some space, or set TMPDIR."

@@ -14,7 +14,7 @@ from medbench.benchmarks.scoring import score_splits
 from medbench.data import audit as auditing
 from medbench.data.cases import MEASURING_TASKS, REGION_TASKS, TEXT_TASKS, Dataset, marked
 from medbench.data.predictions import Predictions
-from medbench.errors import MedbenchError
+from medbench.errors import MedbenchError, within_memory
 from medbench.reporting import tables
 from medbench.reporting.results import Inference, Summary
 from medbench.reporting.speed import timing_table
@@ -51,7 +51,8 @@ def infer(run: Run) -> Inference:
     """Train unless there is a checkpoint, then predict."""
 
     def work() -> Written:
-        outcome = run.benchmark.infer(run.params, run.dataset, run.plan, run.folder)
+        with within_memory(run.params.device):
+            outcome = run.benchmark.infer(run.params, run.dataset, run.plan, run.folder)
         if not all(np.isfinite(split.scores).all() for split in outcome.predictions.splits.values()):
             raise MedbenchError("The model's output is not finite for some cases. Check its weights, or lower lr.")
         stored = {PREDICTIONS: outcome.predictions, BASELINE_PREDICTIONS: outcome.baseline}
