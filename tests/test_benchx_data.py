@@ -131,6 +131,14 @@ def test_iu_has_two_views_and_the_raw_findings(data, write):
     assert dataset.official_splits == (write is made.iu_r2gen) == ("fewer than two images: 1 " not in said(dataset))
 
 
+def test_no_break_spaces_in_ius_reports_are_spaces(data):
+    made.iu_r2gen(data / "iu_xray")
+    (path,) = (data / "iu_xray").rglob("*.json")
+    path.write_text(path.read_text().replace(made.report(3), made.report(3).replace(" ", "\xa0")), "utf-8")
+    assert "\xa0" in path.read_text("utf-8")
+    assert by_number(load("iu_xray", "report", strict=True))[3].texts[0] == made.report(3)
+
+
 def test_mimic_is_one_pool_whose_images_may_stay_in_the_whole_download(data):
     made.mimic_5x200(data / "mimic_5x200", images=data / "mimic_cxr")
     (data / "mimic_cxr/mimic-cxr-2.0.0-chexpert.csv").touch()
@@ -406,6 +414,7 @@ def test_one_table_serves_all_four_tasks_with_one_split(table):
     ("columns", "task", "cycle"),
     [
         ({"label": ["a", "B ", "c", "c."]}, "multiclass", [{"a"}, {"B"}, {"c"}, {"c"}]),
+        ({"label": ["a", "b", "\uff41", "\uff42"]}, "binary", [{"a"}, {"b"}, {"a"}, {"b"}]),
         ({"label": ["0,0", "1,0"]}, "binary", [{"0"}, {"1"}]),
         ({"labels": ["No Finding", "b|a", "", "a"]}, "multilabel", [set(), {"a", "b"}, set(), {"a"}]),
         (

@@ -14,7 +14,7 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 from medbench import Run, compare, files, report, stages
 from medbench.benchmarks import medmnist
 from medbench.reporting import tables
-from medbench.runs import paired
+from medbench.runs import paired, store
 
 reports = import_module("medbench.runs.report")
 
@@ -99,6 +99,16 @@ def test_encoders_are_ranked_over_the_settings_that_they_share(monkeypatch):
     published = result.leaderboards.query("kind == 'published'")
     beside = published.groupby("setting")["value"].agg(list).to_dict()
     assert beside == {"linear, 5%": [0.6], "linear, 10%": [0.7], "full": [0.6, 0.7]}
+
+
+def test_scores_that_differ_only_by_rounding_share_a_place():
+    for model, auc in {"a": 0.7, "b": 0.7 + 1e-9, "c": 0.7001}.items():
+        folder = stored(model, 1)
+        scores, entry = tables.read_scores(folder / "scores.csv"), store.read_manifest(folder)["stages"]["scoring"]
+        scores.loc[scores["metric"] == "auc", "value"] = auc
+        files.write_text(folder / "scores.csv", tables.csv(scores))
+        store.record(folder, "scoring", entry.pop("key"), [folder / name for name in entry.pop("files")], entry, {})
+    assert report("runs").rankings[["model", "mean_rank"]].values.tolist() == [["c", 1], ["a", 2.5], ["b", 2.5]]
 
 
 def test_a_large_report_bounds_its_tests_says_so_and_is_the_same_from_the_cache(monkeypatch):
