@@ -11,11 +11,11 @@ from scipy import special
 
 from medbench import MedbenchError, settings
 from medbench.backends import NAMES, open_backend
+from medbench.benchmarks.benchmd.imagenet import PretrainedViT
 from medbench.data.cases import Images
 from medbench.models.catalog import parameter_count
 from medbench.models.encoder import DESIGNS, Design, patches
 from medbench.models.hub_files import find_weights, read_arrays
-from medbench.models.vit import vit_design, vit_weights
 from medbench.training import objectives
 from medbench.training.budgets import budget_rows
 from medbench.training.encoders import build_encoder
@@ -180,10 +180,10 @@ def test_budgets_follow_their_rules_and_are_nested():
 
 
 def vit_features(name, path, x):
-    backend, (design, patch) = opened(name), vit_design(path)
-    encoding = Encoding(modality="cxr", design=design, patch=(patch, patch), space=x.shape[2:], channels=3)
+    backend, vit = opened(name), PretrainedViT(str(path))
+    encoding = Encoding(modality="cxr", design=vit.design, patch=(vit.trunk.patch,) * 2, space=x.shape[2:], channels=3)
     network = build_encoder(backend, encoding, "vit", 0).network
-    backend.load(network, vit_weights(path, x.shape[2]))
+    backend.load(network, vit.weights(x.shape[2]))
     return backend.predictor(network)(x)
 
 
@@ -217,11 +217,14 @@ def test_timms_names_load_strictly():
     x = rng.standard_normal((2, 3, 32, 32), np.float32)
     theirs = model.forward_features(torch.tensor(x))[:, 0].detach().numpy()
     assert np.linalg.norm(vit_features("pytorch", path, x) - theirs) < 1e-4 * np.linalg.norm(theirs)
-    assert vit_weights(path, 48)["encode.position.weight"].shape == (37, 128)
+    assert PretrainedViT(str(path)).weights(48)["encode.position.weight"].shape == (37, 128)
     weights = read_arrays(path)
     save_file(weights | {"blocks.0.ls1.gamma": np.ones(128)}, "scaled.safetensors")
-    with pytest.raises(MedbenchError, match="unknown weights: blocks.0.ls1.gamma"):
-        vit_design(Path("scaled.safetensors"))
+    with pytest.raises(MedbenchError, match="surplus: blocks.0.ls1.gamma"):
+        PretrainedViT("scaled.safetensors")
     save_file({name: array for name, array in weights.items() if name != "blocks.1.norm2.bias"}, "short.safetensors")
-    with pytest.raises(MedbenchError, match="missing: encode.blocks.1.mlp.0.bias"):
+    with pytest.raises(MedbenchError, match="missing: blocks.1.norm2.bias"):
         vit_features("pytorch", Path("short.safetensors"), x)
+    save_file({name: value.numpy() for name, value in timm.create_model("resnet18").state_dict().items()}, path)
+    with pytest.raises(MedbenchError, match="not a plain ViT"):
+        PretrainedViT(str(path))

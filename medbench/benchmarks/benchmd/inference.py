@@ -13,13 +13,12 @@ from medbench.benchmarks import inference as shared
 from medbench.benchmarks.base import Outcome, Plan
 from medbench.benchmarks.benchmd import recipes
 from medbench.benchmarks.benchmd.datasets import Study
+from medbench.benchmarks.benchmd.imagenet import PretrainedViT
 from medbench.benchmarks.benchmd.parameters import BenchMDParameters
 from medbench.benchmarks.benchmd.planning import budget_of, model_of, variant_of
 from medbench.data.cases import Split
 from medbench.data.predictions import Predicted, Predictions
 from medbench.models import custom
-from medbench.models.hub_files import find_weights
-from medbench.models.vit import vit_weights
 from medbench.training import transfer
 from medbench.training.encoders import Encoder, build_encoder, classifier
 from medbench.training.encoding import Encoding
@@ -66,7 +65,7 @@ def _train(backend: Backend, params: BenchMDParameters, study: Study, plan: Plan
     )
     features, record = build_encoder(backend, encoding, model, params.seed), {}
     if params.pretrain == "imagenet":
-        backend.load(features.network, vit_weights(find_weights(params.weights or recipes.IMAGENET_WEIGHTS), space[0]))
+        backend.load(features.network, PretrainedViT(params.weights).weights(space[0]))
     elif "pretraining" in plan.settings:
         record["pretraining"] = _pretrain_once(backend, features, params, study, plan, folder.parents[1] / "pretrained")
         # A reused pretraining drew no random numbers, and the run must end alike either way.

@@ -5,17 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from medbench import files
 from medbench.benchmarks import planning
 from medbench.benchmarks.base import Plan
 from medbench.benchmarks.benchmd import recipes
 from medbench.benchmarks.benchmd.datasets import Study
+from medbench.benchmarks.benchmd.imagenet import PretrainedViT
 from medbench.benchmarks.benchmd.parameters import BUDGETS, BenchMDParameters
 from medbench.errors import MedbenchError, listing, unknown
 from medbench.models import custom
 from medbench.models.encoder import DESIGNS
-from medbench.models.hub_files import find_weights
-from medbench.models.vit import vit_design
 from medbench.training.budgets import budget_rows
 from medbench.training.checkpoint import find_card
 from medbench.training.encoding import Encoding
@@ -48,7 +46,7 @@ def plan(params: BenchMDParameters, study: Study) -> Plan:
         overrides |= {"pretrain_steps": params.pretrain_steps} if chosen != usual else {}
         reduced = reduced or (chosen.most_steps or 0) < (usual.most_steps or 0)
     elif params.pretrain == "imagenet":
-        settings["weights"] = files.checksum(find_weights(params.weights or recipes.IMAGENET_WEIGHTS))
+        settings["weights"] = PretrainedViT(params.weights).source.checksum
         overrides |= (
             {"weights": params.weights.rpartition("/")[2]}
             if params.weights not in (None, recipes.IMAGENET_WEIGHTS)
@@ -98,7 +96,8 @@ def _encoding(params: BenchMDParameters, study: Study, model: str) -> Encoding:
     geometry, form, fast = recipes.GEOMETRY[params.recipe][study.modality], study.form, params.recipe == "fast"
     design, patch = DESIGNS.get(model, DESIGNS[recipes.MODELS[params.recipe]]), geometry.patch
     if params.pretrain == "imagenet":
-        design, side = vit_design(find_weights(params.weights or recipes.IMAGENET_WEIGHTS))
+        vit = PretrainedViT(params.weights)
+        design, side = vit.design, vit.trunk.patch
         patch = (side, side)
         if form.space[0] % side:
             raise MedbenchError(f"This ViT's patches are {side} pixels wide. Set size to a multiple of that.")
