@@ -66,7 +66,7 @@ lint: $(READY)
 
 # A kernel starts in its notebook's folder, and would otherwise keep a store of its own there.
 lab: $(READY)
-	MEDBENCH_RUNS="$${MEDBENCH_RUNS:-$(CURDIR)/runs}" $(BIN)/jupyter lab notebooks/index.ipynb
+	MEDBENCH_RUNS="$${MEDBENCH_RUNS:-$(CURDIR)/runs}" $(BIN)/jupyter lab notebooks/index.ipynb $(FLAGS)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ONLY)
