@@ -64,9 +64,10 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# A kernel starts in its notebook's folder, and would otherwise keep a store of its own there.
+# A kernel starts in its notebook's folder, and would otherwise keep a store of its own there. The root lets
+# the notebooks link to docs/.
 lab: $(READY)
-	MEDBENCH_RUNS="$${MEDBENCH_RUNS:-$(CURDIR)/runs}" $(BIN)/jupyter lab notebooks/index.ipynb $(FLAGS)
+	MEDBENCH_RUNS="$${MEDBENCH_RUNS:-$(CURDIR)/runs}" $(BIN)/jupyter lab --ServerApp.root_dir=. notebooks/index.ipynb $(FLAGS)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ONLY)
