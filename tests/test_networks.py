@@ -1,3 +1,8 @@
+import platform
+import re
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -102,3 +107,27 @@ def test_folding_batch_normalisation_changes_no_output(model):
     np.testing.assert_allclose(
         backend.predictor(folded)(batch), backend.predictor(network)(batch), rtol=1e-4, atol=1e-5
     )
+
+
+CONVOLVE = """
+import sys
+import numpy as np
+from medbench.backends import open_backend
+from medbench.models.catalog import build
+for backend in [open_backend(name, "cpu", 1) for name in sys.argv[1:]]:
+    for shape in ((1, 12, 12), (1, 12, 12, 12)):
+        backend.predictor(build(backend, "convnet", shape, 2, 0))(np.ones((16, *shape), np.float32))
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN's kernels are chosen on x86-64 only")
+def test_mindspore_convolves_with_fast_kernels_and_leaves_pytorchs_choice_alone(monkeypatch):
+    def kernels(*backends):
+        """The instruction sets and the convolutions that oneDNN says it used."""
+        log = subprocess.run([sys.executable, "-c", CONVOLVE, *backends], capture_output=True, text=True, check=True)
+        return re.findall(r"isa:(.*)", log.stdout), re.findall(r"exec,cpu,convolution,([^,]*)", log.stdout)
+
+    monkeypatch.setenv("ONEDNN_VERBOSE", "1")
+    sets, convolutions = kernels("mindspore", "pytorch")
+    assert convolutions and not [name for name in convolutions if "ref" in name]
+    assert sets[1:] == kernels("pytorch")[0]
