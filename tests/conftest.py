@@ -1,11 +1,19 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
 
 REAL_DATA = [Path(part).resolve() for part in os.environ.get("MEDBENCH_DATA", "").split(os.pathsep) if part]
-# Tests run side by side, and OpenMP's busy waiting would starve the other worker.
+# Tests run side by side, and the busy waiting of OpenMP or OpenBLAS would starve the other worker.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_runtest_setup():
+    # MindSpore collects garbage whenever it compiles, and would scan every library that a worker has imported.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
