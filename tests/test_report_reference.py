@@ -6,8 +6,8 @@ import pytest
 from report_runs import LABELS, guesses, planned, stored
 from sklearn.metrics import roc_auc_score
 
-from medbench import MedbenchError, report
-from medbench.runs import reference, reproduction
+from medbench import MedbenchError, files, report
+from medbench.runs import reference, reproduction, store
 
 
 @pytest.fixture(autouse=True)
@@ -94,6 +94,22 @@ def test_each_shared_cell_is_judged_against_the_reference():
     for name in ("summary.md", "index.html"):
         text = Path("out", name).read_text()
         assert "2 of 3 cells shared with the reference" in text and "1 cell did not reproduce" in text
+
+
+def test_a_phantom_that_another_processor_rounded_differently_is_still_compared():
+    def drawn(model, checksum, origin="phantom", root="runs", **params):
+        dataset = {"key": checksum, "name": origin, "origin": origin, "licence": "MIT", "task": "binary"}
+        dataset |= {"checksum": checksum, "classes": ["no", "yes"], "shape": [8, 8, 1], "cases": {"test": len(LABELS)}}
+        folder = stored(model, 2, root=root, params=params)
+        files.write_json(folder / "manifest.json", store.read_manifest(folder) | {"dataset": dataset})
+
+    for model, origin in {"alike": "phantom", "other questions": "phantom", "other files": "user"}.items():
+        drawn(model, "theirs", origin, root="theirs", window=None)
+    drawn("alike", "ours", window=None, threads=8), drawn("other questions", "ours", window="lung")
+    drawn("other files", "ours", "user", window=None)
+    assert reference.main(["theirs"]) == 0
+    (setup,) = report("runs").reproduction["setup"]
+    assert "alike" in setup
 
 
 def test_seeds_that_disagree_widen_the_tolerance_and_a_damaged_reference_is_named():

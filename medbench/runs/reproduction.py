@@ -17,6 +17,7 @@ REFERENCE = PACKAGE.parent / "reports" / "reference"
 MANIFESTS, PHANTOM = "manifests.jsonl", "phantom"
 SAME, CLOSE, DIFFERENT = "yes, identical", "yes, within tolerance", "NO"
 COLUMNS = ["setup", "seed", "split", "metric", "value", "reference", "difference", "tolerance", "reproduced"]
+_NOT_OF_THE_DATA = ("dataset", "seed", "threads", "device", "timing", "parity")
 IDENTICAL = 1e-6
 TOLERANCE = (
     f"Scores within {IDENTICAL:g} are identical. Other threads or hardware round differently, and training magnifies "
@@ -38,7 +39,7 @@ def reproduction(setups: Sequence[Setup], reference: Path | None) -> pd.DataFram
     """One row per held-out split of each run that the reference has too."""
     theirs, rows = _read(reference) if reference else {}, []
     for setup in setups:
-        seeds = theirs.get(_identity(setup.manifest), [])
+        seeds = next((theirs[each] for each in _identities(setup.manifest) if each in theirs), [])
         for run in setup.runs:
             twins = [each for each in seeds if each["params"]["seed"] == run.seed]
             if twins:
@@ -66,10 +67,17 @@ def _number(value: float | None) -> float:
     return math.nan if value is None else value
 
 
-def _identity(manifest: Manifest) -> str:
+def _identities(manifest: Manifest) -> list[str]:
     """Without the code's digests, threads or hardware, whose effect is the very question."""
-    data = [manifest["dataset"][name] for name in ("checksum", "task", "classes", "cases")]
-    return files.fingerprint(data, [manifest[name] for name in ("benchmark", "model", "recipe", "framework")])
+    dataset = manifest["dataset"]
+    setup = [dataset[name] for name in ("task", "classes", "cases")]
+    setup += [manifest[name] for name in ("benchmark", "model", "recipe", "framework")]
+    contents = [dataset["checksum"]]
+    if dataset["origin"] == "phantom":
+        # Processors round differently as they draw it, so the parameters that drew it identify it too.
+        asked = {name: value for name, value in manifest["params"].items() if name not in _NOT_OF_THE_DATA}
+        contents.append([dataset["name"], sorted(asked.items())])
+    return [files.fingerprint(content, setup) for content in contents]
 
 
 def _likeness(ours: Manifest, theirs: Manifest) -> tuple[bool, int]:
@@ -83,7 +91,8 @@ def _read(reference: Path) -> dict[str, list[Manifest]]:
     for path in filter(Path.is_file, (reference / MANIFESTS, reference / PHANTOM / MANIFESTS)):
         try:
             for record in map(json.loads, filter(bytes.strip, path.read_bytes().splitlines())):
-                found.setdefault(_identity(record), []).append(record)
+                for identity in _identities(record):
+                    found.setdefault(identity, []).append(record)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise MedbenchError(f"{path} is damaged. Restore it from git, or delete it.") from error
     return found
