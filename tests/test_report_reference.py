@@ -96,20 +96,28 @@ def test_each_shared_cell_is_judged_against_the_reference():
         assert "2 of 3 cells shared with the reference" in text and "1 cell did not reproduce" in text
 
 
-def test_a_phantom_that_another_processor_rounded_differently_is_still_compared():
-    def drawn(model, checksum, origin="phantom", root="runs", **params):
-        dataset = {"key": checksum, "name": origin, "origin": origin, "licence": "MIT", "task": "binary"}
+@pytest.mark.parametrize(
+    ("origin", "task", "compared"),
+    [
+        ("phantom", "binary", 1),
+        ("official", "TL", 1),
+        ("official", "binary", 0),
+        ("user", "binary", 0),
+        ("user", "TL", 0),
+    ],
+)
+def test_data_that_another_processor_rounded_differently_is_still_compared(origin, task, compared):
+    def drawn(model, checksum, root="runs", **params):
+        dataset = {"key": checksum, "name": origin, "origin": origin, "licence": "MIT", "task": task}
         dataset |= {"checksum": checksum, "classes": ["no", "yes"], "shape": [8, 8, 1], "cases": {"test": len(LABELS)}}
         folder = stored(model, 2, root=root, params=params)
         files.write_json(folder / "manifest.json", store.read_manifest(folder) | {"dataset": dataset})
 
-    for model, origin in {"alike": "phantom", "other questions": "phantom", "other files": "user"}.items():
-        drawn(model, "theirs", origin, root="theirs", window=None)
+    for model in ("alike", "other questions"):
+        drawn(model, "theirs", root="theirs", window=None)
     drawn("alike", "ours", window=None, threads=8), drawn("other questions", "ours", window="lung")
-    drawn("other files", "ours", "user", window=None)
     assert reference.main(["theirs"]) == 0
-    (setup,) = report("runs").reproduction["setup"]
-    assert "alike" in setup
+    assert ["alike" in setup for setup in report("runs").reproduction["setup"]] == [True] * compared
 
 
 def test_seeds_that_disagree_widen_the_tolerance_and_a_damaged_reference_is_named():

@@ -10,6 +10,7 @@ import pandas as pd
 
 from medbench import files
 from medbench.errors import MedbenchError
+from medbench.measuring.tasks import TASKS as MEASURED_TASKS
 from medbench.runs.gathering import Manifest, Setup, StoredRun
 from medbench.runs.keys import PACKAGE
 
@@ -73,8 +74,8 @@ def _identities(manifest: Manifest) -> list[str]:
     setup = [dataset[name] for name in ("task", "classes", "cases")]
     setup += [manifest[name] for name in ("benchmark", "model", "recipe", "framework")]
     contents = [dataset["checksum"]]
-    if dataset["origin"] == "phantom":
-        # Processors round differently as they draw it, so the parameters that drew it identify it too.
+    if dataset["origin"] == "phantom" or (dataset["origin"] == "official" and dataset["task"] in MEASURED_TASKS):
+        # Processors round differently as they draw a phantom or measure an answer, so the parameters identify it too.
         asked = {name: value for name, value in manifest["params"].items() if name not in _NOT_OF_THE_DATA}
         contents.append([dataset["name"], sorted(asked.items())])
     return [files.fingerprint(content, setup) for content in contents]
