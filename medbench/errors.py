@@ -1,7 +1,8 @@
 """Errors that a user can put right. Each message names the cause and the remedy."""
 
 import re
-from collections.abc import Iterable, Iterator
+import shlex
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
@@ -23,6 +24,25 @@ class Unavailable(MedbenchError):
 
 class Diverged(MedbenchError):
     """Training ended with outputs that are not finite."""
+
+
+# Spells a setting as its user would type it, so that one question serves both `score` and a run.
+Flag = Callable[[str, object], str]
+
+
+def option(name: str, value: object) -> str:
+    """A flag of `score` and `compare`, such as `--positive melanoma`."""
+    return f"--{name.replace('_', '-')}{'=' if str(value).startswith('-') else ' '}{shlex.quote(str(value))}"
+
+
+def parameter(name: str, value: object) -> str:
+    """A run's parameter, such as `-p positive melanoma`."""
+    return f"-p {name} {shlex.quote(str(value))}"
+
+
+def ask(cause: str, flag: Flag, name: str, choices: Iterable[object]) -> MedbenchError:
+    """The error for a file that can be read in several ways, with the flag that chooses each."""
+    return MedbenchError(f"{cause} Choose with {' or '.join(flag(name, choice) for choice in choices)}.")
 
 
 def unknown(kind: str, name: object, choices: Iterable[str]) -> MedbenchError:

@@ -21,9 +21,9 @@ from medbench.benchmarks.benchx import datasets
 from medbench.benchmarks.benchx.parameters import BenchXParameters
 from medbench.benchmarks.openmedia import datasets as openmedia
 from medbench.benchmarks.openmedia.parameters import OpenMedIAParameters
-from medbench.data import download
 from medbench.data.cases import SPLITS
 from medbench.data.faults import Fault, Unusable
+from medbench.io import download
 from medbench.radiographs import lists, phantom, pixels, prepare
 from medbench.radiographs.base import TASKS
 from medbench.radiographs.masks import MaskFile

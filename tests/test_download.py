@@ -9,7 +9,7 @@ from helpers import refused, save_npz
 
 from medbench import Run
 from medbench.benchmarks.medmnist import official
-from medbench.data import download
+from medbench.io import download
 
 
 @pytest.fixture

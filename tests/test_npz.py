@@ -6,7 +6,7 @@ import pytest
 from helpers import arrays, refused, save_npz
 
 from medbench import MedbenchError, Run
-from medbench.data import archive
+from medbench.io import archive
 
 
 class Trap:

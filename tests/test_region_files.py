@@ -15,7 +15,7 @@ from PIL import Image
 from medbench import MedbenchError, Run, score, stages
 from medbench.cli import main
 from medbench.data.cases import IGNORED
-from medbench.data.scan_files import read_scan
+from medbench.io.images import read_scan
 from medbench.metrics.ellipses import circumference
 
 

@@ -16,10 +16,10 @@ from tqdm import tqdm
 
 from medbench import files, settings
 from medbench.cohorts.base import Examples, Form, Item
-from medbench.data.archive import DAMAGE
 from medbench.data.cases import Images
 from medbench.data.faults import Fault, Unusable
 from medbench.errors import MedbenchError, Unavailable
+from medbench.io.archive import DAMAGE
 
 _STORED = np.dtype("<f2")
 _PACKAGE = Path(__file__).parent
@@ -77,7 +77,12 @@ def _version(path: Path) -> tuple[str, int, int]:
 
 @cache
 def _code(readers: Path) -> str:
-    paths = {*readers.glob("*.*"), *_PACKAGE.glob("*.*"), *_PACKAGE.parent.glob("data/*.py")}
+    paths = {
+        *readers.glob("*.*"),
+        *_PACKAGE.glob("*.*"),
+        *_PACKAGE.parent.glob("data/*.py"),
+        *_PACKAGE.parent.glob("io/*.py"),
+    }
     return files.fingerprint([files.checksum(path) for path in sorted(paths)])
 
 

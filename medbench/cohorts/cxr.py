@@ -8,18 +8,18 @@ import numpy as np
 from medbench.cohorts.base import MODALITIES, Form, Listing, Reader
 from medbench.cohorts.picture_tables import Label, Row, Unknown, list_pictures, pictures_in, stated_splits, stem
 from medbench.cohorts.pictures import Style
-from medbench.cohorts.unpacked import Table
-from medbench.data.sheet import Sheet
+from medbench.cohorts.unpacked import PublishedTable
+from medbench.io.table import Table
 
 _FINDINGS = MODALITIES["cxr"].classes
-_MIMIC_FINDINGS = Table("mimic-cxr-2.0.0-chexpert.csv", ("subject_id", "study_id", *_FINDINGS))
-_MIMIC_SPLITS = Table("mimic-cxr-2.0.0-split.csv", ("dicom_id", "subject_id", "study_id", "split"))
-_CHEXPERT = Table("valid.csv", ("Path", *_FINDINGS), telltale="Frontal/Lateral")
-_VINDR = Table("image_labels_test.csv", ("image_id", *_FINDINGS), telltale="Cardiomegaly")
+_MIMIC_FINDINGS = PublishedTable("mimic-cxr-2.0.0-chexpert.csv", ("subject_id", "study_id", *_FINDINGS))
+_MIMIC_SPLITS = PublishedTable("mimic-cxr-2.0.0-split.csv", ("dicom_id", "subject_id", "study_id", "split"))
+_CHEXPERT = PublishedTable("valid.csv", ("Path", *_FINDINGS), telltale="Frontal/Lateral")
+_VINDR = PublishedTable("image_labels_test.csv", ("image_id", *_FINDINGS), telltale="Cardiomegaly")
 _MIMIC_STYLE = Style((0.4721,), (0.3025,))
 
 
-def _findings(sheet: Sheet) -> list[Label]:
+def _findings(sheet: Table) -> list[Label]:
     """Blank (not mentioned) and -1 (uncertain) count as absent."""
     values = np.column_stack([np.where(sheet.blanks(name), 0, sheet.numbers_or_nan(name)) for name in _FINDINGS])
     labels: list[Label] = [tuple(at for at, value in enumerate(row) if value == 1) for row in values.tolist()]

@@ -8,27 +8,29 @@ import numpy as np
 from medbench.cohorts.base import Form, Listing, Reader
 from medbench.cohorts.picture_tables import Excluded, Label, Row, Unknown, coded, list_pictures, pictures_in, stem
 from medbench.cohorts.pictures import Style
-from medbench.cohorts.unpacked import Table
-from medbench.data.sheet import Sheet
+from medbench.cohorts.unpacked import PublishedTable
+from medbench.io.table import Table
 
 _SPELLINGS = ("mel", "nv nev", "bcc", "akiec ak ack scc", "bkl df vasc sek")
 _DIAGNOSES: dict[str, int | Excluded] = {
     **{name: index for index, names in enumerate(_SPELLINGS) for name in names.split()},
     "unk": Excluded("as UNK"),
 }
-_ISIC = Table(
+_ISIC = PublishedTable(
     "ISIC_2019_Training_GroundTruth.csv", ("image", "MEL", "NV", "BCC", "AK", "BKL", "DF", "VASC", "SCC", "UNK")
 )
-_ISIC_LESIONS = Table("ISIC_2019_Training_Metadata.csv", ("image", "lesion_id"))
-_HAM = Table("ISIC2018_Task3_Training_GroundTruth.csv", ("image", "MEL", "NV", "BCC", "AKIEC", "BKL", "DF", "VASC"))
-_HAM_LESIONS = Table("ISIC2018_Task3_Training_LesionGroupings.csv", ("image", "lesion_id"))
-_HAM_METADATA = Table("HAM10000_metadata.csv", ("image_id", "lesion_id", "dx"))
-_PAD = Table("metadata.csv", ("img_id", "diagnostic", "patient_id"), telltale="img_id")
+_ISIC_LESIONS = PublishedTable("ISIC_2019_Training_Metadata.csv", ("image", "lesion_id"))
+_HAM = PublishedTable(
+    "ISIC2018_Task3_Training_GroundTruth.csv", ("image", "MEL", "NV", "BCC", "AKIEC", "BKL", "DF", "VASC")
+)
+_HAM_LESIONS = PublishedTable("ISIC2018_Task3_Training_LesionGroupings.csv", ("image", "lesion_id"))
+_HAM_METADATA = PublishedTable("HAM10000_metadata.csv", ("image_id", "lesion_id", "dx"))
+_PAD = PublishedTable("metadata.csv", ("img_id", "diagnostic", "patient_id"), telltale="img_id")
 _HAM_NUMBERS = range(24306, 34321)
 _OTHER_PARTS = r"ISIC.*_(Test|Validation)_(Input|Images)|.*segmentations.*"
 
 
-def _one_hot(sheet: Sheet) -> list[Label]:
+def _one_hot(sheet: Table) -> list[Label]:
     names = [name for name in sheet.columns if name != "image"]
     values = np.column_stack([sheet.numbers_or_nan(name) for name in names])
     sound = np.isin(values, (0, 1)).all(axis=1) & (values.sum(axis=1) == 1)
@@ -39,7 +41,7 @@ def _one_hot(sheet: Sheet) -> list[Label]:
     return labels
 
 
-def _rows(folder: Path, truth: Table, *groupings: Table) -> list[Row]:
+def _rows(folder: Path, truth: PublishedTable, *groupings: PublishedTable) -> list[Row]:
     """A lesion stands for its patient, as these sets name no patients."""
     lesions: dict[str, str] = {}
     for table in groupings:

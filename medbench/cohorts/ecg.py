@@ -17,9 +17,9 @@ import numpy as np
 from medbench.cohorts.base import Examples, Form, Item, Listing, Reader
 from medbench.cohorts.ecg_records import labelled_record, rate_of
 from medbench.data.faults import Fault, Unusable
-from medbench.data.sheet_files import read_sheet
-from medbench.data.text import read_text
 from medbench.errors import listing
+from medbench.io.table_files import read_table
+from medbench.io.text import read_text
 
 CLASSES = ("normal", "cd", "mi", "sttc", "other", "afib", "hyp")
 _DATABASE, _STATEMENTS = "ptbxl_database.csv", "scp_statements.csv"
@@ -104,7 +104,7 @@ def _database(folder: Path) -> Path | None:
 def _ptbxl(folder: Path, form: Form) -> Listing:
     if (database := _database(folder)) is None:
         return _challenge("ptbxl", _PTBXL_RECORDS, folder, form)
-    statements = read_sheet(database.with_name(_STATEMENTS), ["description", "diagnosticclass"])
+    statements = read_table(database.with_name(_STATEMENTS), ["description", "diagnosticclass"])
     kinds = statements.texts(column := statements.require(["diagnosticclass"], "diagnostic_class"))
     known = np.array([kind.upper() in _SUPERCLASSES for kind in kinds])
     statements.refuse(~known & ~statements.blanks(column), column, f"Give one of {listing(_SUPERCLASSES)}, or nothing.")
@@ -114,7 +114,7 @@ def _ptbxl(folder: Path, form: Form) -> Listing:
     class_of = {code: kind.replace("norm", "normal") for code, kind in class_of.items()} | dict.fromkeys(
         _FIBRILLATION, "afib"
     )
-    table = read_sheet(database, ["ecgid", "patientid", "scpcodes"])
+    table = read_table(database, ["ecgid", "patientid", "scpcodes"])
     high = (database.parent / "records500").is_dir()
     low = (database.parent / "records100").is_dir() and (form.rate_hz <= _LOW_RATE_HZ or not high)
     names = ("ecg_id", "patient_id", "scp_codes", "strat_fold", "filename_lr" if low else "filename_hr")

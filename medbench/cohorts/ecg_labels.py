@@ -11,7 +11,7 @@ from medbench.cohorts.base import Listing
 from medbench.cohorts.ecg import CLASSES, whole
 from medbench.cohorts.ecg_records import labelled_record
 from medbench.data.faults import Fault
-from medbench.data.sheet_files import read_sheet
+from medbench.io.table_files import read_table
 
 
 def label_file_name(dataset: str) -> str:
@@ -20,7 +20,7 @@ def label_file_name(dataset: str) -> str:
 
 def relabelled(found: Listing, path: Path, *, single: bool) -> Listing:
     """With the reference's labels and splits. Its label for a record with no flag is noise, and is not taken."""
-    table = read_sheet(path, ["record", "split", "label", "flags"])
+    table = read_table(path, ["record", "split", "label", "flags"])
     records, splits, labels, flags = (
         table.filled(table.require([name], name)) for name in ("record", "split", "label", "flags")
     )

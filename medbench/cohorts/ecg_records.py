@@ -7,8 +7,8 @@ import numpy as np
 from medbench.cohorts.base import Examples, Form
 from medbench.cohorts.signals import MICROVOLTS, resampled
 from medbench.data.faults import Unusable
-from medbench.data.text import read_text
 from medbench.errors import MedbenchError, first_line, listing, missing_package
+from medbench.io.text import read_text
 
 LEADS = ("i", "ii", "iii", "avr", "avl", "avf", "v1", "v2", "v3", "v4", "v5", "v6")
 

@@ -7,14 +7,14 @@ from pathlib import Path
 from medbench.cohorts.base import Form, Listing, Reader
 from medbench.cohorts.picture_tables import Excluded, Row, coded, list_pictures, pictures_in, stem
 from medbench.cohorts.pictures import Style
-from medbench.cohorts.unpacked import Table
+from medbench.cohorts.unpacked import PublishedTable
 
 _GRADES = {str(grade): grade for grade in range(5)}
 _DAVIS_GRADES = {"ndr": 0, "sdr": 1, "ppdr": 3, "pdr": 4}
-_MESSIDOR = Table("messidor_data.csv", ("image_id", "adjudicated_dr_grade"))
-_MESSIDOR_EYES = Table("messidor-2.csv", ("left", "right"), telltale="left")
-_APTOS = Table("train.csv", ("id_code", "diagnosis"), telltale="id_code")
-_JINCHI = Table("list.csv", ("Image", "Davis_grading_of_one_figure"), telltale="Davis_grading")
+_MESSIDOR = PublishedTable("messidor_data.csv", ("image_id", "adjudicated_dr_grade"))
+_MESSIDOR_EYES = PublishedTable("messidor-2.csv", ("left", "right"), telltale="left")
+_APTOS = PublishedTable("train.csv", ("id_code", "diagnosis"), telltale="id_code")
+_JINCHI = PublishedTable("list.csv", ("Image", "Davis_grading_of_one_figure"), telltale="Davis_grading")
 
 
 def _list_messidor(folder: Path, form: Form) -> Listing:

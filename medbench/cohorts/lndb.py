@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from medbench.cohorts.base import Examples, Form, Item, Listing
-from medbench.cohorts.unpacked import Table, by_name, files_below
+from medbench.cohorts.unpacked import PublishedTable, by_name, files_below
 from medbench.cohorts.volumes import files_of_volume, read_volume, shrunk, spans, voxels, window_flags, windows
 from medbench.data.faults import Fault, Unusable
 
-FINDINGS = Table("trainNodules.csv", ("LNDbID", "RadID", "FindingID", "x", "y", "z", "Nodule", "Volume"))
+FINDINGS = PublishedTable("trainNodules.csv", ("LNDbID", "RadID", "FindingID", "x", "y", "z", "Nodule", "Volume"))
 _SMALL_MM = 3.0
 _SMALL_REACH = 2  # slices on either side of the centre
 _FEWEST_SLICES = 2

@@ -7,14 +7,14 @@ from pathlib import Path
 from medbench.cohorts.base import Form, Listing, Reader
 from medbench.cohorts.picture_tables import Excluded, Label, Row, coded, list_pictures, pictures_in, stated_splits
 from medbench.cohorts.pictures import Style
-from medbench.cohorts.unpacked import Table
+from medbench.cohorts.unpacked import PublishedTable
 
 _GRADES = {f"{prefix}{grade}": grade - 1 for grade in range(1, 6) for prefix in ("", "bi-rads ")}
 _INCOMPLETE = Excluded("for assessment 0")
-_VINDR = Table("breast-level_annotations.csv", ("image_id", "study_id", "breast_birads", "split"))
+_VINDR = PublishedTable("breast-level_annotations.csv", ("image_id", "study_id", "breast_birads", "split"))
 _CBIS_VIEW = ("patient_id", "left or right breast", "image view")
 _CBIS = tuple(
-    Table(f"{kind}_case_description_test_set.csv", (*_CBIS_VIEW, "assessment", "image file path"))
+    PublishedTable(f"{kind}_case_description_test_set.csv", (*_CBIS_VIEW, "assessment", "image file path"))
     for kind in ("mass", "calc")
 )
 _CBIS_CASE = re.compile(r"(mass|calc)-test_p_\d+_(left|right)_(cc|mlo)", re.IGNORECASE)

@@ -11,11 +11,11 @@ import numpy as np
 from medbench.cohorts.base import MODALITIES, Examples, Form
 from medbench.cohorts.signals import MICROVOLTS, resampled
 from medbench.cohorts.unpacked import read_xml
+from medbench.data.classes import canonical
 from medbench.data.faults import Fault, Unusable
-from medbench.data.labels import canonical
-from medbench.data.sheet import plain
-from medbench.data.text import read_text, tidy
 from medbench.errors import first_line, listing, missing_package
+from medbench.io.table import plain
+from medbench.io.text import read_text, tidy
 
 EPOCH_S = 30
 _CHANNELS = ("C3", "C4")

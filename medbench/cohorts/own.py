@@ -15,12 +15,13 @@ from medbench.cohorts.nights import Convention, rate_of_night, read_night
 from medbench.cohorts.pictures import Style, read_picture
 from medbench.cohorts.volumes import files_of_volume, read_series, read_volume, shrunk, spans, windows
 from medbench.data.case_tables import CASES_TABLE, HEADERS, filled_column, possible_paths, splits_column
+from medbench.data.classes import canonical
 from medbench.data.faults import Fault, Unusable
-from medbench.data.labels import canonical, encode_labels
-from medbench.data.scan_files import is_dicom
-from medbench.data.sheet import Sheet
-from medbench.data.sheet_files import read_sheet
+from medbench.data.labels import encode_labels
 from medbench.errors import MedbenchError, listing
+from medbench.io.images import is_dicom
+from medbench.io.table import Table
+from medbench.io.table_files import read_table
 
 _FILE_HEADERS = ("file", *HEADERS["path"], "record")
 _SLEEP = Convention({"w": 0, "wake": 0, "n1": 1, "n2": 2, "n3": 3, "rem": 4, "r": 4}, 125)
@@ -36,7 +37,7 @@ def list_own(path: Path, modality: Modality, form: Form) -> Listing:
     """`path` is the table, or a folder that holds cases.csv."""
     if (source := _table_in(path) if path.is_dir() else path) is None:
         raise MedbenchError(f"{path} has no {CASES_TABLE}. Add one with the columns file and label.")
-    sheet = read_sheet(source, dict.fromkeys((*_FILE_HEADERS, *HEADERS["label"])))
+    sheet = read_table(source, dict.fromkeys((*_FILE_HEADERS, *HEADERS["label"])))
     if unlabelled := modality.name != "eeg" and sheet.find(HEADERS["label"]) is None:
         # For a checkpoint to predict. The stand-in class is never used.
         sheet = replace(sheet, columns=sheet.columns | {"label": np.full(len(sheet), modality.classes[0], object)})
@@ -80,7 +81,7 @@ def _table_in(folder: Path) -> Path | None:
 
 
 def _patients_and_splits(
-    sheet: Sheet, patient_column: str | None, split_column: str | None
+    sheet: Table, patient_column: str | None, split_column: str | None
 ) -> tuple[list[str | None], list[Literal["train", "val"] | None]]:
     patients, stated = filled_column(sheet, patient_column), splits_column(sheet, split_column)
     both = (
@@ -99,7 +100,7 @@ def _patients_and_splits(
     )
 
 
-def _labels(sheet: Sheet, column: str, modality: Modality, result: Listing) -> list[Flags | None]:
+def _labels(sheet: Table, column: str, modality: Modality, result: Listing) -> list[Flags | None]:
     """Each row's flags, or None where it has no usable label. Sets the listing's classes if they are the user's."""
     cells = sheet.texts(column)
     unsure = sheet.blanks(column) & (cells != "")  # such as ? and NA, which never mean "no finding"

@@ -10,10 +10,10 @@ from typing import Literal, NamedTuple
 from medbench.cohorts.base import MODALITIES, Item, Listing, Modality
 from medbench.cohorts.pictures import Style, read_picture
 from medbench.cohorts.unpacked import by_name, files_below, rivalry
+from medbench.data.classes import canonical
 from medbench.data.faults import Fault
-from medbench.data.labels import canonical
-from medbench.data.sheet import Sheet
 from medbench.errors import MedbenchError
+from medbench.io.table import Table
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".dcm", ".dicom")
 
@@ -52,7 +52,7 @@ def pictures_in(folder: Path, skipped: str = "", name_of: Callable[[Path], str |
     return by_name(files_below(folder, SUFFIXES, skipped), name_of)
 
 
-def coded(sheet: Sheet, column: str, codes: Mapping[str, int | Excluded]) -> list[Label]:
+def coded(sheet: Table, column: str, codes: Mapping[str, int | Excluded]) -> list[Label]:
     """Each row's class, by `codes` in lower case."""
     labels: list[Label] = []
     for row, cell in enumerate(sheet.texts(column)):
@@ -64,7 +64,7 @@ def coded(sheet: Sheet, column: str, codes: Mapping[str, int | Excluded]) -> lis
     return labels
 
 
-def stated_splits(sheet: Sheet) -> list[Literal["train", "val"]]:
+def stated_splits(sheet: Table) -> list[Literal["train", "val"]]:
     training = {"train": True, "training": True, "validate": False, "test": False}
     cells = [cell.casefold() for cell in sheet.texts("split")]
     for row, cell in enumerate(cells):

@@ -9,8 +9,8 @@ from PIL import Image
 
 from medbench.cohorts.base import Examples, Form
 from medbench.data.faults import Unusable
-from medbench.data.scan_files import is_dicom, read_scan
 from medbench.errors import MedbenchError, first_line
+from medbench.io.images import is_dicom, read_scan
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 

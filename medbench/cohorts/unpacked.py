@@ -9,9 +9,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from medbench.data.faults import Fault, Unusable
-from medbench.data.sheet import Sheet, plain
-from medbench.data.sheet_files import read_sheet
 from medbench.errors import MedbenchError, first_line, listing
+from medbench.io.table import Table, plain
+from medbench.io.table_files import read_table
 
 _DEEPEST_TABLE = 7  # physionet.org/files/vindr-cxr/1.0.0/annotations/, inside two more folders
 _MOST_WRAPPERS = 30  # a folder with more subfolders holds cases, and no table lies below it
@@ -20,7 +20,7 @@ _HEAD_BYTES = 16_384
 
 
 @dataclass(frozen=True)
-class Table:
+class PublishedTable:
     """A file that a download includes. A name as common as train.csv counts only if it has the `telltale` column."""
 
     name: str
@@ -35,13 +35,13 @@ class Table:
     def is_in(self, folder: Path) -> bool:
         return self.find(folder) is not None
 
-    def read(self, folder: Path) -> Sheet:
+    def read(self, folder: Path) -> Table:
         """Only `columns`, under the spellings given there."""
         if (path := self.find(folder)) is None:
             raise MedbenchError(
                 f"{folder} has no {self.name} with the columns {listing(self.columns)}. Download it into that folder."
             )
-        sheet = read_sheet(path, [plain(column) for column in self.columns])
+        sheet = read_table(path, [plain(column) for column in self.columns])
         return replace(sheet, columns={name: sheet.texts(sheet.require([plain(name)], name)) for name in self.columns})
 
 

@@ -1,1 +1,1 @@
-"""Cases and splits, the file formats they come from, and synthetic stand-ins."""
+"""Cases and splits, the layouts they come in, and synthetic stand-ins."""

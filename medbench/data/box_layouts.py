@@ -2,17 +2,28 @@
 
 import unicodedata
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
-from medbench.data.annotations import CORNERS, read_coco, read_voc
 from medbench.data.cases import SPLITS
 from medbench.data.faults import Fault
 from medbench.data.listing import Box, Entry, Listing, split_named_in
-from medbench.data.sheet import Sheet
-from medbench.data.text import read_text, tidy
 from medbench.errors import MedbenchError
+from medbench.io.annotations import CORNERS, read_coco, read_voc
+from medbench.io.table import Table
+from medbench.io.text import read_text, tidy
+
+
+def read(
+    path: Path, root: Path, everything: list[Path], images: list[Path], cases: Callable[[], list[Entry]]
+) -> Listing | None:
+    """None if the folder has no files of boxes. `path` is what the user named, and `cases` lists the images."""
+    if coco := [path] if path.is_file() and path.name != "dataset.json" else coco_files(everything):
+        return from_coco(root, coco, images)
+    voc = [file for file in everything if file.suffix.lower() == ".xml" and path.is_dir()]
+    return from_voc(root, voc, cases()) if voc else None
 
 
 def coco_files(paths: list[Path]) -> list[Path]:
@@ -116,17 +127,17 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _texts(sheet: Sheet, header: str) -> list[str]:
+def _texts(sheet: Table, header: str) -> list[str]:
     return sheet.texts(header).tolist() if header in sheet.columns else [""] * len(sheet)
 
 
-def _numbers(sheet: Sheet, *headers: str) -> np.ndarray:
+def _numbers(sheet: Table, *headers: str) -> np.ndarray:
     absent = np.full(len(sheet), np.nan)
     found = [sheet.find([name]) for name in headers]
     return np.column_stack([sheet.numbers_or_nan(header) if header else absent for header in found])
 
 
-def _boxes(sheet: Sheet, names: list[str], geometry: np.ndarray, places: list[str]) -> list[Box]:
+def _boxes(sheet: Table, names: list[str], geometry: np.ndarray, places: list[str]) -> list[Box]:
     flags = np.nan_to_num(_numbers(sheet, "iscrowd", "difficult")) > 0
     rows = zip(names, geometry.tolist(), places, flags.tolist(), strict=True)
     return [Box(name, tuple(box), place, *marks) for name, box, place, marks in rows]

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from medbench.data.cases import SPLITS
-from medbench.data.sheet import PATIENT_HEADERS, Sheet
 from medbench.errors import MedbenchError
+from medbench.io.table import PATIENT_HEADERS, Table
 
 CASES_TABLE = "cases.csv"
 TABLE_SUFFIXES = (".csv", ".tsv")
@@ -23,12 +23,12 @@ _SPLIT_NAMES = {
 }
 
 
-def filled_column(table: Sheet, column: str | None) -> np.ndarray | None:
+def filled_column(table: Table, column: str | None) -> np.ndarray | None:
     """A column that has a value in every row, or None if it has none at all."""
     return None if column is None or table.blanks(column).all() else table.filled(column).astype(str)
 
 
-def splits_column(table: Sheet, column: str | None) -> np.ndarray | None:
+def splits_column(table: Table, column: str | None) -> np.ndarray | None:
     cells = filled_column(table, column)
     if cells is None:
         return None

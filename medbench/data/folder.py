@@ -9,15 +9,15 @@ from medbench.data.case_tables import HEADERS, TABLE_SUFFIXES, filled_column, po
 from medbench.data.cases import DRAWN_SHARES, Dataset, Images, Split, Task, stratified_order
 from medbench.data.labels import encode_labels
 from medbench.data.pictures import decode_all
-from medbench.data.sheet import Sheet
-from medbench.data.sheet_files import read_sheet
 from medbench.errors import MedbenchError, listing
+from medbench.io.table import Table
+from medbench.io.table_files import read_table
 
 
 def read_folder(path: Path, size: int, task: Task | None = None, *, training: bool = True) -> Dataset:
     """`path` is the CSV or its folder. Without `training`, cases that have no split are all test cases."""
     source = _table_in(path) if path.is_dir() else path
-    table = read_sheet(source, HEADERS["path"])
+    table = read_table(source, HEADERS["path"])
     found = {role: table.find(spellings) for role, spellings in HEADERS.items()}
     names = table.texts(table.require(HEADERS["path"], "path"))
     pictures = _pictures(source, table, names)
@@ -66,7 +66,7 @@ def _table_in(folder: Path) -> Path:
     return tables[0]
 
 
-def _pictures(source: Path, table: Sheet, names: np.ndarray) -> list[Path]:
+def _pictures(source: Path, table: Table, names: np.ndarray) -> list[Path]:
     first_lines: dict[Path, int] = {}
     missing = []
     for line, name in zip(table.lines, names.tolist(), strict=True):
@@ -84,7 +84,7 @@ def _pictures(source: Path, table: Sheet, names: np.ndarray) -> list[Path]:
     return list(first_lines)
 
 
-def _labels(table: Sheet, column: str | None, task: Task | None) -> np.ndarray | None:
+def _labels(table: Table, column: str | None, task: Task | None) -> np.ndarray | None:
     if column and any(cells := table.texts(column)) and (task == "multilabel" or any("|" in cell for cell in cells)):
         # Here an empty cell means no finding.
         return cells.astype(str)

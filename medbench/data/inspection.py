@@ -10,9 +10,9 @@ from medbench.data import geometry
 from medbench.data.cases import IGNORED, packed
 from medbench.data.faults import Fault, Unusable
 from medbench.data.listing import Box, Entry, Listing
-from medbench.data.mask_files import class_indices, read_mask
-from medbench.data.scan_files import on_grid_of, read_scan
 from medbench.errors import MedbenchError
+from medbench.io.images import on_grid_of, read_scan
+from medbench.io.masks import class_indices, read_mask
 
 _SLACK_PIXELS = 1  # VOC counts from 1, so a box may end one pixel past the edge
 

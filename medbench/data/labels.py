@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from medbench.data.cases import Task
+from medbench.data.classes import canonical
 from medbench.errors import MedbenchError, listing
+from medbench.io.table import TRUTH_VALUES
 
 MOST_CLASSES = 1000
-TRUTH_VALUES = {"false": "0", "no": "0", "true": "1", "yes": "1"}
 
 
 @dataclass(frozen=True)
@@ -99,9 +100,3 @@ def _classes(texts: Iterable[str], source: str) -> tuple[tuple[str, ...], dict[s
         spelling = {keys[text]: " ".join(text.split()) for text in sorted(counts, key=lambda t: (counts[t], t))}
         names = [spelling[key] for key in order]
     return tuple(names), {text: order.index(key) for text, key in keys.items()}
-
-
-def canonical(label: str) -> str:
-    text = " ".join(label.split()).casefold()
-    whole = re.fullmatch(r"\+?0*(\d+)(?:[.,]0*)?", text)
-    return whole[1] if whole else text

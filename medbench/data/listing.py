@@ -37,6 +37,7 @@ class Entry:
     split: str | None = None
     spacing_mm: float | None = None
     fault: Fault | None = None
+    channels: tuple[Path, ...] = ()  # further files of the same case: nnU-Net's other channels, or a second view
 
 
 @dataclass

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from medbench.data.archive import Archive, cached_array, map_array
 from medbench.data.cases import SPLITS, Dataset, Images, Split, Task
 from medbench.data.labels import encode_labels
 from medbench.errors import MedbenchError, listing
+from medbench.io.archive import Archive, cached_array, map_array
 
 
 def read_npz(path: Path, checksum: str, task: Task | None = None) -> Dataset:

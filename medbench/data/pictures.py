@@ -8,11 +8,9 @@ from PIL import Image, ImageOps
 from tqdm import tqdm
 
 from medbench import settings
-from medbench.data.archive import cached_array, map_array
 from medbench.errors import MedbenchError, first_line
-
-# Named, because some of Pillow's other formats hand the file to an interpreter.
-FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
+from medbench.io.archive import cached_array, map_array
+from medbench.io.images import FORMATS
 
 
 def decode_all(paths: Sequence[Path], size: int, key: str) -> np.ndarray:

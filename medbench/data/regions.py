@@ -13,12 +13,13 @@ from tqdm import tqdm
 from medbench import files
 from medbench.data import geometry
 from medbench.data.cases import IGNORED, SPLITS, Dataset, RegionTask, Scans, Split, lazy, objects, packed
+from medbench.data.classes import canonical
 from medbench.data.faults import Fault, Unusable
 from medbench.data.inspection import Case, inspect
-from medbench.data.labels import TRUTH_VALUES, canonical
 from medbench.data.listing import Entry, Listing, draw_splits
-from medbench.data.scan_files import read_scan
 from medbench.errors import MedbenchError, listing, unknown
+from medbench.io.images import read_scan
+from medbench.io.table import TRUTH_VALUES
 
 
 class _Labelled(NamedTuple):

@@ -110,7 +110,7 @@ def read_header(path: str | None) -> Header | None:
 def _header(path: str, version: tuple[int, int]) -> Header | None:
     import nibabel
 
-    from medbench.data.mask_files import millimetres_per_unit
+    from medbench.io.masks import millimetres_per_unit
 
     try:
         image = nibabel.load(path)

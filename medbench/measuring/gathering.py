@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from medbench.data.text import parse_json, read_text
 from medbench.errors import listing
+from medbench.io.text import parse_json, read_text
 from medbench.measuring import evidence, labels, samples
 from medbench.measuring.columns import Columns, NoMetricKey, Place, first, stored_readings
 from medbench.measuring.diagonals import Meta

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from medbench.data.text import parse_json, read_text, tidy
 from medbench.errors import first_line
+from medbench.io.text import parse_json, read_text, tidy
 from medbench.measuring.remarks import warn
 from medbench.measuring.tasks import DETECTION, PLANES, BadInput, TaskType
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from medbench import files
-from medbench.data.text import parse_json, read_text
+from medbench.io.text import parse_json, read_text
 from medbench.measuring.tasks import BadInput
 
 

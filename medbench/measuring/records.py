@@ -12,8 +12,8 @@ from typing import Any
 
 import msgspec
 
-from medbench.data.text import parse_json, read_text
 from medbench.errors import MedbenchError, first_line
+from medbench.io.text import parse_json, read_text
 from medbench.measuring.tasks import OFFICIAL, BadInput
 
 ANSWER_KEY, RULES_KEY = "filtered_resps", "medbench_rules"

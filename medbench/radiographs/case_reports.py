@@ -2,14 +2,16 @@
 
 from pathlib import Path
 
-from medbench.cohorts.unpacked import Table
+from medbench.cohorts.unpacked import PublishedTable
 from medbench.data.faults import Fault
 from medbench.errors import listing
 from medbench.radiographs.base import MASKED_SIDE, TASKS, Collection, Film, Source, lost
 from medbench.radiographs.joining import Pictures, rows_by_image, split_by_patient, texts_in
 from medbench.radiographs.masks import MaskFile
 
-_TABLE = Table("metadata.csv", ("patientid", "finding", "modality", "filename", "clinical_notes"), "clinical_notes")
+_TABLE = PublishedTable(
+    "metadata.csv", ("patientid", "finding", "modality", "filename", "clinical_notes"), "clinical_notes"
+)
 _MASKS, _COVID = "lung_masks", "COVID-19"
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from medbench.cohorts.picture_tables import pictures_in, stem
 from medbench.cohorts.unpacked import rivalry
+from medbench.data.classes import canonical
 from medbench.data.faults import Fault
-from medbench.data.labels import TRUTH_VALUES, canonical
 from medbench.data.listing import draw_splits
-from medbench.data.sheet import Sheet
+from medbench.io.table import TRUTH_VALUES, Table
 from medbench.radiographs.base import Collection, Film, lost
 from medbench.radiographs.splits import drawn_note
 
@@ -42,7 +42,7 @@ class Pictures:
         return [lost("no label", f"{path} has no row in the set's table.") for path in others]
 
 
-def rows_by_image(sheet: Sheet, column: str) -> dict[str, list[int]]:
+def rows_by_image(sheet: Table, column: str) -> dict[str, list[int]]:
     """Under each image's name without its extension."""
     rows: dict[str, list[int]] = {}
     for row, name in enumerate(sheet.filled(column)):
@@ -50,7 +50,7 @@ def rows_by_image(sheet: Sheet, column: str) -> dict[str, list[int]]:
     return rows
 
 
-def parsed(sheet: Sheet, rows: Iterable[int], kind: str, parse: Callable[[int], Part]) -> list[Part] | Fault:
+def parsed(sheet: Table, rows: Iterable[int], kind: str, parse: Callable[[int], Part]) -> list[Part] | Fault:
     """What `parse` makes of each row, or a fault that names the first at which it raises ValueError."""
     parts = []
     for row in rows:
@@ -61,7 +61,7 @@ def parsed(sheet: Sheet, rows: Iterable[int], kind: str, parse: Callable[[int], 
     return parts
 
 
-def agreed(sheet: Sheet, rows: list[int], parse: Callable[[int], tuple[int, ...]]) -> tuple[int, ...] | Fault:
+def agreed(sheet: Table, rows: list[int], parse: Callable[[int], tuple[int, ...]]) -> tuple[int, ...] | Fault:
     """The label that all of an image's rows give."""
     labels = parsed(sheet, rows, "no label", parse)
     if not isinstance(labels, Fault) and len(set(labels)) > 1:
@@ -69,14 +69,14 @@ def agreed(sheet: Sheet, rows: list[int], parse: Callable[[int], tuple[int, ...]
     return labels if isinstance(labels, Fault) else labels[0]
 
 
-def flag(sheet: Sheet, column: str, row: int) -> tuple[int]:
+def flag(sheet: Table, column: str, row: int) -> tuple[int]:
     cell = sheet.columns[column][row]
     if (value := TRUTH_VALUES.get(canonical(cell), canonical(cell))) not in ("0", "1"):
         raise ValueError(f"{column} is {cell!r}, and not 0 or 1")
     return (int(value),)
 
 
-def texts_in(sheet: Sheet, column: str) -> np.ndarray:
+def texts_in(sheet: Table, column: str) -> np.ndarray:
     """With nothing in place of NaN, N/A and the like."""
     return np.where(sheet.blanks(column), "", sheet.texts(column))
 

@@ -6,12 +6,12 @@ from functools import cache, partial
 from pathlib import Path
 
 from medbench.cohorts.picture_tables import stem
-from medbench.cohorts.unpacked import Table, head, near_the_top
+from medbench.cohorts.unpacked import PublishedTable, head, near_the_top
 from medbench.data.cases import SPLITS
 from medbench.data.faults import Fault
-from medbench.data.sheet import Sheet, plain
-from medbench.data.text import read_text
 from medbench.errors import MedbenchError
+from medbench.io.table import Table, plain
+from medbench.io.text import read_text
 from medbench.radiographs.base import MASKED_SIDE, Collection, Film, Source, lost
 from medbench.radiographs.joining import Pictures, agreed, parsed, rows_by_image
 from medbench.radiographs.splits import drawn_note, hold_out
@@ -30,8 +30,10 @@ _VINDR_OTHERS = (
     *("Clavicle fracture", "Edema", "Emphysema", "Enlarged PA", "Lung cavity", "Lung cyst", "Mediastinal shift"),
     *("Rib fracture", "COPD", "Lung tumor", "Pneumonia", "Tuberculosis", "Other disease", "Other diseases"),
 )
-_NIH = [Table(f"Data_Entry_2017{edition}.csv", ("Image Index", "Finding Labels")) for edition in ("_v2020", "")]
-_VINDR = {split: Table(f"annotations_{split}.csv", ("image_id", "class_name")) for split in ("train", "test")}
+_NIH = [
+    PublishedTable(f"Data_Entry_2017{edition}.csv", ("Image Index", "Finding Labels")) for edition in ("_v2020", "")
+]
+_VINDR = {split: PublishedTable(f"annotations_{split}.csv", ("image_id", "class_name")) for split in ("train", "test")}
 _COVIDX_CLASSES = ("negative", "positive")
 # A patient's id may hold spaces.
 _COVIDX_ROW = re.compile(r"(.+?)\s+(\S+\.[a-z]{3,4})\s+(\S+)(?:\s+.*)?", re.IGNORECASE)
@@ -47,7 +49,7 @@ def _indices(cell: str, classes: Sequence[str], unscored: Sequence[str]) -> tupl
     return tuple(at for at, name in enumerate(known) if name in names)
 
 
-def _findings(sheet: Sheet, column: str, classes: Sequence[str], unscored: Sequence[str], row: int) -> tuple[int, ...]:
+def _findings(sheet: Table, column: str, classes: Sequence[str], unscored: Sequence[str], row: int) -> tuple[int, ...]:
     return _indices(sheet.columns[column][row], classes, unscored)
 
 

@@ -11,10 +11,10 @@ from typing import Any
 from medbench import files, settings
 from medbench.cohorts.picture_tables import stem
 from medbench.data.cases import SPLITS
-from medbench.data.download import download
-from medbench.data.sheet import plain
-from medbench.data.text import read_text, tidy
 from medbench.errors import MedbenchError, Unavailable, listing
+from medbench.io.download import download
+from medbench.io.table import plain
+from medbench.io.text import read_text, tidy
 from medbench.radiographs.base import Collection, Film
 
 SOURCE = "https://raw.githubusercontent.com/yangzhou12/BenchX/b874fa6/preprocess/datasets"

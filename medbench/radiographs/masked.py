@@ -9,24 +9,28 @@ from pathlib import Path
 import numpy as np
 
 from medbench.cohorts.picture_tables import stem
-from medbench.cohorts.unpacked import Table, near_the_top
-from medbench.data.annotations import read_coco
+from medbench.cohorts.unpacked import PublishedTable, near_the_top
 from medbench.data.faults import Fault
-from medbench.data.sheet import Sheet
 from medbench.errors import MedbenchError
+from medbench.io.annotations import read_coco
+from medbench.io.table import Table
 from medbench.radiographs.base import MASKED_SIDE, TASKS, Collection, Film, Source
 from medbench.radiographs.joining import Pictures, agreed, flag, parsed, rows_by_image
 from medbench.radiographs.masks import Boxes, MaskFile, RunLengths, Shapes, checked_box, parse_shapes, run_lengths
 
-_SIIM_PNG = {split: Table(f"stage_1_{split}_images.csv", ("new_filename", "has_pneumo")) for split in ("train", "test")}
-_SIIM_RUNS = [Table(name, ("ImageId", "EncodedPixels"), "ImageId") for name in ("stage_2_train.csv", "train-rle.csv")]
+_SIIM_PNG = {
+    split: PublishedTable(f"stage_1_{split}_images.csv", ("new_filename", "has_pneumo")) for split in ("train", "test")
+}
+_SIIM_RUNS = [
+    PublishedTable(name, ("ImageId", "EncodedPixels"), "ImageId") for name in ("stage_2_train.csv", "train-rle.csv")
+]
 _RSNA_BOX = ("x", "y", "width", "height")
-_RSNA = Table("stage_2_train_labels.csv", ("patientId", *_RSNA_BOX, "Target"))
+_RSNA = PublishedTable("stage_2_train_labels.csv", ("patientId", *_RSNA_BOX, "Target"))
 _OBJECTS = {
-    split: [Table(f"{name}.csv", (column, "annotation"), column) for column in ("image_name", "image_path")]
+    split: [PublishedTable(f"{name}.csv", (column, "annotation"), column) for column in ("image_name", "image_path")]
     for split, name in (("train", "train"), ("val", "dev"), ("test", "test"))
 }
-_TBX = Table("data.csv", ("fname", "target", "bbox"), "fname")
+_TBX = PublishedTable("data.csv", ("fname", "target", "bbox"), "fname")
 _RSNA_SPACE, _TBX_SPACE = (1024, 1024), (512, 512)
 
 
@@ -49,7 +53,7 @@ def _list_siim(folder: Path, task: str) -> Collection:
     return _collection("pneumothorax", 12_047, films, images.unclaimed())
 
 
-def _siim_runs(sheet: Sheet, pictures: Pictures) -> Iterator[Film]:
+def _siim_runs(sheet: Table, pictures: Pictures) -> Iterator[Film]:
     cells = sheet.texts("EncodedPixels")
     for name, rows in rows_by_image(sheet, "ImageId").items():
         film = Film(name, pictures.find(sheet.where(rows[0]), name))
@@ -86,11 +90,11 @@ def _list_rsna(folder: Path, task: str) -> Collection:
     return _collection("pneumonia", 26_684, films, pictures.unclaimed())
 
 
-def _objects_table(folder: Path, split: str) -> Table | None:
+def _objects_table(folder: Path, split: str) -> PublishedTable | None:
     return next((table for table in _OBJECTS[split] if table.is_in(folder)), None)
 
 
-def _shapes(sheet: Sheet, row: int) -> Shapes:
+def _shapes(sheet: Table, row: int) -> Shapes:
     return parse_shapes(sheet.columns["annotation"][row])
 
 
@@ -111,7 +115,7 @@ def _list_objects(folder: Path, task: str) -> Collection:
     return replace(_collection("foreign object", 10_000, films, pictures.unclaimed()), official=True)
 
 
-def _tbx_box(sheet: Sheet, row: int) -> tuple[float, ...]:
+def _tbx_box(sheet: Table, row: int) -> tuple[float, ...]:
     target, cell = sheet.columns["target"][row], sheet.columns["bbox"][row]
     if target.lower() == "no_tb":
         return ()
@@ -135,7 +139,7 @@ def _coco_films(path: Path, pictures: Pictures, faults: list[Fault]) -> Iterator
     coco = read_coco(path)
     if coco.images is None or coco.file_names is None:
         raise MedbenchError(f"{path} does not list its images with a file_name each. Download it again.")
-    sheet = coco.objects or Sheet(str(path), {"image_id": np.empty(0, object)}, np.empty(0, int))
+    sheet = coco.objects or Table(str(path), {"image_id": np.empty(0, object)}, np.empty(0, int))
     rows = rows_by_image(sheet, sheet.require(["imageid"], "image_id"))
     numbers = np.array([sheet.numbers_or_nan(name) for name in sheet.columns if name.startswith("bbox_")]).T
     for number, name in zip(coco.images, coco.file_names, strict=True):

@@ -8,8 +8,8 @@ from PIL import Image, ImageDraw
 
 from medbench.data.cases import IGNORED
 from medbench.data.faults import Unusable
-from medbench.data.mask_files import read_mask
 from medbench.errors import MedbenchError
+from medbench.io.masks import read_mask
 from medbench.radiographs.pixels import space_of, stretched
 
 RUN_LENGTH_SIDE = 1024

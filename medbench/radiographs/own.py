@@ -10,11 +10,12 @@ import numpy as np
 from medbench.cohorts.picture_tables import stem
 from medbench.data.case_tables import CASES_TABLE, HEADERS, TABLE_SUFFIXES, filled_column, possible_paths, splits_column
 from medbench.data.cases import flags_of
+from medbench.data.classes import canonical
 from medbench.data.faults import Fault, Unusable
-from medbench.data.labels import canonical, encode_labels
-from medbench.data.sheet import INDEX, Sheet, plain
-from medbench.data.sheet_files import read_sheet
+from medbench.data.labels import encode_labels
 from medbench.errors import MedbenchError, listing
+from medbench.io.table import INDEX, Table, plain
+from medbench.io.table_files import read_table
 from medbench.radiographs.base import MASKED_SIDE, PLAIN_SIDE, Collection, Film, lost
 from medbench.radiographs.joining import texts_in
 from medbench.radiographs.masks import Boxes, MaskFile
@@ -51,7 +52,7 @@ def table_in(folder: Path) -> Path:
 
 def list_own(source: Path, task: str, *, predicting: bool) -> Collection:
     """When `predicting`, the truth may be absent, and cases that have no split are all test cases."""
-    sheet = read_sheet(source, dict.fromkeys(spelling for spellings in ROLES.values() for spelling in spellings))
+    sheet = read_table(source, dict.fromkeys(spelling for spellings in ROLES.values() for spelling in spellings))
     headers = {role: sheet.find(spellings) for role, spellings in ROLES.items()}
     views = [sheet.require(ROLES["path"], "image"), *filter(None, [headers["second"]])]
     patients, splits = filled_column(sheet, headers["patient"]), splits_column(sheet, headers["split"])
@@ -83,7 +84,7 @@ def list_own(source: Path, task: str, *, predicting: bool) -> Collection:
     return found
 
 
-def _check_task(sheet: Sheet, task: str, headers: dict[str, str | None], found: Collection, predicting: bool) -> None:
+def _check_task(sheet: Table, task: str, headers: dict[str, str | None], found: Collection, predicting: bool) -> None:
     needed = _NEEDED[task]
     if not (found.classes if needed == "label" else headers[needed]) and (task == "retrieval" or not predicting):
         flags = ", or a 0/1 column for each class" * (needed == "label")
@@ -97,7 +98,7 @@ def _check_task(sheet: Sheet, task: str, headers: dict[str, str | None], found: 
         found.notes.append(f"The positive class is {found.classes[1]!r}.")
 
 
-def _located(source: Path, sheet: Sheet, row: int, kind: str, *columns: str) -> tuple[Path, ...] | Fault:
+def _located(source: Path, sheet: Table, row: int, kind: str, *columns: str) -> tuple[Path, ...] | Fault:
     paths = []
     for column in columns:
         name = str(sheet.columns[column][row]).replace("\\", "/")
@@ -122,14 +123,14 @@ def _says_negative(name: str, classes: tuple[str, ...]) -> bool:
     return plain(name) in _NEGATIVE or plain(name) in (f"no{plain(other)}" for other in classes)
 
 
-def _mask(source: Path, sheet: Sheet, row: int, column: str, negative: bool) -> MaskFile | Boxes | Fault:
+def _mask(source: Path, sheet: Table, row: int, column: str, negative: bool) -> MaskFile | Boxes | Fault:
     if negative and sheet.columns[column][row] == "":
         return Boxes()
     paths = _located(source, sheet, row, "mask", column)
     return paths if isinstance(paths, Fault) else MaskFile(paths[0])
 
 
-def _named(sheet: Sheet, column: str, found: Collection) -> Labels:
+def _named(sheet: Table, column: str, found: Collection) -> Labels:
     """From a column of class names. Sets the collection's classes."""
     cells = np.array([unicodedata.normalize("NFKC", cell).rstrip(".") for cell in sheet.texts(column)])
     singles = {canonical(name) for cell in cells for name in cell.split("|")}
@@ -152,7 +153,7 @@ def _named(sheet: Sheet, column: str, found: Collection) -> Labels:
     return _labels(sheet, flags, [column], ~usable[:, None])
 
 
-def _flag_columns(sheet: Sheet, used: set[str | None]) -> list[str]:
+def _flag_columns(sheet: Table, used: set[str | None]) -> list[str]:
     """In alphabetical order, as named classes are."""
     columns = []
     for header in sorted(set(sheet.columns) - {*used, INDEX}, key=canonical):
@@ -162,7 +163,7 @@ def _flag_columns(sheet: Sheet, used: set[str | None]) -> list[str]:
     return columns
 
 
-def _flagged(sheet: Sheet, columns: list[str], found: Collection) -> Labels:
+def _flagged(sheet: Table, columns: list[str], found: Collection) -> Labels:
     """From a 0/1 column for each class. Sets the collection's classes."""
     if not columns:
         return [()] * len(sheet)
@@ -179,7 +180,7 @@ def _flagged(sheet: Sheet, columns: list[str], found: Collection) -> Labels:
     return _labels(sheet, flags, columns, wrong)
 
 
-def _labels(sheet: Sheet, flags: np.ndarray, columns: list[str], wrong: np.ndarray) -> Labels:
+def _labels(sheet: Table, flags: np.ndarray, columns: list[str], wrong: np.ndarray) -> Labels:
     labels: Labels = [tuple(np.flatnonzero(row).tolist()) for row in flags]
     for row, at in np.argwhere(wrong):
         labels[row] = lost("no label", f"{sheet.where(row)}: {columns[at]} is {sheet.columns[columns[at]][row]!r}.")

@@ -9,9 +9,8 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from medbench.data.faults import Unusable
-from medbench.data.pictures import FORMATS
-from medbench.data.scan_files import is_dicom, read_scan
 from medbench.errors import MedbenchError, first_line
+from medbench.io.images import FORMATS, is_dicom, read_scan
 
 _TURNED = (5, 6, 7, 8)  # the EXIF orientations that swap rows and columns
 

@@ -10,13 +10,13 @@ from xml.etree import ElementTree
 from medbench.cohorts import catalog
 from medbench.cohorts.base import MODALITIES
 from medbench.cohorts.picture_tables import stem
-from medbench.cohorts.unpacked import Table, files_below, head, near_the_top
-from medbench.data.archive import DAMAGE
+from medbench.cohorts.unpacked import PublishedTable, files_below, head, near_the_top
 from medbench.data.cases import SPLITS
 from medbench.data.faults import Fault
-from medbench.data.sheet import Sheet
-from medbench.data.text import parse_json, read_text, tidy
 from medbench.errors import MedbenchError, first_line
+from medbench.io.archive import DAMAGE
+from medbench.io.table import Table
+from medbench.io.text import parse_json, read_text, tidy
 from medbench.radiographs.base import PLAIN_SIDE, Collection, Film, Source, lost
 from medbench.radiographs.joining import Pictures, agreed, flag, rows_by_image, texts_in
 
@@ -24,7 +24,7 @@ _VIEWS = 2
 _ARCHIVE, _UNPACKED = r"NLMCXR_reports\.(tgz|tar\.gz|tar)", "ecgen-radiology"
 _LARGEST_REPORT_BYTES = 1_000_000
 _FINDINGS = MODALITIES["cxr"].classes
-_MIMIC = [Table(name, ("Path", "Report", *_FINDINGS)) for name in ("mimic_5x200.csv", "mimic-cxr-5x200.csv")]
+_MIMIC = [PublishedTable(name, ("Path", "Report", *_FINDINGS)) for name in ("mimic_5x200.csv", "mimic-cxr-5x200.csv")]
 
 
 def _r2gen_file(folder: Path) -> Path | None:
@@ -112,7 +112,7 @@ def _mimic_images() -> Path | None:
     return folder and next((path.parent for path in near_the_top(folder, r"p1\d") if path.is_dir()), None)
 
 
-def _one_finding(sheet: Sheet, row: int) -> tuple[int, ...]:
+def _one_finding(sheet: Table, row: int) -> tuple[int, ...]:
     present = tuple(at for at, name in enumerate(_FINDINGS) if flag(sheet, name, row) == (1,))
     if len(present) != 1:
         raise ValueError(f"{len(present)} of the five classes are marked, where the set has exactly one")

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import yaml
 
 from medbench.benchmarks import get_benchmark
-from medbench.data.text import read_text
 from medbench.errors import MedbenchError, unknown
+from medbench.io.text import read_text
 
 MOST_CELLS = 100_000
 SECTIONS = ("axes", "include", "exclude")

@@ -16,8 +16,9 @@ PACKAGE = Path(__file__).parent.parent
 # The first pattern that matches a file gives its stage. Files that match none cannot change a result.
 _STAGE_OF_CODE = (
     ("data/audit.py", "audit"),
-    ("data/download.py", None),
+    ("io/download.py", None),
     ("training/timing.py", None),
+    ("io/*.py", "data"),
     ("data/*.py", "data"),
     ("cohorts/*.*", "data"),
     ("radiographs/*.*", "data"),

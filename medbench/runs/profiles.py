@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from medbench.data.text import read_text
 from medbench.errors import MedbenchError, first_line
+from medbench.io.text import read_text
 from medbench.runs.grid_file import RESOURCES
 from medbench.runs.shipped import find_profile
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from medbench.data.labels import TRUTH_VALUES, canonical
-from medbench.data.sheet import Sheet, plain
+from medbench.data.classes import canonical
 from medbench.errors import MedbenchError, listing
+from medbench.io.table import TRUTH_VALUES, Table, plain
 from medbench.scoring.joining import DECISION_HEADERS, SCORE_HEADERS
 from medbench.scoring.problem import Options
 
@@ -44,7 +44,7 @@ def comparable(name: str) -> str:
     return re.sub(r"[\s_]+|(?<=[^\W\d])-(?=\w)", "", key(name)) or name
 
 
-def score_headers(pred: Sheet, columns: list[str], present: set[str], options: Options) -> list[str]:
+def score_headers(pred: Table, columns: list[str], present: set[str], options: Options) -> list[str]:
     """Those named after a class or like a score; and others only if they hold nothing but scores."""
     if options.score_columns or not pred.named:
         return columns
@@ -63,7 +63,7 @@ def score_headers(pred: Sheet, columns: list[str], present: set[str], options: O
     return [header for header in others if header in named or holds_scores(header)]
 
 
-def class_names(pred: Sheet, headers: list[str], present: set[str], options: Options) -> list[str]:
+def class_names(pred: Table, headers: list[str], present: set[str], options: Options) -> list[str]:
     if options.classes and len(options.classes) != len(headers):
         raise MedbenchError(
             f"classes has {len(options.classes)} names, and {pred.source} has {len(headers)} score columns "
@@ -74,9 +74,9 @@ def class_names(pred: Sheet, headers: list[str], present: set[str], options: Opt
     )
 
 
-def numbers_in(pred: Sheet, headers: list[str]) -> np.ndarray:
+def numbers_in(pred: Table, headers: list[str]) -> np.ndarray:
     return np.column_stack([pred.numbers(header) for header in headers])
 
 
-def refuse_unscored(truth: Sheet, label: str, wrong: np.ndarray, pred: Sheet, classes: list[str]) -> None:
+def refuse_unscored(truth: Table, label: str, wrong: np.ndarray, pred: Table, classes: list[str]) -> None:
     truth.refuse(wrong, label, f"{pred.source} has scores for {listing(classes, 20)} only. Give one column per class.")

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from medbench.data.sheet import INDEX, PATIENT_HEADERS, Sheet
 from medbench.errors import MedbenchError, listing
+from medbench.io.table import INDEX, PATIENT_HEADERS, Table
 from medbench.scoring.class_columns import (
     LABEL_AFFIX,
     Layout,
@@ -19,7 +19,7 @@ from medbench.scoring.problem import Options
 from medbench.scoring.single_label import single_label
 
 
-def read_layout(truth: Sheet, pred: Sheet, options: Options) -> Layout:
+def read_layout(truth: Table, pred: Table, options: Options) -> Layout:
     label = truth.require((), "label", options.label_column) if options.label_column else truth.find(LABEL_HEADERS)
     truth_columns, columns = (_open_columns(sheet, options) for sheet in (truth, pred))
     if label is None and len(truth_columns) == 1 and truth.source != pred.source and options.task != "multilabel":
@@ -39,14 +39,14 @@ def read_layout(truth: Sheet, pred: Sheet, options: Options) -> Layout:
     return single_label(truth, label, pred, columns, options)
 
 
-def _open_columns(sheet: Sheet, options: Options) -> list[str]:
+def _open_columns(sheet: Table, options: Options) -> list[str]:
     """Those that have no other role."""
     taken = {INDEX, id_header(sheet, options), sheet.find(PATIENT_HEADERS, options.patient_column)}
     taken |= {sheet.find((), name) for name in (*options.by, "index")}
     return [header for header in sheet.columns if header not in taken]
 
 
-def _from_flags(truth: Sheet, truth_columns: list[str], pred: Sheet, columns: list[str], options: Options) -> Layout:
+def _from_flags(truth: Table, truth_columns: list[str], pred: Table, columns: list[str], options: Options) -> Layout:
     """The truth has one 0/1 column per class."""
     affixed = [header for header in truth_columns if LABEL_AFFIX.match(header)]
     if truth.source == pred.source and not affixed:
@@ -86,7 +86,7 @@ def _from_flags(truth: Sheet, truth_columns: list[str], pred: Sheet, columns: li
     return Layout(classes, labels, numbers_in(pred, headers), headers, [*chosen, *headers], notes=notes)
 
 
-def _from_lists(truth: Sheet, label: str, pred: Sheet, columns: list[str], options: Options) -> Layout:
+def _from_lists(truth: Table, label: str, pred: Table, columns: list[str], options: Options) -> Layout:
     """The truth lists each case's classes, joined by "|"."""
     nothing = {"", "nofinding", "none"}
     lists = [{comparable(name) for name in text.split("|")} for text in truth.texts(label)]

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from medbench.data.predictions import Predicted, Predictions
-from medbench.data.sheet import PATIENT_HEADERS, Sheet
-from medbench.data.sheet_files import from_columns
 from medbench.errors import MedbenchError, unknown
+from medbench.io.table import PATIENT_HEADERS, Table
+from medbench.io.table_files import from_columns
 from medbench.metrics import classification
 from medbench.metrics.classification import DECISION_METRICS, METRICS, PROBABILITY_METRICS, Classification
 from medbench.scoring.class_columns import Layout, key
 from medbench.scoring.classes import read_layout
-from medbench.scoring.joining import id_header, join, open_sheet
+from medbench.scoring.joining import id_header, join, open_table
 from medbench.scoring.medmnist_csv import read_standard_file
 from medbench.scoring.problem import Options, Problem
 
@@ -21,8 +21,8 @@ _ONLY_FOR = {"subset_acc": "multilabel", "quadratic_kappa": "ordinal"}
 
 
 def from_tables(truth: Any, pred: Any, options: Options) -> Problem:
-    pred_sheet = open_sheet(pred, "pred", options)
-    joined = join(pred_sheet if truth is None else open_sheet(truth, "truth", options), pred_sheet, options)
+    pred_sheet = open_table(pred, "pred", options)
+    joined = join(pred_sheet if truth is None else open_table(truth, "truth", options), pred_sheet, options)
     layout = read_layout(joined.truth, joined.pred, options)
     task = _task(layout, options, pred_sheet)
     metrics = _metrics(task, options, layout.decisions)
@@ -46,7 +46,7 @@ def from_standard_file(path: Path, options: Options) -> Problem:
     return from_predictions(predictions, next(iter(predictions.splits)), str(path), options)
 
 
-def cases_of(predictions: Predictions, split: str, source: str, options: Options) -> tuple[Predicted, Sheet]:
+def cases_of(predictions: Predictions, split: str, source: str, options: Options) -> tuple[Predicted, Table]:
     """A split that can be scored, and its ids and patients."""
     if split not in predictions.splits:
         raise unknown("split", split, predictions.splits)
@@ -77,7 +77,7 @@ def from_predictions(predictions: Predictions, split: str, source: str, options:
     return Problem(scorer, sheet.texts("id"), [sheet], _answers(scorer), split)
 
 
-def _task(layout: Layout, options: Options, pred: Sheet) -> str:
+def _task(layout: Layout, options: Options, pred: Table) -> str:
     if options.task == "binary" and len(layout.classes) != 2:
         raise MedbenchError(
             f"{pred.source} has {len(layout.classes)} classes. A binary task has one or two score columns."

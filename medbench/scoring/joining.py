@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from medbench.data import sheet_files
-from medbench.data.labels import canonical
-from medbench.data.sheet import INDEX, PATIENT_HEADERS, Sheet, plain
+from medbench.data.classes import canonical
 from medbench.errors import MedbenchError, listing
+from medbench.io import table_files
+from medbench.io.table import INDEX, PATIENT_HEADERS, Table, plain
 from medbench.scoring.problem import Options
 
 ID_HEADERS = ("id", "ids", "caseid", "imageid", "sampleid", "case", "image", "filename", "file", "path", "uid")
@@ -32,8 +32,8 @@ def as_path(given: Any) -> Path | None:
     return path
 
 
-def open_sheet(given: Any, role: str, options: Options, more_headers: Sequence[str] = ()) -> Sheet:
-    if isinstance(given, Sheet):
+def open_table(given: Any, role: str, options: Options, more_headers: Sequence[str] = ()) -> Table:
+    if isinstance(given, Table):
         return given
     if path := as_path(given):
         if path.is_dir():
@@ -41,13 +41,13 @@ def open_sheet(given: Any, role: str, options: Options, more_headers: Sequence[s
         chosen = [options.id_column, options.label_column, options.patient_column, *(options.score_columns or ())]
         known = [*ID_HEADERS[:1], *LABEL_HEADERS[:1], *SCORE_HEADERS, *ID_HEADERS, *LABEL_HEADERS, *DECISION_HEADERS]
         known += [*PATIENT_HEADERS, *more_headers, *(plain(name) for name in chosen if name)]
-        return sheet_files.read_sheet(path, dict.fromkeys(known))
+        return table_files.read_table(path, dict.fromkeys(known))
     if isinstance(given, pd.DataFrame | pd.Series):
-        return sheet_files.from_pandas(given, role)
-    return sheet_files.from_columns(given, role) if isinstance(given, Mapping) else sheet_files.from_array(given, role)
+        return table_files.from_pandas(given, role)
+    return table_files.from_columns(given, role) if isinstance(given, Mapping) else table_files.from_array(given, role)
 
 
-def id_header(sheet: Sheet, options: Options) -> str | None:
+def id_header(sheet: Table, options: Options) -> str | None:
     return sheet.find(ID_HEADERS, options.id_column) or (INDEX if INDEX in sheet.columns else None)
 
 
@@ -57,10 +57,10 @@ class Ids:
 
     values: Sequence[str]
     source: str
-    sheet: Sheet | None = None
+    sheet: Table | None = None
 
     @classmethod
-    def of(cls, sheet: Sheet, header: str) -> "Ids":
+    def of(cls, sheet: Table, header: str) -> "Ids":
         return cls(sheet.filled(header).tolist(), sheet.source, sheet)
 
     def name(self, at: int) -> str:
@@ -121,14 +121,14 @@ def pair(truth: Ids, pred: Ids) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True)
 class Joined:
-    truth: Sheet
-    pred: Sheet
+    truth: Table
+    pred: Table
     ids: np.ndarray | None
     order: np.ndarray
     notes: list[str]
 
 
-def join(truth: Sheet, pred: Sheet, options: Options) -> Joined:
+def join(truth: Table, pred: Table, options: Options) -> Joined:
     """By id where both have ids, and by position otherwise. They may be one table."""
     ours, theirs = id_header(truth, options), id_header(pred, options)
     if options.id_column and not any(sheet.find((), options.id_column) for sheet in (truth, pred)):
@@ -157,5 +157,5 @@ def join(truth: Sheet, pred: Sheet, options: Options) -> Joined:
     return Joined(truth.take(order), pred.take(order), truth.texts(ours)[order] if ours else None, order, notes)
 
 
-def _is_key(sheet: Sheet, header: str) -> bool:
+def _is_key(sheet: Table, header: str) -> bool:
     return len(sheet) > 2 and len(set(sheet.texts(header))) == len(sheet) and plain(header) not in ("report", "text")

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from medbench.data.mask_files import SUFFIXES, Mask, class_indices, read_mask
-from medbench.data.sheet_files import read_npy, to_numpy
 from medbench.errors import MedbenchError, listing
+from medbench.io.masks import SUFFIXES, Mask, class_indices, read_mask
+from medbench.io.table_files import read_npy, to_numpy
 from medbench.metrics import localization, segmentation
 from medbench.metrics.localization import Localization
 from medbench.metrics.segmentation import MaskPair, Segmentation

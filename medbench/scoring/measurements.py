@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from medbench import files
-from medbench.data.sheet_files import from_columns
 from medbench.errors import MedbenchError
+from medbench.io.table_files import from_columns
 from medbench.measuring import summaries
 from medbench.measuring.columns import Columns
 from medbench.measuring.gathering import Gathered, gather

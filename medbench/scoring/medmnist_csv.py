@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from medbench.benchmarks.medmnist.official import BY_STEM
-from medbench.data.archive import Archive
 from medbench.data.predictions import Predicted, Predictions
-from medbench.data.text import DELIMITERS, read_text, rows_of
 from medbench.errors import MedbenchError, listing
+from medbench.io.archive import Archive
+from medbench.io.text import DELIMITERS, read_text, rows_of
 
 _STANDARD_NAME = re.compile(r"(?P<stem>[a-z0-9]+(?:_\d+)?)_(?P<split>train|val|test)")
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from medbench.data import annotations
-from medbench.data.annotations import Annotations
-from medbench.data.labels import canonical
-from medbench.data.sheet import Sheet
+from medbench.data.classes import canonical
 from medbench.errors import MedbenchError, listing
+from medbench.io import annotations
+from medbench.io.annotations import Annotations
+from medbench.io.table import Table
 from medbench.metrics import detection, ellipses
 from medbench.scoring.joining import (
     ID_HEADERS,
@@ -20,7 +20,7 @@ from medbench.scoring.joining import (
     as_path,
     case_order,
     locate,
-    open_sheet,
+    open_table,
 )
 from medbench.scoring.problem import Options, Problem
 
@@ -36,7 +36,7 @@ _TABLE_GEOMETRY = (*(name for form in _BOX_FORMS[1:] for name in form), *ellipse
 _IMAGE_HEADERS = ("imageid", *ID_HEADERS, "patientid")
 _CLASS_HEADERS = (*LABEL_HEADERS[:2], "categoryid", "name", "class", "category")
 GEOMETRY_HEADERS = ("cx", "cy", "xmin", "x1", "width", "w", "bbox0")
-Geometry = Callable[[Sheet], pd.DataFrame]
+Geometry = Callable[[Table], pd.DataFrame]
 
 
 def detection_problem(truth: Any, pred: Any, options: Options) -> Problem:
@@ -121,14 +121,14 @@ def _open(given: Any, role: str, options: Options, geometry: Geometry) -> Annota
         return annotations.read_coco(path)
     if geometry is _boxes and isinstance(given, list | tuple):
         return annotations.from_images(given, role)
-    sheet = open_sheet(given, role, options, GEOMETRY_HEADERS)
+    sheet = open_table(given, role, options, GEOMETRY_HEADERS)
     if not sheet.named and len(headers := [header for header in sheet.columns if header.isdigit()]) in (5, 6):
         columns = dict(zip([*ellipses.ELLIPSE, "score"], map(sheet.columns.__getitem__, headers), strict=False))
-        sheet = Sheet(sheet.source, {"id": np.arange(len(sheet)), **columns}, sheet.lines, sheet.unit)
+        sheet = Table(sheet.source, {"id": np.arange(len(sheet)), **columns}, sheet.lines, sheet.unit)
     return Annotations(sheet.source, sheet)
 
 
-def _image_ids(sheet: Sheet, options: Options) -> Ids:
+def _image_ids(sheet: Table, options: Options) -> Ids:
     return Ids.of(sheet, sheet.find(_IMAGE_HEADERS, options.id_column) or sheet.require(_IMAGE_HEADERS, "id"))
 
 
@@ -162,7 +162,7 @@ def _table(
     return table, [given.classes.get(name, name) for name in names]
 
 
-def _boxes(sheet: Sheet) -> pd.DataFrame:
+def _boxes(sheet: Table) -> pd.DataFrame:
     for number, form in enumerate(_BOX_FORMS):
         if len(headers := [header for name in form if (header := sheet.find([name]))]) == 4 and not sheet.find(
             ["bbox4"]
@@ -176,7 +176,7 @@ def _boxes(sheet: Sheet) -> pd.DataFrame:
     raise MedbenchError(f"{sheet.source} has no boxes. Give columns xmin, ymin, xmax, ymax, or x, y, width, height.")
 
 
-def _ellipses(sheet: Sheet) -> pd.DataFrame:
+def _ellipses(sheet: Table) -> pd.DataFrame:
     headers = [sheet.require([name], name) for name in ellipses.ELLIPSE[:4]]
     degrees = sheet.find(["angledeg", "angledegrees", "degrees", "thetadeg"])
     headers.append(degrees or sheet.require(["angle", "theta", "anglerad"], "angle"))
@@ -193,9 +193,9 @@ def _ellipses(sheet: Sheet) -> pd.DataFrame:
     return table
 
 
-def _one_row_per_image(sheet: Sheet, images: Ids, options: Options) -> Sheet:
+def _one_row_per_image(sheet: Table, images: Ids, options: Options) -> Table:
     """The columns that are constant within each image, such as its patient or site."""
     image = locate(_image_ids(sheet, options), images, "is no image", "")
     first = np.unique(image, return_index=True)[1]
     constant = {name: cells[first] for name, cells in sheet.columns.items() if (cells[first][image] == cells).all()}
-    return Sheet(sheet.source, constant, sheet.lines[first], sheet.unit)
+    return Table(sheet.source, constant, sheet.lines[first], sheet.unit)

@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from medbench.data.sheet import Sheet
+from medbench.data.classes import canonical
 from medbench.errors import MedbenchError, unknown
+from medbench.io.table import Table
 from medbench.metrics.scorer import Scorer
 from medbench.metrics.scores import RESAMPLES
 
@@ -47,6 +48,13 @@ class Options(BaseModel):
     label_column: str | None = None
     score_columns: Names | None = None
     patient_column: str | None = None
+    blank: Literal["negative", "skip"] | None = None
+    uncertain: Literal["negative", "positive", "skip"] | None = None
+    recode: Names = ()
+    box_format: Literal["xyxy", "xywh", "cxcywh"] | None = None
+    box_units: Literal["pixels", "fractions"] | None = None
+    nifti_axes: Literal["xy", "yx"] | None = None
+    class_axis: Literal["first", "last", "none"] | None = None
     by: Names = ()
     rules: Literal["official", "corrected", "legacy"] | None = None
     label_tables: Names = ()
@@ -61,6 +69,14 @@ class Options(BaseModel):
         except ValidationError as error:
             fault = error.errors()[0]
             raise MedbenchError(f"The option {fault['loc'][0]} is {fault['input']!r}. {fault['msg']}.") from None
+
+    @property
+    def recoding(self) -> dict[str, str]:
+        """The truth's class for each class of the predictions that `recode` names."""
+        pairs = [[part.strip() for part in pair.split("=", 1)] for text in self.recode for pair in text.split(",")]
+        if any(len(pair) != 2 or not all(pair) for pair in pairs):
+            raise MedbenchError(f"recode is {','.join(self.recode)!r}. Give PREDICTED=TRUE pairs, as in 0=1,1=2.")
+        return {canonical(predicted): true for predicted, true in pairs}
 
     def choose(self, available: Collection[str], default: Sequence[str] | None = None) -> list[str]:
         wanted = list(dict.fromkeys(metric.lower() for metric in self.metrics or default or available))
@@ -80,7 +96,8 @@ class Problem:
 
     scorer: Scorer
     ids: np.ndarray | None
-    sheets: list[Sheet] = field(default_factory=list)
+    sheets: list[Table] = field(default_factory=list)
     truth: object = None
     split: str | None = None
     given_order: np.ndarray | None = None  # where each case stood in the caller's truth
+    read: list[str] = field(default_factory=list)  # how each file was read, shown above the figures

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from medbench.data.archive import Archive
 from medbench.data.cases import MEASURING_TASKS
-from medbench.data.labels import canonical
-from medbench.data.sheet import PATIENT_HEADERS, Sheet
-from medbench.data.sheet_files import from_array
-from medbench.data.text import read_text
+from medbench.data.classes import canonical
 from medbench.errors import MedbenchError, unknown
+from medbench.io.archive import Archive
+from medbench.io.table import PATIENT_HEADERS, Table
+from medbench.io.table_files import from_array
+from medbench.io.text import read_text
 from medbench.metrics.classification import TASKS as CLASSIFICATION_TASKS
 from medbench.runs.store import MANIFEST
 from medbench.scoring import classification, masks, measurements, objects, reports, retrieval
-from medbench.scoring.joining import Ids, as_path, id_header, locate, open_sheet
+from medbench.scoring.joining import Ids, as_path, id_header, locate, open_table
 from medbench.scoring.medmnist_csv import is_standard_file
 from medbench.scoring.problem import Options, Problem
 from medbench.scoring.stored import from_run
@@ -87,7 +87,7 @@ def _infer_task(truth: Any, pred: Any, options: Options) -> tuple[str, Any]:
             return "detection", pred
         elif path.suffix.lower() == ".npz" and set(Archive(path, "").names) & set(retrieval.ARRAYS):
             return "retrieval", pred
-    sheet = open_sheet(pred, "pred", options, (*objects.GEOMETRY_HEADERS, *reports.REPORT_HEADERS))
+    sheet = open_table(pred, "pred", options, (*objects.GEOMETRY_HEADERS, *reports.REPORT_HEADERS))
     if sheet.find(["cx"]):
         return "ellipse", sheet
     if sheet.find(["xmin", "x1"]) or (sheet.find(["x"]) and sheet.find(["width", "w"])):
@@ -103,11 +103,11 @@ def case_details(
 ) -> tuple[np.ndarray, dict[str, np.ndarray], str]:
     """Each case's patient, its value in each subgroup column, and a note on what is resampled."""
     sheets = [
-        *([] if cases is None else [_in_case_order(open_sheet(cases, "cases", options), problem, options)]),
+        *([] if cases is None else [_in_case_order(open_table(cases, "cases", options), problem, options)]),
         *problem.sheets,
     ]
 
-    def column(spellings: tuple[str, ...], chosen: str | None) -> tuple[Sheet, str] | None:
+    def column(spellings: tuple[str, ...], chosen: str | None) -> tuple[Table, str] | None:
         found = next(
             ((sheet, header) for sheet in sheets if (header := sheet.find(() if chosen else spellings, chosen))), None
         )
@@ -117,8 +117,8 @@ def case_details(
             )
         return found
 
-    def given(values: Any, name: str) -> tuple[Sheet, str]:
-        sheet = open_sheet(values, name, options) if isinstance(values, pd.Series) else from_array(values, name)
+    def given(values: Any, name: str) -> tuple[Table, str]:
+        sheet = open_table(values, name, options) if isinstance(values, pd.Series) else from_array(values, name)
         return _in_case_order(sheet, problem, options), "0"
 
     source = column(PATIENT_HEADERS, options.patient_column) if patients is None else given(patients, "patients")
@@ -129,7 +129,7 @@ def case_details(
     return owners, {name: _subgroups(name, *found) for name, found in columns.items()}, f"Intervals resample {unit}."
 
 
-def _in_case_order(sheet: Sheet, problem: Problem, options: Options) -> Sheet:
+def _in_case_order(sheet: Table, problem: Problem, options: Options) -> Table:
     """By id where both have ids; a table may describe further cases. Otherwise in the order of the caller's truth."""
     header = id_header(sheet, options)
     if header and problem.ids is not None:
@@ -143,7 +143,7 @@ def _in_case_order(sheet: Sheet, problem: Problem, options: Options) -> Sheet:
     return sheet if problem.given_order is None else sheet.take(problem.given_order)
 
 
-def _subgroups(name: str, sheet: Sheet, header: str) -> np.ndarray:
+def _subgroups(name: str, sheet: Table, header: str) -> np.ndarray:
     cells = np.where(sheet.blanks(header), "missing", sheet.texts(header))
     spelling = {canonical(text): text for text in sorted(set(cells), reverse=True)}
     if len(spelling) > MOST_SUBGROUPS:

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from medbench.data.sheet import INDEX, Sheet, plain
 from medbench.errors import MedbenchError
+from medbench.io.table import INDEX, Table, plain
 from medbench.metrics import meteor, reports
-from medbench.scoring.joining import as_path, join, open_sheet
+from medbench.scoring.joining import as_path, join, open_table
 from medbench.scoring.problem import Options, Problem
 
 REPORT_HEADERS = ("generated", "hypothesis", "candidate", "report", "text", "caption")
@@ -39,15 +39,15 @@ def report_problem(truth: Any, pred: Any, options: Options) -> Problem:
     return Problem(scorer, joined.ids, [joined.truth, joined.pred], answers, given_order=joined.order)
 
 
-def _open(given: Any, role: str, options: Options) -> Sheet:
+def _open(given: Any, role: str, options: Options) -> Table:
     if not as_path(given) and isinstance(given, list | tuple) and any(isinstance(case, list | tuple) for case in given):
         # Cases may have different numbers of references.
         cases = [[case] if isinstance(case, str) else list(case) for case in given]
         given = [case + [""] * (max(map(len, cases)) - len(case)) for case in cases]
-    return open_sheet(given, role, options, (*REPORT_HEADERS, *REFERENCE_HEADERS))
+    return open_table(given, role, options, (*REPORT_HEADERS, *REFERENCE_HEADERS))
 
 
-def _reference_headers(sheet: Sheet, options: Options, generated: str | None) -> list[str]:
+def _reference_headers(sheet: Table, options: Options, generated: str | None) -> list[str]:
     if not sheet.named:
         return [header for header in sheet.columns if header != INDEX]
     numbered = [header for header in sheet.columns if plain(header).rstrip("0123456789") in REFERENCE_HEADERS[:2]]

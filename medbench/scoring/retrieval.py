@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from medbench import files
-from medbench.data.archive import Archive
-from medbench.data.labels import canonical
-from medbench.data.sheet import INDEX, PATIENT_HEADERS, Sheet
-from medbench.data.sheet_files import from_columns, read_npy, to_numpy
+from medbench.data.classes import canonical
 from medbench.errors import MedbenchError, listing, unknown
+from medbench.io.archive import Archive
+from medbench.io.table import INDEX, PATIENT_HEADERS, Table
+from medbench.io.table_files import from_columns, read_npy, to_numpy
 from medbench.metrics import retrieval
 from medbench.metrics.retrieval import METRIC, Retrieval
-from medbench.scoring.joining import LABEL_HEADERS, Ids, as_path, id_header, open_sheet, pair
+from medbench.scoring.joining import LABEL_HEADERS, Ids, as_path, id_header, open_table, pair
 from medbench.scoring.problem import Options, Problem
 
 ARRAYS = ("similarity", "queries", "candidates")
@@ -25,7 +25,7 @@ def retrieval_problem(truth: Any, pred: Any, options: Options) -> Problem:
     matrices = {name: _matrix(arrays.pop(name), name, source) for name in ARRAYS if name in arrays}
     queries, pool = _sizes(matrices, source)
     own = from_columns(arrays, source) if arrays else None
-    sheets = [sheet for sheet in (None if truth is None else open_sheet(truth, "truth", options), own) if sheet]
+    sheets = [sheet for sheet in (None if truth is None else open_table(truth, "truth", options), own) if sheet]
     for sheet in sheets:
         if len(sheet) != pool:
             raise MedbenchError(
@@ -89,7 +89,7 @@ def _blocks(matrices: dict[str, np.ndarray], queries: int, pool: int, source: st
         yield block
 
 
-def _labels(sheet: Sheet, options: Options) -> np.ndarray | None:
+def _labels(sheet: Table, options: Options) -> np.ndarray | None:
     """A number per candidate, equal for those whose label, or whole vector of labels, is equal."""
     taken = {INDEX, id_header(sheet, options), sheet.find(PATIENT_HEADERS, options.patient_column)}
     taken |= {sheet.find((), name) for name in options.by}

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from medbench.data.labels import MOST_CLASSES
-from medbench.data.sheet import Sheet
 from medbench.errors import MedbenchError, listing
+from medbench.io.table import Table
 from medbench.scoring.class_columns import (
     Layout,
     class_names,
@@ -31,7 +31,7 @@ class _Read(NamedTuple):
     notes: list[str]
 
 
-def single_label(truth: Sheet, label: str, pred: Sheet, columns: list[str], options: Options) -> Layout:
+def single_label(truth: Table, label: str, pred: Table, columns: list[str], options: Options) -> Layout:
     distinct, positions = np.unique(truth.filled(label), return_inverse=True)
     if len(distinct) > MOST_CLASSES:
         raise MedbenchError(f"{truth.source}: {label} has {len(distinct)} values; the limit is {MOST_CLASSES} classes.")
@@ -63,7 +63,7 @@ def single_label(truth: Sheet, label: str, pred: Sheet, columns: list[str], opti
     return Layout(classes, labels, scores, headers, [label, *headers], decisions, notes)
 
 
-def _headers(pred: Sheet, columns: list[str], present: set[str], options: Options) -> list[str]:
+def _headers(pred: Table, columns: list[str], present: set[str], options: Options) -> list[str]:
     """A column with a name such as `score` is enough for two classes, unless each has a column of its own."""
     headers = score_headers(pred, columns, present, options)
     names = {comparable(name) for header in headers for name in (header, class_of(header))}
@@ -91,17 +91,17 @@ def _beyond_binary(spelt: Spellings, options: Options) -> bool:
     return len(_named(spelt, options)) > 2 or options.task in ("multiclass", "ordinal")
 
 
-def _is_whole(pred: Sheet, header: str) -> bool:
+def _is_whole(pred: Table, header: str) -> bool:
     return bool((pred.numbers_or_nan(header) % 1 == 0).all())
 
 
-def _holds_labels(pred: Sheet, header: str, spelt: Spellings, options: Options) -> bool:
+def _holds_labels(pred: Table, header: str, spelt: Spellings, options: Options) -> bool:
     """Words do, and so do whole numbers where one score could not serve."""
     words = bool(np.isnan(pred.numbers_or_nan(header)).all())
     return words or (_is_whole(pred, header) and _beyond_binary(spelt, options))
 
 
-def _score_per_class(pred: Sheet, headers: list[str], spelt: Spellings, options: Options) -> _Read:
+def _score_per_class(pred: Table, headers: list[str], spelt: Spellings, options: Options) -> _Read:
     classes, notes = class_names(pred, headers, set(spelt), options), []
     if _numbers(classes) and len(spelt) == len(headers) and not any(name.isdigit() for name in spelt):
         classes = [spelt[name] for name in sorted(spelt)]
@@ -109,7 +109,7 @@ def _score_per_class(pred: Sheet, headers: list[str], spelt: Spellings, options:
     return _Read(classes, numbers_in(pred, headers), notes)
 
 
-def _predicted_labels(truth: Sheet, pred: Sheet, header: str, spelt: Spellings, options: Options) -> _Read:
+def _predicted_labels(truth: Table, pred: Table, header: str, spelt: Spellings, options: Options) -> _Read:
     texts = pred.filled(header)
     classes = list(options.classes or _ordered({comparable(text): key(text) for text in set(texts)} | spelt))
     index = {comparable(name): at for at, name in enumerate(classes)}
@@ -122,7 +122,7 @@ def _predicted_labels(truth: Sheet, pred: Sheet, header: str, spelt: Spellings, 
     return _Read(classes, np.eye(len(classes))[decided], [])
 
 
-def _positive_score(truth: Sheet, pred: Sheet, header: str, spelt: Spellings, options: Options) -> _Read:
+def _positive_score(truth: Table, pred: Table, header: str, spelt: Spellings, options: Options) -> _Read:
     named = _named(spelt, options)
     if _beyond_binary(spelt, options):
         raise MedbenchError(

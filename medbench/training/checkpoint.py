@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationErro
 
 from medbench.backends.base import Weights
 from medbench.data.cases import REGION_TASKS, Dataset, RegionTask, Task, TextTask
-from medbench.data.labels import MOST_CLASSES, canonical
+from medbench.data.classes import canonical
+from medbench.data.labels import MOST_CLASSES
 from medbench.errors import MedbenchError, listing
 from medbench.models.weights import read_weights, write_weights
 from medbench.training.encoding import Encoding

@@ -10,9 +10,9 @@ from tqdm import tqdm
 
 from medbench import files
 from medbench.backends.base import Backend, Network
-from medbench.data.archive import DAMAGE
 from medbench.data.cases import Images
 from medbench.errors import MedbenchError
+from medbench.io.archive import DAMAGE
 from medbench.training.batches import in_batches
 from medbench.training.vision import Jitter, Vision
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from medbench.data.cases import Images
 from medbench.data.geometry import resize
-from medbench.data.scan_files import MOST_CHANNELS
+from medbench.io.images import MOST_CHANNELS
 
 Side = Annotated[int, Field(ge=1, le=8192)]
 _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)

@@ -11,8 +11,8 @@ from medbench.cohorts.cache import cached_examples
 from medbench.cohorts.catalog import Cohort
 from medbench.cohorts.splits import first_items, split_items
 from medbench.data.cases import Split, Task, stratified_order
+from medbench.data.classes import canonical
 from medbench.data.faults import Fault
-from medbench.data.labels import canonical
 from medbench.errors import MedbenchError, listing
 
 _LABEL_SEED = 20_234

@@ -9,10 +9,10 @@ import numpy as np
 from medbench import files
 from medbench.benchmarks.benchx import recipes
 from medbench.benchmarks.benchx.parameters import SMALL, UNTRAINED, BenchXParameters
-from medbench.data.archive import Archive
 from medbench.data.cases import Split
-from medbench.data.text import tidy
 from medbench.errors import MedbenchError, listing
+from medbench.io.archive import Archive
+from medbench.io.text import tidy
 from medbench.models import custom
 from medbench.towers.api import Source, identify
 from medbench.training.features import Rows

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from medbench.benchmarks.benchx.parameters import BenchXParameters
 from medbench.data.cases import Dataset
-from medbench.data.labels import canonical
-from medbench.data.sheet_files import read_sheet
+from medbench.data.classes import canonical
 from medbench.errors import MedbenchError, listing
+from medbench.io.table_files import read_table
 from medbench.radiographs.phantom import PROMPTS
 from medbench.training.checkpoint import Card
 
@@ -55,7 +55,7 @@ def _given(params: BenchXParameters) -> dict[str, tuple[str, str, list[str]]]:
     """Each class of the user's table, with where it first appears and its prompts."""
     given: dict[str, tuple[str, str, list[str]]] = {}
     if params.prompts is not None:
-        sheet = read_sheet(Path(params.prompts).expanduser(), (*_CLASS_HEADERS, *_PROMPT_HEADERS))
+        sheet = read_table(Path(params.prompts).expanduser(), (*_CLASS_HEADERS, *_PROMPT_HEADERS))
         columns = (sheet.filled(sheet.require(headers, headers[0])) for headers in (_CLASS_HEADERS, _PROMPT_HEADERS))
         for row, (name, text) in enumerate(zip(*columns, strict=True)):
             given.setdefault(_key(name), (name, sheet.where(row), []))[2].append(" ".join(text.split()))

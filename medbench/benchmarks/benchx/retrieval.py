@@ -14,10 +14,10 @@ from medbench.benchmarks.benchx.encoders import Encoder
 from medbench.benchmarks.benchx.heads import Head, Job, applied, loaded, scale_of, scaled
 from medbench.benchmarks.benchx.parameters import BenchXParameters
 from medbench.benchmarks.benchx.prompts import is_multilabel, prompts_for
-from medbench.data.archive import cached_array, map_array
 from medbench.data.cases import Dataset, Split
 from medbench.data.predictions import Predicted
 from medbench.errors import MedbenchError
+from medbench.io.archive import cached_array, map_array
 from medbench.models.small_tower import aligner
 from medbench.towers import api
 from medbench.training import contrastive, losses

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from medbench import files, settings
 from medbench.data.cases import SPLITS, Task
-from medbench.data.download import download
 from medbench.errors import MedbenchError
+from medbench.io.download import download
 
 SOURCE = "https://zenodo.org/records/10519652/files"
 SIZES = (28, 64, 128, 224)

@@ -18,9 +18,9 @@ from medbench.benchmarks.openmedia import datasets as openmedia
 from medbench.data.cases import OBJECT, Dataset, lazy
 from medbench.data.finding import existing_path
 from medbench.data.geometry import fill_ellipse
-from medbench.data.layouts import read_listing
-from medbench.data.scan_files import read_scan
+from medbench.data.own import read_listing
 from medbench.errors import MedbenchError
+from medbench.io.images import read_scan
 from medbench.measuring.tasks import AD, TASKS
 from medbench.training.checkpoint import find_card
 from medbench.training.preprocessing import sample_rows

@@ -16,9 +16,9 @@ from medbench.data import calipers
 from medbench.data.cases import SPLITS, Dataset, RegionTask, Scans, Split, lazy
 from medbench.data.faults import Fault
 from medbench.data.listing import draw_splits
-from medbench.data.scan_files import read_scan
-from medbench.data.text import parse_json, read_text, tidy
 from medbench.errors import MedbenchError, listing
+from medbench.io.images import read_scan
+from medbench.io.text import parse_json, read_text, tidy
 from medbench.measuring.diagonals import in_plane_of
 
 FILE_NAME = "landmarks.json"

@@ -15,8 +15,8 @@ from medbench.benchmarks.medvision.prompts import states_sizes
 from medbench.benchmarks.medvision.questions import Question, Questionnaire, selected
 from medbench.data.cases import Scans, Split
 from medbench.data.faults import Unusable
-from medbench.data.text import parse_json, read_text
 from medbench.errors import MedbenchError, listing
+from medbench.io.text import parse_json, read_text
 from medbench.measuring import diagonals, labels, samples
 from medbench.measuring.gathering import volume_of
 from medbench.measuring.labels import LabelTables, UnknownLabel

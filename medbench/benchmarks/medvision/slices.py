@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from medbench.data.archive import DAMAGE
-from medbench.data.mask_files import MOST_VOXELS, millimetres_per_unit
 from medbench.errors import MedbenchError, first_line
+from medbench.io.archive import DAMAGE
+from medbench.io.masks import MOST_VOXELS, millimetres_per_unit
 from medbench.measuring.evidence import version_of
 
 _AIR, _LEAST_AIR = -900, 0.01

@@ -13,8 +13,8 @@ from medbench.benchmarks.openmedia.public import SETS, PublicSet
 from medbench.data.cases import Dataset, Images, RegionTask, Split
 from medbench.data.finding import check_suits, existing_path, own_name, stand_in_note
 from medbench.data.labels import encode_labels
-from medbench.data.layouts import read_listing
 from medbench.data.listing import Listing, draw_splits
+from medbench.data.own import read_listing
 from medbench.data.pictures import decode_all
 from medbench.data.region_phantom import region_phantom
 from medbench.data.regions import read_regions

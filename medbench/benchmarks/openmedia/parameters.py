@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field, field_validator
 
 from medbench.benchmarks.medmnist.parameters import MedMNISTParameters
 from medbench.benchmarks.parameters import Parameters
-from medbench.data.labels import canonical
+from medbench.data.classes import canonical
 
 
 def _distinct(classes: str | None) -> str | None:

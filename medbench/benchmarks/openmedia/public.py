@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from medbench.data.finding import folders_named
-from medbench.data.layouts import read_listing
 from medbench.data.listing import Listing
-from medbench.data.sheet_files import read_sheet
+from medbench.data.own import read_listing
 from medbench.errors import Unavailable
+from medbench.io.table_files import read_table
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class PublicSet:
 
 def _hc18(folder: Path) -> Listing:
     found = read_listing(folder / "training_set", boxes=False)
-    table = read_sheet(folder / "training_set_pixel_size_and_HC.csv", ["filename"])
+    table = read_table(folder / "training_set_pixel_size_and_HC.csv", ["filename"])
     names, sizes = table.require(["filename"], "filename"), table.require(["pixelsizemm"], "pixel size(mm)")
     spacing = dict(zip(table.filled(names), table.numbers(sizes).tolist(), strict=True))
     for entry in found.entries:

@@ -1,4 +1,4 @@
-"""Sheets from CSV, TSV, xlsx, JSON, JSONL, npy and npz files, and from DataFrames, arrays and tensors."""
+"""Tables from CSV, TSV, xlsx, JSON, JSONL, npy and npz files, and from DataFrames, arrays and tensors."""
 
 import itertools
 import re
@@ -12,16 +12,16 @@ import numpy as np
 import pandas as pd
 
 from medbench import files
-from medbench.data.archive import DAMAGE, Archive
-from medbench.data.sheet import INDEX, Sheet, plain
-from medbench.data.text import DELIMITERS, LARGEST_TEXT_BYTES, parse_json, read_text, rows_of, tidy
 from medbench.errors import MedbenchError, first_line, listing
+from medbench.io.archive import DAMAGE, Archive
+from medbench.io.table import INDEX, Table, plain
+from medbench.io.text import DELIMITERS, LARGEST_TEXT_BYTES, parse_json, read_text, rows_of, tidy
 
 MOST_TITLE_ROWS = 50
 Row = tuple[int, list[str]]
 
 
-def read_sheet(path: Path, known: Collection[str]) -> Sheet:
+def read_table(path: Path, known: Collection[str]) -> Table:
     """The header is the row, near the top, with the most cells among the `known` plain headers."""
     suffix = path.suffix.lower()
     if suffix == ".npy":
@@ -63,15 +63,15 @@ def to_numpy(values: Any, source: str) -> np.ndarray:
         raise MedbenchError(f"The rows of {source} differ in length. Give one row of equal length per case.") from error
 
 
-def from_array(values: Any, source: str) -> Sheet:
+def from_array(values: Any, source: str) -> Table:
     array = to_numpy(values, source)
     if array.ndim not in (1, 2) or not array.size:
         raise MedbenchError(f"{source} is shaped {array.shape}. Give one value or one row per case.")
     columns = {str(at): _cells(column) for at, column in enumerate(array.reshape(len(array), -1).T)}
-    return Sheet(source, columns, np.arange(len(array)), "row", named=False)
+    return Table(source, columns, np.arange(len(array)), "row", named=False)
 
 
-def from_pandas(table: pd.DataFrame | pd.Series, source: str) -> Sheet:
+def from_pandas(table: pd.DataFrame | pd.Series, source: str) -> Table:
     """An index that has a name, or is not just 0, 1, 2, …, counts as the ids."""
     named = isinstance(table, pd.DataFrame) and not isinstance(table.columns, pd.RangeIndex)
     pairs = [(str(name), _cells(cells.to_numpy())) for name, cells in table.items()] if named else []
@@ -82,7 +82,7 @@ def from_pandas(table: pd.DataFrame | pd.Series, source: str) -> Sheet:
     return _assemble(source, pairs, np.arange(len(table)), "row", named)
 
 
-def from_columns(columns: Mapping[str, Any], source: str, lines: np.ndarray | None = None, unit: str = "row") -> Sheet:
+def from_columns(columns: Mapping[str, Any], source: str, lines: np.ndarray | None = None, unit: str = "row") -> Table:
     """A column of vectors named x becomes the columns x_0, x_1, …"""
     pairs = []
     for name, values in columns.items():
@@ -97,7 +97,7 @@ def from_columns(columns: Mapping[str, Any], source: str, lines: np.ndarray | No
     return _assemble(source, pairs, np.arange(len(pairs[0][1]) if pairs else 0) if lines is None else lines, unit)
 
 
-def from_records(records: list[Any], source: str, lines: Iterable[int], unit: str) -> Sheet:
+def from_records(records: list[Any], source: str, lines: Iterable[int], unit: str) -> Table:
     numbers = np.fromiter(lines, int)
     for line, record in zip(numbers, records, strict=True):
         if not isinstance(record, dict):
@@ -137,7 +137,7 @@ def _cells(array: np.ndarray) -> np.ndarray:
 
 def _assemble(
     source: str, pairs: list[tuple[str, np.ndarray]], lines: np.ndarray, unit: str, named: bool = True
-) -> Sheet:
+) -> Table:
     if not len(lines):
         raise MedbenchError(f"{source} has no rows. Add one row per case.")
     columns: dict[str, np.ndarray] = {}
@@ -147,7 +147,7 @@ def _assemble(
                 columns.setdefault(INDEX, cells)
         elif columns.setdefault(header, cells) is not cells:
             raise MedbenchError(f"{source} has two columns named {header!r}. Rename one.")
-    return Sheet(source, columns, lines, unit, named)
+    return Table(source, columns, lines, unit, named)
 
 
 def _best_header(rows: Iterable[Row], known: Collection[str]) -> tuple[tuple[int, int], int]:
@@ -157,7 +157,7 @@ def _best_header(rows: Iterable[Row], known: Collection[str]) -> tuple[tuple[int
     return best, likeness.index(best) if likeness else 0
 
 
-def _from_rows(source: str, rows: Iterator[Row], known: Collection[str], unit: str) -> Sheet:
+def _from_rows(source: str, rows: Iterator[Row], known: Collection[str], unit: str) -> Table:
     top = list(itertools.islice(rows, MOST_TITLE_ROWS))
     (recognised, _), position = _best_header(top, known)
     if not recognised:
@@ -176,7 +176,7 @@ def _from_rows(source: str, rows: Iterator[Row], known: Collection[str], unit: s
     return _assemble(source, list(zip(header, np.array(body, object).T, strict=False)), np.array(lines), unit)
 
 
-def _from_json(path: Path, text: str) -> Sheet:
+def _from_json(path: Path, text: str) -> Table:
     if text.lstrip().startswith("["):
         records = parse_json(text, path)
         return from_records(records, str(path), range(1, len(records) + 1), "entry")
@@ -184,7 +184,7 @@ def _from_json(path: Path, text: str) -> Sheet:
     return from_records([parse_json(line, path, number) for number, line in lines.items()], str(path), lines, "line")
 
 
-def _from_workbook(path: Path, known: Collection[str]) -> Sheet:
+def _from_workbook(path: Path, known: Collection[str]) -> Table:
     import openpyxl
 
     try:

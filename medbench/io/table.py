@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from medbench.data.labels import TRUTH_VALUES
 from medbench.errors import MedbenchError, listing
 
 PATIENT_HEADERS = ("patient", "patientid", "patients", "subject", "subjectid")
+TRUTH_VALUES = {"false": "0", "no": "0", "true": "1", "yes": "1"}
 INDEX = "(index)"  # what a column with no header is called
 _MISSING = frozenset(("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "-", "?"))
 
@@ -21,7 +21,7 @@ def plain(header: str) -> str:
 
 
 @dataclass(frozen=True)
-class Sheet:
+class Table:
     """Each column holds numbers, or strings as objects. `named` is false for an array, whose headers are 0, 1, …"""
 
     source: str
@@ -36,7 +36,7 @@ class Sheet:
     def where(self, row: int) -> str:
         return f"{self.source}, {self.unit} {self.lines[row]}"
 
-    def take(self, rows: np.ndarray) -> "Sheet":
+    def take(self, rows: np.ndarray) -> "Table":
         return replace(
             self, columns={name: cells[rows] for name, cells in self.columns.items()}, lines=self.lines[rows]
         )

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from medbench.data.archive import DAMAGE
 from medbench.errors import MedbenchError, first_line, listing
+from medbench.io.archive import DAMAGE
 
 SUFFIXES = (".png", ".nii", ".nii.gz", ".tif", ".tiff", ".bmp", ".npy")
 LARGEST_CLASS_INDEX = 65_535
@@ -47,7 +47,7 @@ class Mask:
 
 def read_mask(path: Path) -> Mask:
     if path.suffix.lower() == ".npy":
-        from medbench.data.sheet_files import read_npy  # brings pandas, which the scorer's commands do without
+        from medbench.io.table_files import read_npy  # brings pandas, which the scorer's commands do without
 
         return Mask.checked(str(path), np.asarray(read_npy(path)))
     try:

@@ -9,10 +9,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from medbench.data.sheet import Sheet
-from medbench.data.sheet_files import from_records, to_numpy
-from medbench.data.text import parse_json, read_text
 from medbench.errors import MedbenchError, listing
+from medbench.io.table import Table
+from medbench.io.table_files import from_records, to_numpy
+from medbench.io.text import parse_json, read_text
 
 LARGEST_XML_BYTES = 50_000_000
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -27,7 +27,7 @@ class Annotations:
     """
 
     source: str
-    objects: Sheet | None
+    objects: Table | None
     images: list[str] | None = None
     file_names: list[str] | None = None
     classes: dict[str, str] = field(default_factory=dict)
@@ -42,14 +42,14 @@ def read_coco(path: Path) -> Annotations:
     if "annotations" not in whole or not all(isinstance(table, list) for table in tables.values()):
         raise MedbenchError(f"{path} is not COCO JSON. Give a list of results, or images, annotations and categories.")
 
-    def sheet(name: str, *keys: str) -> Sheet | None:
+    def sheet(name: str, *keys: str) -> Table | None:
         records = [
             {key: entry[key] for key in keys if key in entry} if isinstance(entry, dict) else entry
             for entry in tables[name]
         ]
         return from_records(records, str(path), range(1, len(records) + 1), f"{name} entry") if records else None
 
-    def column(table: Sheet, name: str) -> list[str]:
+    def column(table: Table, name: str) -> list[str]:
         return table.filled(table.require((), name, name)).tolist()
 
     images, categories = sheet("images", "id", "file_name", "height", "width"), sheet("categories", "id", "name")
@@ -120,10 +120,10 @@ def _space(sides: Sequence[str]) -> tuple[float, ...] | None:
     return tuple(map(float, sides)) if stated else None
 
 
-def _placed(records: list[dict[str, Any]], source: str, places: list[str]) -> Sheet | None:
+def _placed(records: list[dict[str, Any]], source: str, places: list[str]) -> Table | None:
     if not records:
         return None
-    return Sheet(
+    return Table(
         source, from_records(records, source, range(len(records)), "object").columns, np.array(places), "object"
     )
 

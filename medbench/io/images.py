@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from medbench.data.archive import DAMAGE
-from medbench.data.mask_files import Mask, is_nifti, read_nifti
-from medbench.data.pictures import FORMATS
 from medbench.errors import MedbenchError, first_line
+from medbench.io.archive import DAMAGE
+from medbench.io.masks import Mask, is_nifti, read_nifti
 
+# Named, because some of Pillow's other formats hand the file to an interpreter.
+FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 SUFFIXES = (".nii.gz", ".nii", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", *DICOM_SUFFIXES)
 MOST_CHANNELS = 16
@@ -37,7 +38,15 @@ class Scan:
 
 
 def read_scan(path: Path) -> Scan:
-    """A volume is turned to RAS. Pixels run from 0 to 255: as uint8 if the file is 8-bit, and as float32 if not."""
+    """With pixels from 0 to 255: as uint8 if the file is an 8-bit image, and as float32 if not."""
+    scan = read_image(path)
+    # Volumes have no agreed scale, even in 8 bits.
+    plain = scan.pixels.dtype == np.uint8 and scan.pixels.ndim == 3
+    return scan if plain else replace(scan, pixels=_windowed(scan.pixels))
+
+
+def read_image(path: Path) -> Scan:
+    """As a viewer shows it, with the file's own values. A volume is turned to RAS."""
     try:
         if is_nifti(path):
             pixels, details = read_nifti(path)
@@ -54,8 +63,7 @@ def read_scan(path: Path) -> Scan:
     if pixels.ndim == 4 and scan.affine is not None and scan.spacing_mm is not None:
         pixels, order = upright(pixels, scan.affine), np.argsort(_turn(scan.affine)[:, 0])
         scan = replace(scan, spacing_mm=tuple(scan.spacing_mm[axis] for axis in order))
-    # Volumes have no agreed scale, even in 8 bits.
-    return replace(scan, pixels=pixels if pixels.dtype == np.uint8 and pixels.ndim == 3 else _windowed(pixels))
+    return replace(scan, pixels=pixels)
 
 
 def is_dicom(path: Path) -> bool:

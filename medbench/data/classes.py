@@ -1,0 +1,67 @@
+"""What the names of classes say by themselves: which of two is positive, which mean no finding, which are slips."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from medbench.errors import Flag, MedbenchError, ask, listing
+from medbench.io.table import TRUTH_VALUES, plain
+
+_NO_FINDING = ("", "none", "nofinding", "nofindings")
+_NEGATIVE = (*_NO_FINDING, "negative", "neg", "normal", "healthy", "control", "absent", "benign", "uninfected")
+_POSITIVE = ("positive", "pos", "present", "abnormal", "malignant")
+_NEGATIONS = ("no", "non", "not", "un", "without")
+
+
+def canonical(label: str) -> str:
+    """Case, padding and a trailing ".0" make no new class."""
+    text = " ".join(label.split()).casefold()
+    whole = re.fullmatch(r"\+?0*(\d+)(?:[.,]0*)?", text)
+    return whole[1] if whole else text
+
+
+def comparable(name: str) -> str:
+    """Nor do spaces and hyphens, and yes is 1. Signs and points stay, since -1 is not 1 and HER2+ is not HER2-."""
+    text = canonical(name)
+    return re.sub(r"[\s_]+|(?<=[^\W\d])-(?=\w)", "", TRUTH_VALUES.get(text, text)) or name
+
+
+def means_no_finding(name: str) -> bool:
+    """Among a case's several labels."""
+    return comparable(name.strip()) in _NO_FINDING
+
+
+def says_negative(name: str, classes: Iterable[str]) -> bool:
+    """Whether the name means that nothing was found, by itself or as the negation of another class."""
+    negations = {negation + plain(other) for other in classes for negation in _NEGATIONS}
+    return comparable(name) in ("0", *_NEGATIVE) or plain(name) in negations
+
+
+def positive_class(classes: Sequence[str], chosen: str | None, flag: Flag) -> int:
+    """Which of two classes is positive: the chosen one, or the one that their names leave no doubt about."""
+    keys = [comparable(name) for name in classes]
+    if chosen is not None:
+        if comparable(chosen) not in keys:
+            raise ask(f"The positive class {chosen!r} is not one of {listing(classes)}.", flag, "positive", classes)
+        return keys.index(comparable(chosen))
+    if all(re.fullmatch(r"-?\d+", key) for key in keys):
+        leaning = [key == "1" and bool({"0", "-1"} & set(keys)) for key in keys]
+    else:
+        negative = [says_negative(name, classes) for name in classes]
+        leaning = [key in _POSITIVE or other for key, other in zip(keys, negative[::-1], strict=True)]
+    if sum(leaning) != 1:
+        raise ask(
+            f"The names {classes[0]!r} and {classes[1]!r} do not say which is positive.", flag, "positive", classes
+        )
+    return leaning.index(True)
+
+
+def refuse_strays(labels: Iterable[str], source: str) -> None:
+    """Stop at labels that differ only by punctuation at their ends, as `benign.` does from `benign`."""
+    spellings: dict[str, str] = {}
+    for label in sorted(set(labels)):
+        first = spellings.setdefault(comparable(label.strip(" .,;:!?*'\"`()[]")), label)
+        if comparable(first) != comparable(label):
+            raise MedbenchError(
+                f"{source} has the labels {first!r} and {label!r}, which differ only in punctuation. "
+                "Spell them alike if they are one class, and rename one if not."
+            )
