@@ -16,7 +16,9 @@ from medbench.scoring.classification import cases_of, from_predictions
 from medbench.scoring.problem import Options, Problem
 
 
-def from_run(folder: Path, options: Options) -> Problem:
+def from_run(folder: Path, options: Options, truth: Any = None) -> Problem:
+    if truth is not None:
+        raise MedbenchError(f"{folder} is a run, which holds its own labels. Leave the truth out.")
     if not store.finished(folder, "inference"):
         raise MedbenchError(f"{folder} is not a finished run, or its files were altered. Run it again.")
     predictions = Predictions.load(folder / store.PREDICTIONS)
