@@ -70,7 +70,7 @@ def read_json(path: Path) -> dict[str, Any]:
     """One of our own records, or nothing if it is absent or damaged."""
     try:
         content = json.loads(path.read_bytes())
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         return {}
     return content if isinstance(content, dict) else {}
 
@@ -94,17 +94,27 @@ def locked(lock_file: Path, purpose: str) -> Iterator[None]:
         lock.release()
 
 
+def stamp(path: Path) -> tuple[int, ...]:
+    """Return numbers that change whenever the file does, without reading it. Raises OSError if it is absent.
+
+    They are its size, the times of its last write and of its last change of any kind, and its inode. A program can
+    restore the first two, as `cp -p` and `rsync -t` do, but only the system sets the others. A copy has another stamp,
+    so use this to renew a cache, and `checksum` to identify a file.
+    """
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
 def checksum(path: Path, algorithm: str = "sha256") -> str:
     """The file's digest, remembered for as long as the file is untouched."""
     try:
-        status = path.stat()
-        return _checksum(path.resolve(), algorithm, (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        return _checksum(path.resolve(), algorithm, stamp(path))
     except OSError as error:
         raise MedbenchError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
 
 
 @lru_cache(maxsize=1024)
-def _checksum(path: Path, algorithm: str, stamp: tuple[int, int, int]) -> str:
+def _checksum(path: Path, algorithm: str, version: tuple[int, ...]) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()
 

@@ -54,11 +54,15 @@ class Form:
 
 
 class Examples(NamedTuple):
-    """`inputs` is (examples, *form.shape) and `flags` (examples, classes). `faults` names what the item lost."""
+    """`inputs` is (examples, *form.shape) and `flags` (examples, classes). `faults` names what the item lost.
+
+    `digest` is a 64-bit number for the whole item's content, from a reader that has one which no `form` changes.
+    """
 
     inputs: np.ndarray
     flags: np.ndarray
     faults: tuple[Fault, ...] = ()
+    digest: int | None = None
 
 
 @dataclass(frozen=True)

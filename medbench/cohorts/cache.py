@@ -4,7 +4,6 @@ import hashlib
 import json
 import math
 import mmap
-import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass
@@ -41,12 +40,16 @@ class Mapped(Images):
 
 @dataclass(frozen=True)
 class Cached:
-    """One entry per example: its item's position, its classes, and a digest of its input. `inputs` is None if empty."""
+    """One entry per example: its item's position, its classes, a digest of its input, and one of its whole item.
+
+    The last is the reader's own if it gave one, and else covers all the item's examples. `inputs` is None if empty.
+    """
 
     inputs: Mapped | None
     item_of: np.ndarray
     flags: np.ndarray
     digests: np.ndarray
+    item_digests: np.ndarray
     faults: list[Fault]
 
 
@@ -66,13 +69,11 @@ def cached_examples(
             return _open(folder, form, stored)
 
 
-def _version(path: Path) -> tuple[str, int, int]:
+def _version(path: Path) -> tuple[str, tuple[int, ...]]:
     try:
-        status = path.stat()
+        return str(path), files.stamp(path)
     except OSError:
-        return str(path), -1, -1
-    # Making a file readable changes neither its size nor its date.
-    return str(path), status.st_size if os.access(path, os.R_OK) else -1, status.st_mtime_ns
+        return str(path), ()
 
 
 @cache
@@ -92,32 +93,39 @@ def _inputs_in(folder: Path, stored: np.dtype) -> Path:
 
 def _open(folder: Path, form: Form, stored: np.dtype) -> Cached:
     with np.load(folder / "index.npz", allow_pickle=False) as index:
-        item_of, flags, digests, faults = (index[name] for name in ("item_of", "flags", "digests", "faults"))
+        item_of, flags, digests, item_digests, faults = (
+            index[name] for name in ("item_of", "flags", "digests", "item_digests", "faults")
+        )
     inputs = None
     if len(item_of):
         with (_inputs_in(folder, stored)).open("rb") as file:
             mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         array = np.frombuffer(mapping, stored).reshape(len(item_of), *form.shape)
         inputs = Mapped(array, np.arange(len(array)), mapping)
-    return Cached(inputs, item_of, flags, digests, [Fault(*fault) for fault in json.loads(str(faults))])
+    return Cached(inputs, item_of, flags, digests, item_digests, [Fault(*fault) for fault in json.loads(str(faults))])
 
 
 def _write(items: Sequence[Item], form: Form, classes: int, folder: Path, name: str, stored: np.dtype) -> None:
     counts, flags, digests, faults = [], bytearray(), bytearray(), list[Fault]()
+    item_digests = []
     with files.atomic(_inputs_in(folder, stored)) as unfinished, unfinished.open("wb") as file:
         for examples in tqdm(_read(items, form, classes), f"preparing {name}", len(items), leave=False, delay=2):
             counts.append(len(examples.inputs))
             flags += examples.flags.astype(bool).tobytes()
             faults += examples.faults
+            whole = hashlib.sha256()
             for example in examples.inputs:
                 file.write(content := example.astype(stored).tobytes())
-                digests += hashlib.sha256(content).digest()[:8]
+                digests += (digest := hashlib.sha256(content).digest())[:8]
+                whole.update(digest)
+            item_digests.append(int.from_bytes(whole.digest()[:8]) if examples.digest is None else int(examples.digest))
     with files.atomic(folder / "index.npz") as unfinished, unfinished.open("wb") as file:
         np.savez(
             file,
             item_of=np.repeat(np.arange(len(items), dtype=np.int32), counts),
             flags=np.frombuffer(flags, bool).reshape(-1, classes),
             digests=np.frombuffer(digests, np.uint64),
+            item_digests=np.repeat(np.array(item_digests, np.uint64), counts),
             faults=json.dumps(faults),
         )
 

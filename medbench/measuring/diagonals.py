@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from medbench import files
 from medbench.measuring.records import Record
 from medbench.measuring.tasks import AD, BadInput, SampleFile, TaskType
 
@@ -100,14 +101,14 @@ def _diagonal(meta: Meta, spacing: Any, *, in_plane: bool = False) -> float:
 def read_header(path: str | None) -> Header | None:
     """None if the file is no NIfTI that can be read here, as when it lay on the computer that ran the model."""
     try:
-        status = Path(path or "").stat()
+        version = files.stamp(Path(path or ""))
     except (OSError, ValueError):
         return None
-    return _header(str(path), (status.st_ino, status.st_mtime_ns)) if status.st_size else None
+    return _header(str(path), version) if version[0] else None
 
 
 @lru_cache(maxsize=65_536)
-def _header(path: str, version: tuple[int, int]) -> Header | None:
+def _header(path: str, version: tuple[int, ...]) -> Header | None:
     import nibabel
 
     from medbench.io.masks import millimetres_per_unit

@@ -70,6 +70,5 @@ def path_beside(parsed: Path) -> Path:
 
 
 def version_of(path: Path) -> list[int]:
-    """The size, then the times of the last write and of the last change of any kind."""
-    status = path.stat()
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    """The file's stamp as a note keeps it. The size comes first."""
+    return list(files.stamp(path))

@@ -50,10 +50,9 @@ def _is_whole(path: Path) -> bool:
 
 
 def _checksum(path: Path) -> str:
-    status, record = path.stat(), _folder() / f"{files.fingerprint(str(path.resolve()))}.json"
-    stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    stamp, record = list(files.stamp(path)), _folder() / f"{files.fingerprint(str(path.resolve()))}.json"
     known = files.read_json(record)
-    if known.get("stamp") != stamp:
+    if known.get("stamp") != stamp or not isinstance(known.get("checksum"), str):
         known = {"stamp": stamp, "checksum": files.checksum(path)}
         files.write_json(record, known)
     return known["checksum"]
