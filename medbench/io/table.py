@@ -12,7 +12,7 @@ from medbench.errors import MedbenchError, listing
 PATIENT_HEADERS = ("patient", "patientid", "patients", "subject", "subjectid")
 TRUTH_VALUES = {"false": "0", "no": "0", "true": "1", "yes": "1"}
 INDEX = "(index)"  # what a column with no header is called
-_MISSING = frozenset(("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "-", "?"))
+MISSING = frozenset(("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "-", "?"))
 
 
 def plain(header: str) -> str:
@@ -72,7 +72,7 @@ class Table:
         return np.array([str(value).removesuffix(".0") for value in distinct.tolist()], object)[positions]
 
     def blanks(self, header: str) -> np.ndarray:
-        return pd.Series(self.texts(header)).isin(_MISSING).to_numpy()
+        return pd.Series(self.texts(header)).isin(MISSING).to_numpy()
 
     def filled(self, header: str) -> np.ndarray:
         if (blank := self.blanks(header)).any():

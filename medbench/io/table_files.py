@@ -14,15 +14,15 @@ import pandas as pd
 from medbench import files
 from medbench.errors import MedbenchError, first_line, listing
 from medbench.io.archive import DAMAGE, Archive
-from medbench.io.table import INDEX, Table, plain
+from medbench.io.header import SAMPLED_ROWS, header_position, regularity
+from medbench.io.table import INDEX, Table
 from medbench.io.text import DELIMITERS, LARGEST_TEXT_BYTES, parse_json, read_text, rows_of, tidy
 
-MOST_TITLE_ROWS = 50
 Row = tuple[int, list[str]]
 
 
-def read_table(path: Path, known: Collection[str]) -> Table:
-    """The header is the row, near the top, with the most cells among the `known` plain headers."""
+def read_table(path: Path, known: Collection[str] = ()) -> Table:
+    """The header row and the separator are found from the file's structure. `known` plain headers are a hint."""
     suffix = path.suffix.lower()
     if suffix == ".npy":
         return from_array(read_npy(path), str(path))
@@ -34,8 +34,10 @@ def read_table(path: Path, known: Collection[str]) -> Table:
     text = read_text(path)
     if suffix in (".json", ".jsonl", ".ndjson"):
         return _from_json(path, text)
-    top = "\n".join(text.split("\n", MOST_TITLE_ROWS)[:MOST_TITLE_ROWS])
-    delimiter = max(DELIMITERS, key=lambda mark: _best_header(rows_of(path, top, mark, whole=False), known)[0])
+    top = "\n".join(text.split("\n", SAMPLED_ROWS)[:SAMPLED_ROWS])
+    excerpts = {mark: [cells for _, cells in rows_of(path, top, mark, whole=False)] for mark in DELIMITERS}
+    # Of two that fit alike, the one that is rarer inside values.
+    delimiter = max(DELIMITERS, key=lambda mark: (regularity(excerpts[mark], known), mark in "\t;"))
     return _from_rows(str(path), rows_of(path, text, delimiter), known, "line")
 
 
@@ -143,25 +145,27 @@ def _assemble(
     columns: dict[str, np.ndarray] = {}
     for header, cells in pairs:
         if not header or re.fullmatch(r"Unnamed: [\d.]+", header):
-            if cells.dtype != object or any(cells):
-                columns.setdefault(INDEX, cells)
+            # Each saving by pandas adds row numbers in front of the index that was there.
+            if (cells.dtype != object or any(cells)) and (INDEX not in columns or _counts_rows(columns[INDEX])):
+                columns[INDEX] = cells
         elif columns.setdefault(header, cells) is not cells:
             raise MedbenchError(f"{source} has two columns named {header!r}. Rename one.")
     return Table(source, columns, lines, unit, named)
 
 
-def _best_header(rows: Iterable[Row], known: Collection[str]) -> tuple[tuple[int, int], int]:
-    """How much a row looks like the header, and its position."""
-    likeness = [(sum(plain(cell) in known for cell in cells), sum(map(bool, cells))) for _, cells in rows]
-    best = max(likeness, default=(0, 0))
-    return best, likeness.index(best) if likeness else 0
+def _counts_rows(cells: np.ndarray) -> bool:
+    return all(str(cell) == str(at) for at, cell in enumerate(cells))
 
 
 def _from_rows(source: str, rows: Iterator[Row], known: Collection[str], unit: str) -> Table:
-    top = list(itertools.islice(rows, MOST_TITLE_ROWS))
-    (recognised, _), position = _best_header(top, known)
-    if not recognised:
-        raise MedbenchError(f"{source} has no header row with a column such as {listing(known, 6)}. Add one.")
+    top = list(itertools.islice(rows, SAMPLED_ROWS))
+    if not top:
+        raise MedbenchError(f"{source} has no rows. Add a header row, and one row per case.")
+    if (position := header_position([cells for _, cells in top], known)) is None:
+        raise MedbenchError(
+            f"{source} has no header row above its data ({unit} {top[0][0]} is {listing(top[0][1])[:80]!r}). "
+            "Add one that names the columns."
+        )
     header, body, lines = top[position][1], [], []
     width = max(at for at, cell in enumerate(header, start=1) if cell)
     for line, cells in itertools.chain(top[position + 1 :], rows):
@@ -199,7 +203,12 @@ def _from_workbook(path: Path, known: Collection[str]) -> Table:
                 tabs[tab.title] = [row for row in rows if any(row[1])]
     except (*DAMAGE, KeyError, TypeError) as error:
         raise MedbenchError(f"{path} is not a readable workbook ({first_line(error)}). Save it again.") from error
-    tables = [name for name, rows in tabs.items() if _best_header(rows[:MOST_TITLE_ROWS], known)[0][0]]
+    # A sheet with known headers is the table, then one with several columns; the others hold notes.
+    forms = {
+        name: regularity([cells for _, cells in rows[:SAMPLED_ROWS]], known) for name, rows in tabs.items() if rows
+    }
+    ranks = {name: (recognised > 0, recognised > 0 or even) for name, (recognised, even, *_) in forms.items()}
+    tables = [name for name, rank in ranks.items() if rank == max(ranks.values())]
     if len(tables) > 1:
         raise MedbenchError(
             f"{path} has tables on several sheets ({listing(tables)}). Save the one to score by itself."

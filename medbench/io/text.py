@@ -1,10 +1,10 @@
 """Text, CSV rows and JSON as people, Windows and spreadsheets save them."""
 
-import codecs
 import csv
 import gzip
 import io
 import json
+import math
 import re
 import unicodedata
 import zlib
@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
 import numpy as np
 
 from medbench.errors import MedbenchError
@@ -20,14 +21,11 @@ LARGEST_TEXT_BYTES = 1_000_000_000
 DELIMITERS = ",;\t|"
 DEEPEST_JSON = 100
 _END = "\x01"
-_BYTE_ORDER_MARKS = (
-    ("utf-32", (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)),
-    ("utf-16", (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)),
-)
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def read_text(path: Path) -> str:
-    """Decode UTF-8, UTF-16, UTF-32 or Windows-1252, with any line ending. A .gz file is unpacked first."""
+    """Decode UTF-8, UTF-16 or Windows-1252, with any line ending. A .gz file is unpacked first."""
     try:
         if path.stat().st_size > LARGEST_TEXT_BYTES:
             raise MedbenchError(f"{path} is over the {LARGEST_TEXT_BYTES / 1e9:g} GB limit for text files.")
@@ -36,17 +34,13 @@ def read_text(path: Path) -> str:
         raise MedbenchError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
     if path.suffix.lower() == ".gz" and content.startswith(b"\x1f\x8b"):  # browsers may unpack it and keep the name
         content = _unpacked(path, content)
-    encodings = [name for name, marks in _BYTE_ORDER_MARKS if content.startswith(marks)]
-    if not encodings and b"\0" in content[:2]:
-        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
-    for encoding in encodings or ["utf-8", "cp1252"]:
-        try:
-            text = content.decode(encoding).lstrip("\ufeff").rstrip("\0\x1a")
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise MedbenchError(f"{path} is not a text file that medbench can decode. Save it as plain text in UTF-8.")
+    # A table is not prose, and judging it as prose garbles short labels. With a sample of one byte, validity decides.
+    match = charset_normalizer.from_bytes(
+        content, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if match is None or "\0" in (text := str(match).lstrip("\ufeff").rstrip("\0\x1a")):
+        raise MedbenchError(f"{path} is not a text file that medbench can decode. Save it as plain text in UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _unpacked(path: Path, packed: bytes) -> bytes:
