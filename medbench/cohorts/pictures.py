@@ -1,6 +1,7 @@
 """BenchMD's preprocessing of 2D images: resize, normalise, pad."""
 
-import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,8 +10,9 @@ from PIL import Image
 
 from medbench.cohorts.base import Examples, Form
 from medbench.data.faults import Unusable
-from medbench.errors import MedbenchError, first_line
-from medbench.io.images import is_dicom, read_scan
+from medbench.errors import MedbenchError, Unavailable
+from medbench.io import dicom
+from medbench.io.images import Scan, read_image, scaled
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
@@ -24,7 +26,29 @@ class Style(NamedTuple):
 
 
 def read_picture(path: Path, style: Style, flags: tuple[bool, ...], form: Form) -> Examples:
-    return Examples(prepared(_pixels(path), style, form)[None], np.array([flags], bool))
+    with unusable_as("unreadable file"):
+        scan = read_flat(path)
+        pixels = _pixels(path, scan)
+    return Examples(prepared(pixels, style, form)[None], np.array([flags], bool))
+
+
+def read_flat(path: Path) -> Scan:
+    """One grey or colour image, with the file's own values."""
+    scan = read_image(path)
+    if scan.pixels.ndim != 3 or scan.pixels.shape[-1] not in (1, 3):
+        raise Unusable("not an image", f"{path} is shaped {scan.pixels.shape}, and not one grey or colour image.")
+    return scan
+
+
+@contextmanager
+def unusable_as(kind: str) -> Iterator[None]:
+    """An error in one file loses only its case. A missing package is no fault of the file's."""
+    try:
+        yield
+    except Unavailable:
+        raise
+    except MedbenchError as error:
+        raise Unusable(kind, str(error)) from error
 
 
 def prepared(pixels: np.ndarray, style: Style, form: Form) -> np.ndarray:
@@ -56,28 +80,11 @@ def _with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
     return pixels @ _LUMA[:, None] if (pixels.shape[-1], channels) == (3, 1) else pixels
 
 
-def _pixels(path: Path) -> np.ndarray:
-    try:
-        pixels = _grey_dicom(path) if is_dicom(path) else None
-        pixels = read_scan(path).pixels if pixels is None else pixels
-    except MedbenchError as error:
-        raise Unusable("unreadable file", str(error)) from error
-    except Exception as error:  # damage surfaces from pydicom as almost any exception
-        raise Unusable("unreadable file", f"{path} is not a readable image ({first_line(error)}).") from error
-    if pixels.ndim != 3 or pixels.shape[-1] not in (1, 3):
-        raise Unusable("not an image", f"{path} is shaped {pixels.shape}, and not one grey or colour image.")
-    return pixels
-
-
-def _grey_dicom(path: Path) -> np.ndarray | None:
-    """None if it is in colour."""
-    import pydicom
-    from pydicom.pixels import apply_modality_lut
-
-    with warnings.catch_warnings(action="ignore"):
-        dicom = pydicom.dcmread(path)
-        if not dicom.PhotometricInterpretation.startswith("MONOCHROME"):
-            return None
-        pixels = np.maximum(apply_modality_lut(dicom.pixel_array, dicom), 0).astype(np.float32)
+def _pixels(path: Path, scan: Scan) -> np.ndarray:
+    """From 0 to 255. A grey DICOM image is scaled by its maximum."""
+    if not dicom.is_grey(scan.dicom):
+        return scaled(scan).pixels
+    with dicom.parsing(path):
+        pixels = np.maximum(dicom.modality_values(scan.dicom), 0).astype(np.float32)
     pixels *= 255 / (pixels.max() or 1)
-    return (255 - pixels if dicom.PhotometricInterpretation == "MONOCHROME1" else pixels)[..., None]
+    return (255 - pixels if dicom.is_inverted(scan.dicom) else pixels)[..., None]

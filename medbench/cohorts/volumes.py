@@ -3,7 +3,6 @@
 Rows run from front to back, columns from the patient's right to left, and slices from the feet to the head.
 """
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,9 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from medbench.cohorts.base import Form
+from medbench.cohorts.pictures import unusable_as
 from medbench.data.faults import Fault, Unusable
 from medbench.data.geometry import resize
-from medbench.errors import first_line, missing_package
+from medbench.io.dicom import dataset_in, modality_values, parsing
+from medbench.io.grids import upright
+from medbench.io.scan import decoding
+from medbench.io.volumes import files_of_volume as files_of_volume
+from medbench.io.volumes import is_nifti, open_nifti, read_itk, simple_itk
 
 _LOWEST_HU, _HIGHEST_HU, _AIR_HU = -1350, 150, -1000
 _SAME_PLACE_MM = 0.01
@@ -58,18 +62,12 @@ def read_series(paths: Sequence[Path], form: Form) -> Series:
 
 
 def _read_slice(path: Path, form: Form) -> _Slice:
-    import pydicom
-    from pydicom.pixels import apply_modality_lut
-
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            dicom = pydicom.dcmread(path)
-            pixels = apply_modality_lut(dicom.pixel_array, dicom)
-            across, down = np.array(dicom.ImageOrientationPatient, float).reshape(2, 3)
-            place = float(dicom.ImagePositionPatient[2]), int(dicom.get("InstanceNumber") or 0)
-            uids = str(dicom.SOPInstanceUID), str(dicom.SeriesInstanceUID)
-    except Exception as error:  # damage surfaces from pydicom as almost any exception
-        raise Unusable("unreadable file", f"{path} is not a readable CT slice ({first_line(error)}).") from error
+    with unusable_as("unreadable file"), parsing(path):
+        dicom = dataset_in(path)
+        pixels = modality_values(dicom)
+        across, down = np.array(dicom.ImageOrientationPatient, float).reshape(2, 3)
+        place = float(dicom.ImagePositionPatient[2]), int(dicom.get("InstanceNumber") or 0)
+        uids = str(dicom.SOPInstanceUID), str(dicom.SeriesInstanceUID)
     if pixels.ndim != 2 or abs(np.cross(across, down)[2]) < _LEAST_AXIAL:
         raise Unusable("not axial", f"{path} is not one axial slice. Convert its series to NIfTI.")
     if abs(across[1]) > abs(across[0]):
@@ -79,31 +77,32 @@ def _read_slice(path: Path, form: Form) -> _Slice:
 
 
 def read_volume(path: Path) -> Any:
-    """A MetaImage or NIfTI file as a SimpleITK image, turned."""
-    itk = _simple_itk()
-    try:
-        image = itk.ReadImage(str(path))
+    """A MetaImage, NRRD or NIfTI file as a SimpleITK image, turned."""
+    with unusable_as("unreadable file"), decoding(path, "volume"):
+        image = _from_nifti(path) if is_nifti(path) else read_itk(path)
         if image.GetDimension() != 3 or image.GetNumberOfComponentsPerPixel() != 1:
             raise Unusable("not a volume", f"{path} is shaped {image.GetSize()}, and not one grey volume.")
-        return itk.DICOMOrient(image, "LPS")
-    except RuntimeError as error:
-        reason = str(error).strip().splitlines()[-1]  # the lines before it name ITK's own sources
-        raise Unusable("unreadable file", f"{path} is not a readable MetaImage or NIfTI volume ({reason}).") from error
+        return simple_itk().DICOMOrient(image, "LPS")
+
+
+def _from_nifti(path: Path) -> Any:
+    """In LPS order, which is also what a file with no orientation is taken to have."""
+    image = open_nifti(path)
+    if len(image.shape) < 3 or max(image.shape[3:], default=1) > 1:
+        raise Unusable("not a volume", f"{path} is shaped {image.shape}, and not one grey volume.")
+    volume = np.asarray(image.dataobj).reshape(image.shape[:3])
+    if image.header["sform_code"] or image.header["qform_code"]:
+        volume = upright(volume, image.affine)[::-1, ::-1]
+    return simple_itk().GetImageFromArray(volume.T.astype(np.float32, "C"))
 
 
 def voxels(image: Any) -> np.ndarray:
     """(slices, rows, columns), valid only while `image` lives."""
-    return _simple_itk().GetArrayViewFromImage(image)
+    return simple_itk().GetArrayViewFromImage(image)
 
 
 def shrunk(image: Any, path: Path, form: Form) -> np.ndarray:
     return _checked(np.stack([resize(plane, form.space[:2]) for plane in voxels(image)]), path)
-
-
-def files_of_volume(path: Path) -> tuple[Path, ...]:
-    """With the file that holds a MetaImage header's voxels, if that is there."""
-    beside = (path.with_suffix(suffix) for suffix in (".raw", ".zraw", ".RAW") if path.suffix.lower() == ".mhd")
-    return (path, *[file for file in beside if file.is_file()][:1])
 
 
 def spans(slices: int, form: Form, stride: int = 0) -> list[slice]:
@@ -134,11 +133,3 @@ def _checked(hounsfield: np.ndarray, path: Path) -> np.ndarray:
         span = f"{hounsfield.min():g} to {hounsfield.max():g}"
         raise Unusable("unknown unit", f"{path} runs from {span}, so it is not in Hounsfield units, with air at -1000.")
     return hounsfield
-
-
-def _simple_itk() -> Any:
-    try:
-        import SimpleITK
-    except ImportError as error:
-        raise missing_package("SimpleITK", "benchmd") from error
-    return SimpleITK

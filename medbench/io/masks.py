@@ -1,6 +1,5 @@
 """Masks and score maps from PNG, TIFF, BMP, NIfTI and npy files."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,11 +9,13 @@ from PIL import Image
 
 from medbench.errors import MedbenchError, first_line, listing
 from medbench.io.archive import DAMAGE
+from medbench.io.grids import orientation_of
+from medbench.io.volumes import is_nifti, millimetres_per_unit, read_volume
+
+__all__ = ["Mask", "is_nifti", "millimetres_per_unit", "read_mask"]
 
 SUFFIXES = (".png", ".nii", ".nii.gz", ".tif", ".tiff", ".bmp", ".npy")
 LARGEST_CLASS_INDEX = 65_535
-MOST_VOXELS = 2_000_000_000
-_MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,10 @@ def read_mask(path: Path) -> Mask:
     try:
         if not is_nifti(path):
             return _read_picture(path)
-        pixels, details = read_nifti(path)
-        return Mask.checked(str(path), pixels, **details)
+        volume = read_volume(path)
+        pixels = volume.voxels[..., 0] if volume.voxels.shape[-1] == 1 else volume.voxels
+        details = {"spacing_mm": volume.spacing_mm, "affine": volume.affine}
+        return Mask.checked(str(path), pixels, orientation=orientation_of(volume.affine), **details)
     except (*DAMAGE, Image.DecompressionBombError) as error:
         raise MedbenchError(f"{path} is not a readable mask ({first_line(error)}). Save it again.") from error
 
@@ -74,36 +77,6 @@ def _read_picture(path: Path) -> Mask:
         pixels = shades[..., 0]
     full_scale = 1 if mode in ("1", "F") else 65_535 if mode.startswith("I") else 255
     return Mask.checked(str(path), pixels, full_scale=full_scale)
-
-
-def is_nifti(path: Path) -> bool:
-    return path.name.lower().endswith((".nii", ".nii.gz"))
-
-
-def read_nifti(path: Path) -> tuple[np.ndarray, dict[str, Any]]:
-    """The voxels without their axes of length 1, and a `Mask`'s geometry."""
-    import nibabel
-    from nibabel.filebasedimages import ImageFileError
-    from nibabel.spatialimages import HeaderDataError
-
-    try:
-        image = nibabel.load(path)
-    except (ImageFileError, HeaderDataError) as error:
-        raise ValueError(str(error)) from error
-    if math.prod(image.shape) > MOST_VOXELS:
-        raise MedbenchError(f"{path} is shaped {image.shape}; the limit is {MOST_VOXELS:,} voxels.")
-    pixels = np.asarray(image.dataobj)
-    unit = millimetres_per_unit(image.header)
-    axes = [axis for axis, side in enumerate(pixels.shape) if side > 1 or pixels.ndim == 2]
-    return pixels.reshape([pixels.shape[axis] for axis in axes]), {
-        "spacing_mm": tuple(unit * float(image.header.get_zooms()[axis]) for axis in axes),
-        "affine": image.affine,
-        "orientation": "".join(code or "?" for code in nibabel.aff2axcodes(image.affine)),
-    }
-
-
-def millimetres_per_unit(header: Any) -> float:
-    return _MILLIMETRES.get(header.get_xyzt_units()[0], 1.0)
 
 
 def class_indices(name: str, pixels: np.ndarray, ignore: int | None) -> np.ndarray:

@@ -3,13 +3,13 @@
 import re
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from medbench.errors import MedbenchError, first_line
-from medbench.io.archive import DAMAGE
-from medbench.io.masks import MOST_VOXELS, millimetres_per_unit
+from medbench.io.grids import turn_of
+from medbench.io.scan import decoding
+from medbench.io.volumes import millimetres_per_unit, open_nifti
 from medbench.measuring.evidence import version_of
 
 _AIR, _LEAST_AIR = -900, 0.01
@@ -33,13 +33,10 @@ class Layout(NamedTuple):
 
 def layout_of(path: Path, *, trust_default: bool = False) -> Layout:
     """From the header alone. A single slice is never turned, nor without `trust_default` a file with no orientation."""
-    import nibabel
-
-    image = _open(path)
+    image = open_nifti(path)
     shape, zooms = (*image.shape, 1, 1)[:3], (*image.header.get_zooms(), 1, 1)[:3]
     oriented = trust_default or image.header["sform_code"] or image.header["qform_code"]
-    turn = nibabel.io_orientation(image.affine if oriented and min(shape) > 1 else np.eye(4))
-    turn = (nibabel.io_orientation(np.eye(4)) if np.isnan(turn).any() else turn).astype(int)
+    turn = turn_of(image.affine if oriented and min(shape) > 1 else np.eye(4))
     order, unit = np.argsort(turn[:, 0]), millimetres_per_unit(image.header)
     return Layout(
         tuple(int(shape[axis]) for axis in order), tuple(unit * float(zooms[axis]) for axis in order), turn, shape
@@ -63,26 +60,10 @@ def render_slice(
     return np.rint(np.clip((values - low) * (255 / ((high - low) or 1)), 0, 255)).astype(np.uint8)[..., None]
 
 
-def _open(path: Path) -> Any:
-    import nibabel
-
-    try:
-        image = nibabel.load(path)
-    except Exception as error:  # damage surfaces from nibabel as almost any exception
-        raise MedbenchError(f"{path} is not a readable NIfTI file ({first_line(error)}).") from error
-    if not isinstance(image, nibabel.Nifti1Pair) or image.get_data_dtype().kind not in "biuf":
-        raise MedbenchError(f"{path} is not a NIfTI file of grey values.")
-    if np.prod(image.shape, dtype=float) > MOST_VOXELS:
-        raise MedbenchError(f"{path} is shaped {image.shape}; the limit is {MOST_VOXELS:,} voxels.")
-    return image
-
-
 @lru_cache(maxsize=2)
 def _voxels(path: Path, version: tuple[int, ...]) -> tuple[np.ndarray, bool]:
     """The first channel, with three axes; and whether it holds air in Hounsfield units."""
-    image = _open(path)
-    try:
+    image = open_nifti(path)
+    with decoding(path, "NIfTI file"):
         voxels = np.asarray(image.dataobj[(..., *[0] * (len(image.shape) - 3))]).reshape((*image.shape, 1, 1)[:3])
-    except DAMAGE as error:
-        raise MedbenchError(f"{path} is damaged ({first_line(error)}). Get it again.") from error
     return voxels, bool((voxels[::2, ::2, ::2] <= _AIR).mean() >= _LEAST_AIR)
