@@ -288,10 +288,7 @@ def test_a_class_name_is_a_prompt_only_if_it_says_something(labels, prompts):
             _ = run.plan
 
 
-def test_new_weights_for_a_users_encoder_and_another_file_of_one_name_are_new_runs():
-    Path("net.py").write_text(NET + "WEIGHTS = 'net.pt'")
-    folders = {Path("net.pt").write_text(content) and quick(model="net.py:maps").folder for content in ("a", "bb")}
-    assert len(folders) == 2
+def test_an_encoders_file_is_told_from_another_of_its_name():
     assert quick(model=save_resnet()).plan.settings["encoder"].startswith("resnet-")
 
 

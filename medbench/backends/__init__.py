@@ -1,5 +1,6 @@
 """The only package that imports PyTorch or MindSpore, and only when a backend is opened."""
 
+import sys
 from importlib import import_module, metadata
 
 from medbench.backends.base import Backend
@@ -30,6 +31,15 @@ def backend_class(name: str) -> type[Backend]:
         raise Unavailable(
             f"{title} is installed but does not load ({first_line(error)}). Run `make setup`, or install it again."
         ) from error
+
+
+def can_borrow(name: str) -> bool:
+    """Whether `Backend.borrowed` would leave this process as it is.
+
+    MindSpore's first operation fixes its device and threads for good, so that must wait until a run has chosen them.
+    """
+    module = sys.modules.get("medbench.backends.mindspore.backend")
+    return name != "mindspore" or getattr(module, "_process_settings", None) is not None
 
 
 def open_backend(name: str, device: str, threads: int) -> Backend:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Protocol
 
@@ -12,6 +13,7 @@ from medbench.errors import MedbenchError, Unavailable, first_line, listing
 Network = Any
 Weights = dict[str, np.ndarray]
 DEVICES = ("cpu", "cuda", "ascend")
+HELD = "medbench_held"  # an attribute of each layer of a user's network: whether it trains in evaluation mode
 
 BATCH_NORM_EPSILON = 1e-5
 BATCH_NORM_MOMENTUM = 0.1  # the share of each new batch in the running statistics
@@ -160,6 +162,11 @@ class Backend(ABC):
         if obstacle := cls.obstacle(device):
             raise Unavailable(f'device="{device}" is not available to {cls.name}: {obstacle}, or use device="cpu".')
 
+    @classmethod
+    @abstractmethod
+    def borrowed(cls) -> AbstractContextManager["Backend"]:
+        """A backend on which to build a network and look at it, without changing the settings of any run."""
+
     @staticmethod
     @abstractmethod
     def obstacle(device: str) -> str | None:
@@ -195,6 +202,26 @@ class Backend(ABC):
     @abstractmethod
     def trainable(self, network: Network) -> set[str]:
         """The names of the weights that training changes through their gradients."""
+
+    @abstractmethod
+    def learnable(self, layer: Network) -> list[Any]:
+        """The native weights in a layer and those below it, frozen or not. Running statistics are not among them."""
+
+    @abstractmethod
+    def keeps_statistics(self, layer: Network) -> bool:
+        """Whether it is a normalisation with a running mean."""
+
+    @abstractmethod
+    def cut_off(self, objective: Network, batch: Sequence[np.ndarray]) -> set[int]:
+        """Return the ids of the weights that take part in the loss but get no gradient. No trainer will change them."""
+
+    @abstractmethod
+    def members(self, layer: Network) -> list[Any]:
+        """All that a layer holds: its weights, its inner layers and its other attributes."""
+
+    @abstractmethod
+    def content(self, value: Any) -> np.ndarray | None:
+        """The bytes or values of a tensor of any type, and None for anything else."""
 
     @abstractmethod
     def freeze(self, network: Network) -> None:

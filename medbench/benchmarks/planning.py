@@ -10,8 +10,11 @@ from medbench.benchmarks.parameters import Parameters
 from medbench.data.cases import REGION_TASKS, Dataset
 from medbench.errors import MedbenchError, unknown
 from medbench.models import catalog, custom
+from medbench.models.factory_weights import weights_digest
 from medbench.training import baseline
-from medbench.training.checkpoint import Card, find_checkpoint, in_terms_of, read_card
+from medbench.training.checkpoint import Card, find_card, find_checkpoint, in_terms_of, read_card
+from medbench.training.encoding import Encoding
+from medbench.training.networks import factory_digest, outputs_for
 from medbench.training.recipe import Recipe
 
 _RECIPE_PARAMETERS = ("epochs", "lr", "batch_size")
@@ -85,7 +88,9 @@ def assemble(
     *,
     reduced: bool = False,
     notes: tuple[str, ...] = (),
+    input_shape: Callable[[], tuple[int, ...]] | None = None,
 ) -> Plan:
+    """`input_shape` gives the (channels, *space) for a user's factory, where that is not the images' own."""
     if model == baseline.NAME:
         if params.device != "cpu":
             raise MedbenchError(
@@ -95,7 +100,15 @@ def assemble(
     else:
         framework, version = params.backend, backends.framework_version(params.backend)
     if custom.is_custom(model):
-        model, settings = custom.short_name(model), settings | {"source": custom.source_checksums(model)}
+        source = custom.source_checksums(model)
+        if params.checkpoint is not None:
+            weights = factory_digest(framework, model, find_card(params.checkpoint))
+        elif "encoding" in settings:
+            weights = factory_digest(framework, model, Encoding(**settings["encoding"]))
+        else:
+            shape = input_shape() if input_shape else (dataset.shape[-1], *dataset.shape[:-1])
+            weights = weights_digest(framework, model, shape, outputs_for(dataset.task, len(dataset.classes)))
+        model, settings = custom.short_name(model), settings | {"source": [*source, weights]}
     reduced = reduced or dataset.reduced
     comparable = dataset.origin == "official" and not reduced and not dataset.partial
     return Plan(model, framework, version, label, settings, {}, dataset.synthetic, reduced, comparable, notes)

@@ -16,6 +16,7 @@ import numpy as np
 from medbench import files
 from medbench.backends.base import Backend, Network
 from medbench.errors import MedbenchError, first_line, is_out_of_memory, unknown
+from medbench.models.freezing import hold_frozen
 
 
 def is_custom(model: str) -> bool:
@@ -55,18 +56,24 @@ def call_factory(model: str, shape: tuple[int, ...], outputs: int, **more: objec
         return factory(**{key: value for key, value in offered.items() if key in accepted})
 
 
-def try_custom(
-    backend: Backend, model: str, shape: tuple[int, ...], outputs: int, **more: object
-) -> tuple[Network, np.ndarray]:
-    """The factory's network, and what it makes of a batch of two."""
-    network = call_factory(model, shape, outputs, **more)
+def adopt(backend: Backend, model: str, network: object) -> Network:
+    """Check what the factory returned, note which of its parts are frozen, and make it ready to run."""
     if not backend.is_network(network):
         raise MedbenchError(
             f'{model} returned a {type(network).__name__}, but backend="{backend.name}" needs a '
             f"{backend.network_type}. Change the backend or the factory."
         )
+    hold_frozen(backend, network)
+    return backend.place(network, built_in=False)
+
+
+def try_custom(
+    backend: Backend, model: str, shape: tuple[int, ...], outputs: int, **more: object
+) -> tuple[Network, np.ndarray]:
+    """The factory's network, and what it makes of a batch of two."""
+    made = call_factory(model, shape, outputs, **more)
     with _searching(model), blamed_on(model):
-        network = backend.place(network, built_in=False)
+        network = adopt(backend, model, made)
         return network, backend.predictor(network)(np.zeros((2, *shape), np.float32))
 
 

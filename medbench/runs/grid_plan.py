@@ -9,6 +9,7 @@ from medbench import backends, files, settings
 from medbench.benchmarks import get_benchmark
 from medbench.data.cases import Dataset
 from medbench.errors import MedbenchError, Unavailable
+from medbench.models import factory_weights
 from medbench.runs import reproduction, store
 from medbench.runs.grid_file import Cell
 from medbench.runs.keys import PACKAGE, digest
@@ -42,9 +43,10 @@ def make_plan(cells: list[Cell], profile: Profile, *, every_cause: bool = False)
         names = get_benchmark(cell.params["benchmark"]).data_parameters
         sharing[tuple(cell.params[name] for name in ("benchmark", *names))].append(cell)
     planned: dict[str, Any] = dict.fromkeys(cell_name(cell.params) for cell in cells)
-    for group in sharing.values():
-        data = _SharedData()
-        planned |= {cell_name(cell.params): _plan_cell(cell, profile, data, every_cause) for cell in group}
+    with factory_weights.remembering():
+        for group in sharing.values():
+            data = _SharedData()
+            planned |= {cell_name(cell.params): _plan_cell(cell, profile, data, every_cause) for cell in group}
     code = (path for inner in ("runs", "reporting") for path in (PACKAGE / inner).rglob("*.*") if path.suffix != ".pyc")
     references = reproduction.REFERENCE.rglob(reproduction.MANIFESTS)
     return {

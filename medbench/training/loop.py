@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from medbench.backends.base import Backend, Network, Trainer, Weights
 from medbench.errors import Diverged, MedbenchError
+from medbench.models.freezing import hold_cut_off
 from medbench.models.weights import read_weights, write_weights
 from medbench.training.recipe import Recipe
 
@@ -59,6 +60,8 @@ def fit(
     An epoch is a shuffle of the cases, or as many draws by `chances`. Each step's randomness depends only on the seed
     and the step's number, so a run that continues from `resume_file` ends exactly as an undisturbed one does.
     """
+    first_rows = np.arange(min(cases, recipe.batch_size))
+    hold_cut_off(backend, objective, lambda: make_batch(first_rows, np.random.default_rng(0)))
     trainer = backend.trainer(objective, recipe.weight_decay, recipe.descent)
     progress, best = _resume(resume_file, backend, network, trainer)
     per_epoch = recipe.steps_per_epoch(cases)

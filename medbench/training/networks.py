@@ -3,14 +3,31 @@
 from medbench.backends.base import Backend, Network, Weights
 from medbench.data.cases import REGION_TASKS
 from medbench.models import catalog, custom
+from medbench.models.factory_weights import weights_digest
 from medbench.training.checkpoint import Card
-from medbench.training.dense import method_for
+from medbench.training.dense import METHODS
 from medbench.training.encoders import build_encoder, classifier
+from medbench.training.encoding import Encoding
 from medbench.training.vision import part
 
 
 def output_count(card: Card) -> int:
-    return method_for(card).outputs if card.task in REGION_TASKS else len(card.classes)
+    return outputs_for(card.task, len(card.classes))
+
+
+def outputs_for(task: str, classes: int) -> int:
+    return METHODS[task](classes).outputs if task in REGION_TASKS else classes
+
+
+def factory_digest(framework: str, model: str, built_for: Card | Encoding) -> str:
+    """A digest of the weights that a user's factory returns when `network_for` or `build_encoder` calls it."""
+    if isinstance(built_for, Encoding):
+        return weights_digest(framework, model, built_for.shape, built_for.design.width, patch=built_for.patch)
+    if built_for.encoding is not None:
+        return factory_digest(framework, model, built_for.encoding)
+    return weights_digest(
+        framework, model, built_for.preprocessing.shape, 0 if built_for.vision else output_count(built_for)
+    )
 
 
 def network_for(backend: Backend, card: Card, model: str, seed: int = 0) -> Network:

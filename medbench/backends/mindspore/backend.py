@@ -1,6 +1,7 @@
 """The MindSpore backend, in graph mode except while a network is traced."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import mindspore as ms
@@ -9,13 +10,14 @@ from mindspore import nn, ops
 
 from medbench.backends import base
 from medbench.backends.base import Network, Weights
-from medbench.backends.mindspore.graph import Graph
+from medbench.backends.mindspore.graph import Graph, set_mode
 from medbench.backends.mindspore.layers import Layers
 from medbench.backends.mindspore.trainer import Trainer
 from medbench.backends.mindspore.weights import parameters_of, to_array
 from medbench.errors import MedbenchError
 
 _TARGETS = {"cpu": "CPU", "cuda": "GPU", "ascend": "Ascend"}
+_MINT_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 _process_settings: tuple[str, int] | None = None
 
 
@@ -28,6 +30,11 @@ class _Forward(nn.Cell):
         return self.network(*inputs)
 
 
+class _Spoilt(_Forward):
+    def construct(self, *inputs: ms.Tensor) -> ms.Tensor:
+        return self.network(*inputs) * np.nan
+
+
 class _Products(nn.Cell):
     def __init__(self, networks: Sequence[Network]) -> None:
         super().__init__(auto_prefix=False)
@@ -37,6 +44,15 @@ class _Products(nn.Cell):
         count = len(self.networks)
         outputs = [self.networks[i](tensors[i]) for i in range(count)]
         return ops.addn([(outputs[i] * tensors[count + i]).sum() for i in range(count)]), outputs
+
+
+@contextmanager
+def _eager_mode() -> Iterator[None]:
+    ms.set_context(mode=ms.PYNATIVE_MODE)
+    try:
+        yield
+    finally:
+        ms.set_context(mode=ms.GRAPH_MODE)
 
 
 class MindSpore(base.Backend):
@@ -61,6 +77,10 @@ class MindSpore(base.Backend):
                 "Restart the kernel to change them.".format(*_process_settings)
             )
         ms.set_context(mode=ms.GRAPH_MODE)
+
+    @classmethod
+    def borrowed(cls) -> AbstractContextManager[base.Backend]:
+        return nullcontext(cls(*_process_settings or ("cpu", 1)))
 
     @staticmethod
     def obstacle(device: str) -> str | None:
@@ -102,6 +122,40 @@ class MindSpore(base.Backend):
     def trainable(self, network: Network) -> set[str]:
         return {name for name, parameter in parameters_of(network).items() if parameter.requires_grad}
 
+    def learnable(self, layer: Network) -> list[Any]:
+        fixed = set()
+        for _, cell in layer.cells_and_names():
+            if hasattr(cell, "moving_mean"):
+                fixed |= {id(cell.moving_mean), id(cell.moving_variance)}
+                # With affine=False there is still a gain and a shift. Only the cell's arguments tell that from frozen.
+                if not cell.gamma.requires_grad and "False" in cell.cell_init_args:
+                    fixed |= {id(cell.gamma), id(cell.beta)}
+        named = parameters_of(layer).items()
+        return [each for name, each in named if id(each) not in fixed and not name.endswith(_MINT_STATISTICS)]
+
+    def keeps_statistics(self, layer: Network) -> bool:
+        return isinstance(layer, nn.BatchNorm3d) or hasattr(layer, "moving_mean") or hasattr(layer, "running_mean")
+
+    def cut_off(self, objective: Network, batch: Sequence[np.ndarray]) -> set[int]:
+        # MindSpore gives such a weight a gradient of zero, as it may any other. Only NaN shows what the loss reaches.
+        before, trained = self.weights(objective), objective.trainable_params()
+        set_mode(objective, True)
+        gradients = ms.grad(_Spoilt(objective), None, ms.ParameterTuple(trained))(*map(ms.Tensor, batch))
+        found = [each for each, gradient in zip(trained, gradients, strict=True) if not gradient.asnumpy().any()]
+        self._assign(objective, before)
+        # Weight decay would shrink them.
+        for parameter in found:
+            parameter.requires_grad = False
+        return set(map(id, found))
+
+    def members(self, layer: Network) -> list[Any]:
+        return list(vars(layer).values())
+
+    def content(self, value: Any) -> np.ndarray | None:
+        if not isinstance(value, ms.Tensor):
+            return None
+        return (value.float() if value.dtype == ms.bfloat16 else value).asnumpy()
+
     def freeze(self, network: Network) -> None:
         for parameter in parameters_of(network).values():
             parameter.requires_grad = False
@@ -115,11 +169,8 @@ class MindSpore(base.Backend):
         return lambda *batch: to_array(graph(*batch))
 
     def _eagerly(self, network: Network, batch: np.ndarray) -> Any:
-        ms.set_context(mode=ms.PYNATIVE_MODE)
-        try:
+        with _eager_mode():
             return network.set_train(False)(ms.Tensor(batch))
-        finally:
-            ms.set_context(mode=ms.GRAPH_MODE)
 
     def _floats(self, value: Any) -> np.ndarray | None:
         return to_array(value.float()) if isinstance(value, ms.Tensor) and value.is_floating_point() else None
@@ -136,7 +187,8 @@ class MindSpore(base.Backend):
             for name, parameter in parameters_of(network, path).items()
             if parameter.requires_grad
         }
-        products = _Products(list(networks.values())).set_train(True)
+        products = _Products(list(networks.values()))
+        set_mode(products, True)
         differentiate = ms.value_and_grad(products, tuple(range(len(inputs))), list(named.values()), has_aux=True)
         (_, outputs), (by_input, by_weight) = differentiate(*map(ms.Tensor, [*inputs, *cotangents]))
         return base.Gradients(

@@ -9,6 +9,13 @@ from medbench.backends import base
 from medbench.backends.base import Network
 
 
+def set_mode(network: Network, training: bool) -> None:
+    network.set_train(training)
+    for _, cell in network.cells_and_names():
+        if getattr(cell, base.HELD, False):
+            cell.set_train(False)
+
+
 class Graph:
     """A cell that is compiled once per input shape, with that time accounted for."""
 
@@ -21,7 +28,7 @@ class Graph:
         shapes = tuple(array.shape for array in arrays)
         if shapes not in self.shapes:
             # The mode is fixed in the graph, so it need not be set again for later calls.
-            self.cell.set_train(self.training)
+            set_mode(self.cell, self.training)
             started, cpu_started = time.perf_counter(), time.process_time()
             self.cell.compile(*tensors)
             self.backend.compile_seconds += time.perf_counter() - started

@@ -1,8 +1,8 @@
 """The PyTorch backend."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from medbench.backends import base
 from medbench.backends.base import Network, Weights
 from medbench.backends.pytorch.devices import generator_of, to_array
 from medbench.backends.pytorch.layers import Layers
-from medbench.backends.pytorch.trainer import Trainer
+from medbench.backends.pytorch.trainer import Trainer, start_training
 
 _DEVICE_TYPES = {"cpu": "cpu", "cuda": "cuda", "ascend": "npu"}
 
@@ -33,6 +33,17 @@ class PyTorch(base.Backend):
             torch.use_deterministic_algorithms(True, warn_only=True)
             torch.backends.cudnn.benchmark = False
             torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+
+    @classmethod
+    @contextmanager
+    def borrowed(cls) -> Iterator[base.Backend]:
+        threads = torch.get_num_threads()
+        try:
+            with torch.random.fork_rng(devices=[]):
+                # Some initialisers round differently with more threads.
+                yield cls("cpu", 1)
+        finally:
+            torch.set_num_threads(threads)
 
     @staticmethod
     def obstacle(device: str) -> str | None:
@@ -79,6 +90,40 @@ class PyTorch(base.Backend):
     def trainable(self, network: Network) -> set[str]:
         return {name for name, weight in network.named_parameters(remove_duplicate=False) if weight.requires_grad}
 
+    def learnable(self, layer: Network) -> list[Any]:
+        return list(layer.parameters())
+
+    def keeps_statistics(self, layer: Network) -> bool:
+        return getattr(layer, "running_mean", None) is not None
+
+    def cut_off(self, objective: Network, batch: Sequence[np.ndarray]) -> set[int]:
+        # A layer that this batch passes by, as in stochastic depth, has no gradient either. So note which ones ran.
+        ran: list[Network] = []
+        layers = [layer for layer in objective.modules() if not isinstance(layer, torch.jit.ScriptModule)]
+        hooks = [layer.register_forward_pre_hook(lambda layer, _: ran.append(layer)) for layer in layers]
+        buffers = {name: buffer.clone() for name, buffer in objective.named_buffers()}
+        generator = generator_of(self.target)
+        state = generator.get_rng_state()
+        start_training(objective)
+        objective(*(torch.tensor(array, device=self.target) for array in batch)).backward()
+        found = {id(weight) for layer in ran for weight in layer.parameters(recurse=False) if weight.grad is None}
+        for hook in hooks:
+            hook.remove()
+        objective.zero_grad()
+        for name, buffer in buffers.items():
+            objective.get_buffer(name).data = buffer
+        generator.set_rng_state(state)
+        return found
+
+    def members(self, layer: Network) -> list[Any]:
+        # A TorchScript module keeps its weights out of its attributes.
+        return [*layer.parameters(), *layer.buffers(), *vars(layer).values()]
+
+    def content(self, value: Any) -> np.ndarray | None:
+        if not isinstance(value, torch.Tensor) or nn.parameter.is_lazy(value):
+            return None
+        return value.detach().to_dense().cpu().flatten().contiguous().view(torch.uint8).numpy()
+
     def freeze(self, network: Network) -> None:
         network.requires_grad_(False)
 
@@ -104,7 +149,7 @@ class PyTorch(base.Backend):
     ) -> base.Gradients:
         leaves = [torch.tensor(array, device=self.target, requires_grad=True) for array in inputs]
         # Cloned, since a layer may work in place.
-        outputs = [network.train()(leaf.clone()) for network, leaf in zip(networks.values(), leaves, strict=True)]
+        outputs = [start_training(each)(leaf.clone()) for each, leaf in zip(networks.values(), leaves, strict=True)]
         pairs = (pair for path, network in networks.items() for pair in network.named_parameters(path))
         named = {name: parameter for name, parameter in pairs if parameter.requires_grad}
         seeds = [torch.tensor(array, device=self.target) for array in cotangents]

@@ -23,6 +23,16 @@ def _optimizer(groups: list[dict[str, Any]], weight_decay: float, kind: str, fus
     )
 
 
+def start_training(network: Network) -> Network:
+    """Put it in training mode, but for the layers that are held."""
+    network.train()
+    for layer in network.modules():
+        # cuDNN passes no gradient back through a recurrent layer in evaluation mode.
+        if getattr(layer, base.HELD, False) and not isinstance(layer, nn.RNNBase):
+            layer.training = False
+    return network
+
+
 class Trainer:
     def __init__(self, objective: Network, weight_decay: float, descent: base.Descent, target: torch.device) -> None:
         self.objective, self.target, self.clip = objective, target, descent.clip
@@ -34,12 +44,12 @@ class Trainer:
         ]
         self.optimizer = _optimizer(groups, weight_decay, descent.optimizer, fused=target.type != "npu")
         self.generator = generator_of(target)
-        self.switched = [objective, *objective.children()]
-        objective.train()
+        start_training(objective)
+        self.switched = [layer for layer in (objective, *objective.children()) if layer.training]
 
     def step(self, batch: Sequence[np.ndarray], lr: float) -> float:
         if not all(layer.training for layer in self.switched):
-            self.objective.train()
+            start_training(self.objective)
         for group in self.optimizer.param_groups:
             group["lr"] = lr * group["share"]
         self.optimizer.zero_grad()

@@ -19,6 +19,7 @@ from medbench.benchmarks.benchmd.planning import budget_of, model_of, variant_of
 from medbench.data.cases import Split
 from medbench.data.predictions import Predicted, Predictions
 from medbench.models import custom
+from medbench.models.freezing import freeze
 from medbench.training import transfer
 from medbench.training.encoders import Encoder, build_encoder, classifier
 from medbench.training.encoding import Encoding
@@ -30,7 +31,8 @@ from medbench.training.recipe import Recipe
 from medbench.training.shelf import code_of, pretrained_once
 
 _PRETRAINING_CODE = (
-    *("backends/**/*.py", "models/catalog.py", "models/encoder.py", "models/transformer.py"),
+    "backends/**/*.py",
+    *(f"models/{name}.py" for name in ("catalog", "custom", "encoder", "freezing", "transformer")),
     *(f"training/{name}.py" for name in ("encoders", "encoding", "loop", "objectives", "pretraining", "recipe")),
 )
 
@@ -76,7 +78,7 @@ def _train(backend: Backend, params: BenchMDParameters, study: Study, plan: Plan
     )
     cached_features = (params.transfer, params.recipe) == ("linear", "fast")
     if params.transfer == "linear" and not cached_features:
-        backend.freeze(features.network)
+        freeze(backend, features.network)
     progress = (transfer.probe if cached_features else transfer.finetune)(
         backend,
         network,

@@ -1,7 +1,8 @@
 """Which encoder `model` means, found without running any."""
 
-import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -14,22 +15,27 @@ from medbench.errors import MedbenchError, listing
 from medbench.io.archive import Archive
 from medbench.io.text import tidy
 from medbench.models import custom
+from medbench.models.factory_weights import weights_digest
 from medbench.towers.api import Source, identify
 from medbench.training.features import Rows
 
 PHRASES, STORED = "phrases", "stored"  # where texts' features come from, unless that is a pretrained encoder
 NO_PROMPTS = 'Precomputed embeddings cannot embed a prompt. Use transfer="linear".'
-_WEIGHT_FILE = re.compile(r"""["']([^"'\n]+\.(?:pt|pth|ckpt|bin|safetensors|npz|npy))["']""")
 
 
 @dataclass(frozen=True)
 class Choice:
-    """`kind` is a `Vision`'s. `identity` changes with the encoder's files."""
+    """`kind` is a `Vision`'s. `find_identity` may be slow, and is called only if the identity is needed."""
 
     kind: str
     name: str
-    identity: object = None
+    find_identity: Callable[[], object] = lambda: None
     source: Source | None = None
+
+    @cached_property
+    def identity(self) -> object:
+        """It changes with the encoder's code and weights."""
+        return self.find_identity()
 
     @property
     def published_as(self) -> str:
@@ -57,27 +63,30 @@ def choose(params: BenchXParameters) -> Choice:
     if model.lower() in (SMALL, UNTRAINED):
         return Choice("small", model.lower())
     if is_stored(model):
-        return Choice("stored", Path(model).name, files.checksum(Path(model).expanduser()))
+        return Choice("stored", Path(model).name, partial(files.checksum, Path(model).expanduser()))
     if not Path(model).exists() and custom.names_factory(model):
-        return Choice("custom", custom.short_name(model), [custom.source_checksums(model), _weight_files(model)])
+        return Choice("custom", custom.short_name(model), partial(_factory_identity, params))
     source = identify(model, params.mapping)
     if source.image is None:
         raise MedbenchError(f"{source.name} encodes only text. Give it as text_model, and an image encoder as model.")
     # Two people's best.ckpt are not one encoder.
     name = f"{source.name}-{source.checksum[:6]}" if Path(model).expanduser().exists() else source.name
-    return Choice("pretrained", name, [source.checksum, source.mapping], source)
+    return Choice("pretrained", name, lambda: [source.checksum, source.mapping], source)
 
 
 def uses_own_head(params: BenchXParameters, choice: Choice) -> bool:
     return params.needs_text and choice.knows_text and params.text_model is None
 
 
-def _weight_files(model: str) -> list[str]:
-    """Checksums of the weights that a factory's file names, so that replacing them starts a new run."""
-    source = Path(model.rpartition(":")[0]).expanduser()
-    names = _WEIGHT_FILE.findall(source.read_text(errors="replace")) if source.is_file() else []
-    paths = (root / Path(name).expanduser() for name in names for root in (Path(), source.parent))
-    return sorted({files.checksum(path) for path in paths if path.is_file()})
+def usual_side(params: BenchXParameters) -> int:
+    """The images' side for an encoder that asks for none of its own."""
+    paper_segmentation = (params.task, params.recipe) == ("segmentation", "paper")
+    return params.size or (recipes.PAPER_SEGMENTATION_SIDE if paper_segmentation else recipes.SIDE)
+
+
+def _factory_identity(params: BenchXParameters) -> object:
+    side = usual_side(params)
+    return [custom.source_checksums(params.model), weights_digest(params.backend, params.model, (3, side, side), 0)]
 
 
 def tokenizer_identity(tokenizer: str | None) -> object:

@@ -71,7 +71,7 @@ def open_encoder(backend: Backend, params: BenchXParameters, dataset: Dataset, p
     choice, model = choosing.choose(params), choosing.model_of(params)
     vision = _vision(params, dataset, choice, plan.settings["side"])
     runtime = (plan.framework, plan.framework_version, params.device, params.thread_count)
-    identity, aligner, record = choice.identity, None, {}
+    identity, aligner, record = plan.settings["identity"], None, {}
     if choice.source is not None:
         source = choice.source
         weights = cache(lambda: api.image_weights(source, vision.side, vision.output))

@@ -157,7 +157,7 @@ def _own(backends: list[Backend], given: list[Any], shape: tuple[int, ...], clas
     if any(network is None for network in networks):
         kinds = " and ".join(f"{type(each).__module__.partition('.')[0]}'s {type(each).__name__}" for each in made)
         raise MedbenchError(f"Parity needs a torch.nn.Module and a mindspore.nn.Cell, and was given {kinds}.")
-    return [backend.place(network, built_in=False) for backend, network in zip(backends, networks, strict=True)]
+    return [custom.adopt(backend, "The factory", network) for backend, network in zip(backends, networks, strict=True)]
 
 
 def _like_trained(weights: Weights, trained: set[str], rng: np.random.Generator) -> Weights:
