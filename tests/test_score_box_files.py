@@ -236,6 +236,14 @@ def test_images_are_not_joined_on_patients_volumes_or_row_numbers():
     assert ap(truth, pred[::-1]) == scene.right()
 
 
+def test_images_counted_from_0_are_not_joined_with_images_counted_from_1():
+    scene = Scene()
+    scene.pred = scene.pred[scene.pred["image"] > 0]
+    truth = scene.coco(scene.true)
+    assert "the next image" in refusal(truth, scene.results(scene.pred, ids=range(10)))
+    assert "Give each mapping its image_id" in refusal(truth, scene.mappings(scene.pred))
+
+
 def test_coco_files_that_name_other_files_are_joined_on_numbers_only_when_asked():
     scene = Scene()
     pred = json.loads(json.dumps(scene.coco(scene.pred)).replace(".png", "_png.rf.1f.jpg"))
@@ -273,6 +281,11 @@ def test_corners_and_centres_are_told_from_sizes(ours, theirs, size):
         truth := scene.coco(scene.true, ours, size=size), pred := scene.results(scene.pred, theirs)
     )
     assert "--box-format" in refusal(truth, pred)
+
+
+def test_corners_are_noticed_even_in_a_detector_that_finds_nothing():
+    scene = Scene(found=0)
+    assert after_the_first_flag(scene.coco(scene.true, size=None), scene.results(scene.pred, "xyxy")) == scene.right()
 
 
 def test_a_form_that_both_sides_share_is_given_once():

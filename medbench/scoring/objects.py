@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from medbench import files
-from medbench.errors import MedbenchError, listing
+from medbench.errors import MedbenchError, listing, option
 from medbench.io import yolo
 from medbench.io.table import INDEX
 from medbench.metrics import detection, ellipses
@@ -63,7 +63,10 @@ def _problem(
     find_classes(true, found, options)
     overlaps = Overlaps(true.object_image, found.object_image, scores)
     shapes = read_shapes(true, found, scores, images.ids, overlaps, options)
-    classes = pair_classes(true, found, overlaps.covered(shapes.boxes), options)
+    covered = overlaps.covered(shapes.boxes)
+    if images.numbered_in and not options.id_column:
+        _refuse_shifted_ids(true, found, scores, shapes, len(covered[0]), images.numbered_in)
+    classes = pair_classes(true, found, covered, options)
 
     true_table, table = (
         pd.DataFrame(numbers, columns=detection.BOX if boxes else ellipses.ELLIPSE).assign(
@@ -96,6 +99,18 @@ def _problem(
     ]
     tables = image_tables(true, found, images, options)
     return Problem(scorer, np.array(images.ids, object), tables, answers, given_order=images.order, read=read)
+
+
+def _refuse_shifted_ids(true: Side, pred: Side, scores: np.ndarray, shapes: Shapes, hits: int, header: str) -> None:
+    """Images counted from 0 against images counted from 1 all find a partner, if the one at the end has no row."""
+    earlier, later = (
+        len(Overlaps(true.object_image, pred.object_image + step, scores).covered(shapes.boxes)[0]) for step in (-1, 1)
+    )
+    if max(earlier, later) >= 4 + 5 * max(hits, min(earlier, later)):
+        raise MedbenchError(
+            f"The objects of {pred.source} lie on those of the {'next' if later > earlier else 'previous'} image in "
+            f"{true.source}. Number the images alike, or if they are, say so with {option('id_column', header)}."
+        )
 
 
 def _described(side: Side, written: str) -> str:

@@ -204,7 +204,13 @@ def _coded_differently(
     ours = (repr(numbers.get(place, "") + classes.names[place]) for place in classes.present)
     cause = (
         f"{pred.source} has the classes {listing((repr(str(labels[at])) for at in doubtful), 20)}, which seem to be "
-        f"coded differently from the objects of {true.source}: {listing(ours, 20)}. Pair them as PREDICTED=TRUE; "
-        "the last choice keeps them as they are."
+        f"coded differently from the objects of {true.source}: {listing(ours, 20)}."
     )
-    return ask(cause, option, "recode", dict.fromkeys(map(recoding, readings)))
+    if (declared == UNSCORED).all():
+        readings = [reading for reading in readings if (reading != UNSCORED).any()]
+        remedy = "Pair them as PREDICTED=TRUE with --recode, or name the numbers from 0 with --classes."
+    else:
+        remedy = "Pair them as PREDICTED=TRUE; the last choice keeps them as they are."
+    if not readings:
+        return MedbenchError(f"{cause} {remedy}")
+    return ask(f"{cause} {remedy}", option, "recode", dict.fromkeys(map(recoding, readings)))

@@ -167,6 +167,8 @@ class _Forms:
             and not self._beats(self.declared, (ours, form))
         ):
             doubts.append((1, form))
+        if theirs == "xywh" and self._sized_as_corners():
+            doubts.append((1, "xyxy"))
         if not doubts:
             return self.declared
         readings = {form: self._given(form) for form in FORMS}
@@ -190,6 +192,14 @@ class _Forms:
         for other in ((form, form), (form, theirs)):
             forms = other if self._beats(other, forms) else forms
         return forms
+
+    def _sized_as_corners(self) -> bool:
+        """Whether every prediction could be two corners, and only then has about the size of a true box."""
+        (true, declared), corners = self._boxes(self.declared), as_xywh(self.numbers[1], "xyxy")
+        if len(np.unique(corners, axis=0)) < 5 or (corners[:, 2:] <= 0).any():
+            return False
+        usual, as_sizes, as_corners = (np.median(boxes[:, 2:].prod(axis=1)) for boxes in (true, declared, corners))
+        return bool(as_sizes > 4 * usual and usual / 3 < as_corners < min(3 * usual, as_sizes / 3))
 
     def _boxes(self, forms: Forms) -> Reading:
         return as_xywh(self.numbers[0], forms[0]), as_xywh(self.numbers[1], forms[1])

@@ -13,8 +13,7 @@ from medbench.errors import MedbenchError, ask, listing, option
 from medbench.io.table import INDEX, PATIENT_HEADERS, Table, plain
 from medbench.scoring.joining import ID_HEADERS, Ids, case_order, locate, loose
 from medbench.scoring.problem import Options
-from medbench.scoring.shapes.labels import CLASS_HEADER
-from medbench.scoring.shapes.side import Side
+from medbench.scoring.shapes.side import CLASS_HEADER, Side
 
 _IMAGE = re.compile(r"(image|img|file|sopinstance)(file)?(u?ids?|name|path|index|idx|no|number)?|path|fname")
 _PARTS = {"slice", "frame", "z", "view", "laterality"}  # of a scan or a study, each an image of its own
@@ -23,11 +22,15 @@ _REMEDY = "List every image in the truth, with an empty row for one that has no 
 
 @dataclass(frozen=True)
 class Images:
-    """The truth's images in the order of their ids. `order` says where each stood in the truth."""
+    """The truth's images in the order of their ids. `order` says where each stood in the truth.
+
+    `numbered_in` is the column that joined the sides, if it holds mere numbers.
+    """
 
     ids: list[str]
     order: np.ndarray
     joined_on: str
+    numbered_in: str | None
 
 
 @dataclass(frozen=True)
@@ -88,9 +91,13 @@ def join_images(true: Side, pred: Side, options: Options) -> Images:
     order = case_order(ids)
     for side in (true, pred):
         side.image = np.argsort(order)[side.image]
-    if true.given.format == pred.given.format == "mappings" and ours.header == "image_id":
-        joined_on = "their position"
-    return Images([ids[at] for at in order], order, ", with ".join([joined_on, *parts]))
+    numbered = ours.header if all(map(str.isdigit, ours.values)) and not parts else None
+    if pred.given.format == "mappings" and theirs.header == "image_id":
+        positions = pred.given.images or []
+        if names != positions if true.given.images else not set(names) <= set(positions):
+            raise MedbenchError(f"{true.source} has ids, and {pred.source} has none. Give each mapping its image_id.")
+        joined_on, numbered = "their position", None
+    return Images([ids[at] for at in order], order, ", with ".join([joined_on, *parts]), numbered)
 
 
 def _listed_images(true: Side, pred: Side) -> Table:

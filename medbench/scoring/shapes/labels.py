@@ -1,7 +1,6 @@
 """Which columns of two tables of objects hold their classes."""
 
 import itertools
-import re
 
 import numpy as np
 
@@ -10,11 +9,8 @@ from medbench.data.columns import NO_COLUMN, alike, describes_cases, words_in
 from medbench.errors import MedbenchError, ask, option
 from medbench.io.table import INDEX, PATIENT_HEADERS, plain
 from medbench.scoring.problem import Options
-from medbench.scoring.shapes.side import Side
+from medbench.scoring.shapes.side import CLASS_HEADER, Side
 
-CLASS_HEADER = re.compile(
-    r"(pred|predicted|true|gt|object|box|finding|lesion)?(labels?|class(es)?|category|cls)(names?|ids?|idx|index)?"
-)
 _USUALLY_CLASSES = ("name", "finding", "findings", "target")
 _KINDS_OF_CLASS = {"class", "label", "category", "diagnosis", "grade", "stage"}
 _MOST_NUMBERED_CLASSES = 100

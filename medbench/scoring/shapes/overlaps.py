@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 Reading = tuple[np.ndarray, np.ndarray]  # the true and the predicted boxes, as x, y, width and height
-HIT, CLOSE = 0.5, 0.7  # IoU
+HIT, CLOSE = 0.5, 0.6  # IoU
 _GAIN = 0.1
 _MOST_PAIRS, _MOST_PER_IMAGE = 100_000, 100
 

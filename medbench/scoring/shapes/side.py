@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from medbench.data.columns import NO_COLUMN
+from medbench.data.columns import NO_COLUMN, words_in
 from medbench.errors import MedbenchError, ask, option
 from medbench.io import annotations, yolo
 from medbench.io.annotations import Annotations
@@ -17,6 +17,9 @@ from medbench.scoring.joining import Ids, as_path, locate, open_table
 from medbench.scoring.problem import Options
 from medbench.scoring.shapes import columns
 
+CLASS_HEADER = re.compile(
+    r"(pred|predicted|true|gt|object|box|finding|lesion)?(labels?|class(es)?|category|cls)(names?|ids?|idx|index)?"
+)
 _SCORE = re.compile(r".*(score|conf|confidence|prob|proba|probability|probabilitie|logit|objectness)s?|p")
 _FLAGS = {"crowd": ["iscrowd", "crowd"], "difficult": ["difficult"]}
 
@@ -95,7 +98,8 @@ def scores_of(side: Side, options: Options, *, required: bool) -> np.ndarray | N
     if named and len({np.argsort(table.numbers(header), kind="stable").tobytes() for header in named}) == 1:
         side.roles["confidence"] = (named[0],)
         return table.numbers(named[0])
-    values = {header: table.numbers_or_nan(header) for header in side.open_headers() if header != INDEX}
+    others = [header for header in side.open_headers() if header != INDEX and not CLASS_HEADER.fullmatch(plain(header))]
+    values = {header: table.numbers_or_nan(header) for header in others if "id" not in words_in(header)}
     numeric = [header for header, column in values.items() if np.isfinite(column).all()]
     fractional = [header for header in numeric if (values[header] % 1).any()]
     several = len(set(side.object_image.tolist())) < len(table)
