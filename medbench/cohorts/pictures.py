@@ -29,7 +29,7 @@ def read_picture(path: Path, style: Style, flags: tuple[bool, ...], form: Form) 
     with unusable_as("unreadable file"):
         scan = read_flat(path)
         pixels = _pixels(path, scan)
-    return Examples(prepared(pixels, style, form)[None], np.array([flags], bool))
+    return Examples(prepared(pixels, style, form)[None], np.array([flags], bool), digest=scan.digest)
 
 
 def read_flat(path: Path) -> Scan:

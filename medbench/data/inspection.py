@@ -10,40 +10,43 @@ from medbench.data import geometry
 from medbench.data.cases import IGNORED, packed
 from medbench.data.faults import Fault, Unusable
 from medbench.data.listing import Box, Entry, Listing
-from medbench.errors import MedbenchError
-from medbench.io.images import on_grid_of, read_scan
-from medbench.io.masks import class_indices, read_mask
+from medbench.data.mask_files import class_indices, mask_values
+from medbench.errors import MedbenchError, Unavailable
+from medbench.io.alignment import on_grid_of
+from medbench.io.images import files_of, read_scan
+from medbench.io.mask_values import Coding
 
 _SLACK_PIXELS = 1  # VOC counts from 1, so a box may end one pixel past the edge
 
 
 @dataclass(frozen=True)
 class Case:
-    """`mask` gives the file's class values, and `values` are those above 0 that occur in it."""
+    """`digest` is the image's `pixel_digest`. `mask` gives the file's values, and `values` those above 0 in it."""
 
     entry: Entry
     shape: tuple[int, ...]
     spacing_mm: tuple[float, ...] | None
     checksum: str
+    digest: int
     mask: Callable[[], np.ndarray] | None = None
     values: tuple[int, ...] = ()
     boxes: list[Box] | None = None
 
 
-def inspect(entry: Entry, found: Listing, task: str, faults: list[Fault]) -> Case:
-    """Raises `Unusable` for an unusable case, and adds its faulty boxes to `faults`."""
+def inspect(entry: Entry, found: Listing, task: str, faults: list[Fault], coding: Coding | None = None) -> Case:
+    """Raises `Unusable` for an unusable case, and adds its faulty boxes to `faults`. `coding` is that of all masks."""
     if entry.fault:
         raise Unusable(entry.fault.kind, entry.fault.message)
-    for role, path in (("image", entry.image), ("mask", entry.mask)):
+    for role, path in (*(("image", file) for file in (entry.image, *entry.channels)), ("mask", entry.mask)):
         if path is not None and (len(path.name) > 255 or not path.exists()):
             raise Unusable(f"missing {role}", f"{path} does not exist.")
     kind = "corrupt file"
     try:
-        scan = read_scan(entry.image)
+        scan = read_scan(entry.image, *entry.channels)
         entry.patient = entry.patient or scan.patient
-        mask = entry.mask and read_mask(entry.mask)
-        sources = [*(sorted(entry.image.glob("[!.]*")) if entry.image.is_dir() else [entry.image]), entry.mask]
-        checksum = files.fingerprint([files.checksum(path) for path in sources if path and path.is_file()])
+        mask = entry.mask and mask_values(entry.mask, coding)
+        sources = [file for path in (entry.image, *entry.channels, entry.mask) if path for file in files_of(path)]
+        checksum = files.fingerprint([files.checksum(path) for path in sources])
         kind = "wrong dimensions"
         if len(scan.space) != (dims := 3 if task == "segmentation3d" else 2):
             raise MedbenchError(f"{entry.image} is {len(scan.space)}D, and {task} takes {dims}D images.")
@@ -54,11 +57,13 @@ def inspect(entry: Entry, found: Listing, task: str, faults: list[Fault]) -> Cas
         pixels = on_grid_of(scan, mask) if mask else None
         kind = "unknown class"
         indices = None if pixels is None else _indices(str(entry.mask), pixels, found, fill=task != "ellipse")
+    except Unavailable:
+        raise
     except MedbenchError as error:
         raise Unusable(kind, str(error)) from error
     # One figure cannot describe a volume whose slices are thick.
     spacing = (entry.spacing_mm,) * 2 if entry.spacing_mm and dims == 2 else scan.spacing_mm
-    case = Case(entry, scan.pixels.shape, spacing, checksum)
+    case = Case(entry, scan.pixels.shape, spacing, checksum, scan.digest)
     if indices is not None:
         values = np.flatnonzero(np.bincount(indices[indices > 0])[:IGNORED])
         case = replace(case, mask=packed(indices), values=tuple(values.tolist()))

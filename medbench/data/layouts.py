@@ -1,24 +1,27 @@
 """Recognising a folder's layout, and pairing each image with its mask or boxes. See docs/openmedia-data.md."""
 
 import re
-import unicodedata
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from medbench.data import box_layouts
 from medbench.data.faults import Fault
 from medbench.data.listing import Entry, Listing, split_named_in
+from medbench.data.mask_names import masks_by_content, partners_of
 from medbench.errors import MedbenchError, listing
+from medbench.io.images import MOST_CHANNELS, is_dicom
 from medbench.io.images import SUFFIXES as IMAGE_SUFFIXES
-from medbench.io.images import is_dicom
 from medbench.io.masks import SUFFIXES as MASK_SUFFIXES
+from medbench.io.names import stem_of
 from medbench.io.text import parse_json, read_text
 
 _IMAGE_FOLDERS = ("images", "image", "imgs", "img", "imagestr", "imagests", "jpegimages")
 _MASK_FOLDERS = ("masks", "mask", "labels", "label", "labelstr", "labelsts", "segmentations", "annotations")
 _MASK_ENDING = re.compile(r"[_.-](mask|seg|segmentation|label|gt|annotation)$")
 _SUFFIXES = (*IMAGE_SUFFIXES, *MASK_SUFFIXES)
+_CHANNEL = re.compile(r"(.+)_(\d{4})")
 
 
 def read_layout(path: Path, *, boxes: bool) -> Listing:
@@ -27,10 +30,11 @@ def read_layout(path: Path, *, boxes: bool) -> Listing:
     everything = list(_walk(root))
     scans = [file for file in everything if file.is_dir() or file.name.lower().endswith(_SUFFIXES)]
     masks = [file for file in scans if _is_mask(file.relative_to(root))]
+    masks = masks or masks_by_content([file for file in scans if file.is_file()])
     images = sorted(set(scans) - set(masks))
     boxed = boxes or not masks
-    found = box_layouts.read(path, root, everything, images, lambda: _cases(root, images)) if boxed else None
-    return found or _paired(root, images, masks)
+    found = box_layouts.read(path, root, everything, images, lambda: _distinct(_cases(root, images))) if boxed else None
+    return found or (_paired(root, images, masks) if masks else _plain(root, images))
 
 
 def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -50,32 +54,23 @@ def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
             yield from _walk(entry, (*above, folder.resolve()))
 
 
-def stem_of(name: str) -> str:
-    name = unicodedata.normalize("NFC", name)
-    return name[: -len(suffix)] if (suffix := next(filter(name.lower().endswith, _SUFFIXES), "")) else name
-
-
 def _is_mask(relative: Path) -> bool:
     folders = {part.lower() for part in relative.parts[:-1]}
     return bool(folders & set(_MASK_FOLDERS) or _MASK_ENDING.search(stem_of(relative.name).lower()))
 
 
 def _case_id(relative: Path) -> str:
-    """The path without the folder that gives its role, and without nnU-Net's channel number."""
+    """The path without the folder that gives its role."""
     folders = [part for part in relative.parts[:-1] if part.lower() not in (*_IMAGE_FOLDERS, *_MASK_FOLDERS)]
-    folders += ["test"] * any(part.lower() in ("imagests", "labelsts") for part in relative.parts)
-    stem = stem_of(relative.name)
-    return "/".join([*folders, stem.removesuffix("_0000") if _decathlon(relative) else stem])
+    folders += ["test"] if any(part.lower() in ("imagests", "labelsts") for part in relative.parts) else []
+    return "/".join([*folders, stem_of(relative.name)])
 
 
 def _decathlon(relative: Path) -> str | None:
     return next((part[-2:].lower() for part in relative.parts if part.lower() in ("imagestr", "imagests")), None)
 
 
-def _cases(root: Path, images: list[Path]) -> list[Entry]:
-    extra = [path for path in images if _decathlon(path.relative_to(root)) and stem_of(path.name).endswith("_0001")]
-    if extra and extra[0].with_name(extra[0].name.replace("_0001", "_0000")) in images:
-        raise MedbenchError(f"{extra[0]} is a case's second channel. Stack each case's channels in one 4D NIfTI file.")
+def _cases(root: Path, images: list[Path], mask_ids: Sequence[str] = ()) -> list[Entry]:
     entries = [
         Entry(
             _case_id(relative), image, split="test" if _decathlon(relative) == "ts" else split_named_in(relative.parent)
@@ -83,8 +78,55 @@ def _cases(root: Path, images: list[Path]) -> list[Entry]:
         for image in images
         if (relative := image.relative_to(root))
     ]
+    return _stacked(entries) if _numbers_channels(root, entries, set(mask_ids)) else entries
+
+
+def _numbers_channels(root: Path, entries: list[Entry], mask_ids: set[str]) -> bool:
+    """Whether the four digits that end the names are nnU-Net's channel, and not the number of a case."""
+    matches = [_CHANNEL.fullmatch(entry.id.casefold()) for entry in entries]
+    numbered = [match for match in matches if match]
+    if 2 * len(numbered) <= len(matches) or any(match[0] in mask_ids for match in numbered):
+        return False
+    channels = {int(match[2]) for match in numbered}
+    if min(channels) > 0 or max(channels) >= MOST_CHANNELS:
+        return False
+    if not mask_ids:
+        return bool(_decathlon(entries[0].image.relative_to(root)))
+    masks, (files, cases) = sorted(mask_ids), (sorted({match[part] for match in numbered}) for part in (0, 1))
+    return len(partners_of(cases, masks)) >= max(len(partners_of(files, masks)), 1)
+
+
+def _stacked(files: list[Entry]) -> list[Entry]:
+    refuse_repeats([(file.id.casefold(), file.image) for file in files])
+    cases: dict[str, dict[str, Entry]] = defaultdict(dict)
+    entries = [file for file in files if not _CHANNEL.fullmatch(file.id)]
+    for file in (file for file in files if _CHANNEL.fullmatch(file.id)):
+        case, _, channel = file.id.rpartition("_")
+        cases[case][channel] = file
+    counts = Counter(channel for found in cases.values() for channel in found)
+    usual = sorted(channel for channel, count in counts.items() if 2 * count >= len(cases))
+    for case, found in cases.items():
+        first, *further = (found[channel] for channel in sorted(found))
+        entries.append(replace(first, id=case, channels=tuple(file.image for file in further)))
+        if sorted(found) != usual:
+            message = f"{first.image} has the channels {listing(sorted(found))}, and most cases {listing(usual)}."
+            entries[-1].fault = Fault("missing image", "case", message)
+    return entries
+
+
+def _distinct(entries: list[Entry]) -> list[Entry]:
     refuse_repeats([(entry.id.casefold(), entry.image) for entry in entries])
     return entries
+
+
+def _plain(root: Path, images: list[Path]) -> Listing:
+    """Images with no masks. Those that would share an id, as a.png and a.jpg would, keep their whole paths."""
+    entries = _cases(root, images)
+    counts = Counter(entry.id.casefold() for entry in entries)
+    for entry in entries:
+        if counts[entry.id.casefold()] > 1:
+            entry.id = entry.image.relative_to(root).as_posix()
+    return Listing(root.name, root, entries)
 
 
 def refuse_repeats(named: list[tuple[str, Path]]) -> None:
@@ -94,14 +136,19 @@ def refuse_repeats(named: list[tuple[str, Path]]) -> None:
 
 
 def _paired(root: Path, images: list[Path], masks: list[Path]) -> Listing:
-    named = [(_MASK_ENDING.sub("", _case_id(mask.relative_to(root)).casefold()), mask) for mask in masks]
-    refuse_repeats(named)
-    unclaimed, found = dict(named), Listing(root.name, root, _cases(root, images), declared_classes(root))
-    for entry in found.entries:
-        entry.mask = unclaimed.pop(entry.id.casefold(), None)
-    found.faults += [Fault("missing image", "case", f"{mask} has no image.") for mask in unclaimed.values()]
+    ids = [_case_id(mask.relative_to(root)).casefold() for mask in masks]
+    # A set may mix the words that can only mean a mask.
+    plain = [_MASK_ENDING.sub("", name) for name in ids]
+    refuse_repeats(list(zip(plain, masks, strict=True)))
+    found = Listing(root.name, root, _distinct(_cases(root, images, plain)), declared_classes(root))
+    names = [entry.id.casefold() for entry in found.entries]
+    partners = max((partners_of(names, each) for each in (plain, ids)), key=len)
+    for at, other in partners.items():
+        found.entries[at].mask = masks[other]
+    unclaimed = sorted(set(masks) - {entry.mask for entry in found.entries})
+    found.faults += [Fault("missing image", "case", f"{mask} has no image.") for mask in unclaimed]
     withheld = [entry for entry in found.entries if _decathlon(entry.image.relative_to(root)) == "ts"]
-    if masks and withheld and not any(entry.mask for entry in withheld):
+    if withheld and not any(entry.mask for entry in withheld):
         found.entries = [entry for entry in found.entries if entry not in withheld]
         found.notes.append(f"The {len(withheld)} images in imagesTs have no labels, and are not used.")
     return found

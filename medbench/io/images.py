@@ -9,7 +9,6 @@ from medbench.errors import MedbenchError
 from medbench.io import dicom, pictures, volumes
 from medbench.io.dicom import is_dicom
 from medbench.io.grids import as_stored, gap_mm, turn_of, upright
-from medbench.io.masks import Mask
 from medbench.io.pictures import FORMATS
 from medbench.io.scan import Scan, decoding, pixel_digest
 
@@ -97,30 +96,6 @@ def _channel(path: Path, first: Scan, first_path: Path) -> np.ndarray:
         if gap > max(first.spacing_mm) / 2:
             raise MedbenchError(f"{path} lies {gap:.1f} mm from {first_path}. Register the channels to each other.")
     return scan.pixels
-
-
-def on_grid_of(scan: Scan, mask: Mask) -> np.ndarray:
-    """The mask's pixels, turned as the scan's were. Raises if they do not lie on the scan's."""
-    pixels, affine = mask.pixels, scan.affine if mask.affine is None else mask.affine
-    if pixels.ndim == 2 and (scan.affine is None) != (mask.affine is None):
-        # Viewers write a NIfTI's columns first, and scripts often its rows.
-        if pixels.shape[0] == pixels.shape[1]:
-            raise MedbenchError(
-                f"{mask.name} and its image are square and only one is NIfTI, so which axis is which is unknown. "
-                "Save both alike."
-            )
-        pixels = pixels.T if pixels.T.shape == scan.space else pixels
-    if pixels.ndim == 3 and scan.affine is None and mask.affine is not None:
-        raise MedbenchError(f"{mask.name} has a position in the scanner, and its image has none. Save both as NIfTI.")
-    if pixels.ndim == 3 and affine is not None:
-        pixels = upright(pixels, affine)
-    if pixels.shape != scan.space:
-        raise MedbenchError(f"{mask.name} is shaped {pixels.shape}, and its image {scan.space}.")
-    if pixels.ndim == 3 and scan.affine is not None and mask.affine is not None and scan.spacing_mm is not None:
-        gap = gap_mm(scan.space, scan.affine, mask.affine)
-        if gap > max(scan.spacing_mm) / 2:
-            raise MedbenchError(f"{mask.name} lies {gap:.1f} mm from its image: their origin or spacing differs.")
-    return pixels
 
 
 def _windowed(pixels: np.ndarray) -> np.ndarray:

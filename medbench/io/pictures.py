@@ -31,7 +31,7 @@ class Picture:
     indices: np.ndarray | None = None
     palette: np.ndarray | None = None
     min_is_white: bool = False
-    software: str = ""
+    from_booleans: bool = False  # written by tifffile, which tags every boolean array as min-is-white
 
 
 def read_picture(path: Path) -> Picture:
@@ -48,8 +48,8 @@ def read_picture(path: Path) -> Picture:
         min_is_white = tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0
         if min_is_white and white != 255:  # Pillow has inverted those of up to 8 bits
             pixels = pixels.dtype.type(white) - pixels
-        software = str(tags.get(TiffImagePlugin.SOFTWARE, ""))
-        return Picture(pixels[..., None], white, form, min_is_white=min_is_white, software=software)
+        from_booleans = picture.mode == "1" and str(tags.get(TiffImagePlugin.SOFTWARE)).startswith("tifffile")
+        return Picture(pixels[..., None], white, form, min_is_white=min_is_white, from_booleans=from_booleans)
     if picture.mode == "RGB":
         return Picture(grey_if_it_is(np.asarray(picture)), 255, form)
     bands = np.asarray(picture.convert("RGBA"))

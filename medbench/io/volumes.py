@@ -95,8 +95,13 @@ def read_itk(path: Path) -> Any:
         check_size(path, reader.GetSize(), components * sample.GetSizeOfPixelComponent(), stored)
         return reader.Execute()
     except RuntimeError as error:
-        reason = str(error).strip().splitlines()[-1]  # the lines before it name ITK's own sources
-        raise MedbenchError(f"{path} is not a readable MetaImage or NRRD file ({reason}).") from error
+        if "allocate memory" in str(error):
+            raise MemoryError from error
+        # ITK's own reason is the last error of the system, which is often another file's.
+        raise MedbenchError(
+            f"{path} is not a readable MetaImage or NRRD file: its header or its voxels are missing, cut short or "
+            "damaged. Get it again."
+        ) from error
 
 
 def files_of_volume(path: Path) -> tuple[Path, ...]:

@@ -1,19 +1,25 @@
 """Masks from files, run lengths, boxes and polygons, drawn at the stored image's size."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
 
+from medbench.cohorts.pictures import unusable_as
 from medbench.data.cases import IGNORED
 from medbench.data.faults import Unusable
-from medbench.errors import MedbenchError
-from medbench.io.masks import read_mask
+from medbench.data.mask_files import mask_values, set_coding
+from medbench.io.alignment import on_grid_of
+from medbench.io.mask_values import SMALL_INDEX
+from medbench.io.scan import Scan
+from medbench.io.volumes import volume_format
 from medbench.radiographs.pixels import space_of, stretched
 
 RUN_LENGTH_SIDE = 1024
 _HALF, _UNSURE = 128, 127
+_MOST_CLASSES = 32
 _RECTANGLE, _ELLIPSE, _POLYGON = range(3)
 
 
@@ -22,23 +28,27 @@ class MaskFile:
     path: Path
 
     def draw(self, image: Path, side: int) -> np.ndarray:
-        try:
-            pixels = read_mask(self.path).pixels
-        except MedbenchError as error:
-            raise Unusable("unreadable mask", str(error)) from error
-        if pixels.shape != (space := space_of(image)):
-            raise Unusable("shapes differ", f"{self.path} is shaped {pixels.shape}, and its image {space}.")
+        with unusable_as("unreadable mask"):
+            mask = mask_values(self.path, None)
+        space = space_of(image)
+        with unusable_as("shapes differ"):
+            # All that matters of the image is its shape, and whether its format puts the columns first.
+            blank = np.broadcast_to(False, (*space, 1))
+            pixels = on_grid_of(Scan(blank, affine=np.eye(4) if volume_format(image) else None), mask)
         if pixels.min() < 0 or (pixels.dtype.kind == "f" and (pixels % 1).any()):
             raise Unusable("malformed mask", f"{self.path} has negative or fractional values. Threshold it.")
         shades = set(np.unique(pixels[pixels > 0]).tolist())
-        if shades == {1, 255}:
-            raise Unusable("malformed mask", f"{self.path} holds both 1 and 255. Mark unscored pixels with {_UNSURE}.")
+        if 255 in shades and (indices := shades - {255}) and max(indices) < SMALL_INDEX:
+            cause = f"{self.path} holds both {min(indices):g} and 255"
+            raise Unusable("malformed mask", f"{cause}. Mark unscored pixels with {_UNSURE}.")
         if shades <= {_UNSURE, 255}:
             unsure = stretched((pixels == _UNSURE).view(np.uint8), side, Image.Resampling.NEAREST)
-            return np.where(unsure, IGNORED, _resized(pixels == 255, side))
+            return np.where(unsure, IGNORED, resized(pixels == 255, side))
         if _HALF < max(shades) <= 255:
             return stretched(pixels.astype(np.uint8), side) > _HALF
-        return _resized(pixels > 0, side)
+        if len(shades) > _MOST_CLASSES and mask.full_scale > 1:
+            raise Unusable("malformed mask", f"{self.path} holds {len(shades)} shades of grey. Threshold it.")
+        return resized(pixels > 0, side)
 
 
 @dataclass(frozen=True)
@@ -52,7 +62,7 @@ class RunLengths:
         for row in self.rows:
             runs = run_lengths(row)
             flat[: runs.sum()] |= np.repeat(np.arange(len(runs)) % 2 == 1, runs)
-        return _resized(flat.reshape(RUN_LENGTH_SIDE, RUN_LENGTH_SIDE).T, side)
+        return resized(flat.reshape(RUN_LENGTH_SIDE, RUN_LENGTH_SIDE).T, side)
 
 
 @dataclass(frozen=True)
@@ -93,6 +103,11 @@ class Shapes:
 Drawing = MaskFile | RunLengths | Boxes | Shapes
 
 
+def check_coded_alike(masks: Iterable[object]) -> None:
+    """Refuse a user's mask files if one's 255 or 0 may mean something else than another's, or than the protocol's."""
+    set_coding((mask.path for mask in masks if isinstance(mask, MaskFile)), _UNSURE, binary=True)
+
+
 def run_lengths(text: str) -> np.ndarray:
     """Gaps and lengths in turn, down the columns. Each gap counts from the end of the run before it."""
     if (words := text.split()) in (["-1"], ["-1.0"]):
@@ -131,5 +146,5 @@ def parse_shapes(text: str) -> Shapes:
     return Shapes(tuple(shapes))
 
 
-def _resized(inside: np.ndarray, side: int) -> np.ndarray:
+def resized(inside: np.ndarray, side: int) -> np.ndarray:
     return stretched(inside * np.uint8(255), side) > _HALF

@@ -1,0 +1,58 @@
+"""Which files of a dataset's folder are masks, and whose, where no word in their names says so."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from medbench.errors import MedbenchError
+from medbench.io.masks import read_mask, restored
+from medbench.io.names import pair_names, stem_of
+
+_MOST_MASK_VALUES, _FILES_TRIED = 32, 5
+
+
+def masks_by_content(scans: list[Path]) -> list[Path]:
+    """Files that share a first or last word, hold only a few values, and are named after images beside them."""
+    groups = defaultdict(list)
+    for path in scans:
+        words = re.split(r"[\s_.-]+", stem_of(path.name).casefold())
+        for key in ((words[0], ""), ("", words[-1])):
+            groups[key].append(path)
+    for group in groups.values():
+        if max(len(scans) / 4, 2) <= len(group) < len(scans):
+            rest = sorted(set(scans) - set(group))
+            pairs = [(rest[at], group[other]) for at, other in partners_of(*map(_stems, (rest, group))).items()]
+            pairs = [(image, mask) for image, mask in pairs if image.parent == mask.parent]
+            tried = (_is_flat(mask) and not _is_flat(image) for image, mask in pairs[:_FILES_TRIED])
+            if 2 * len(pairs) > len(group) and 2 * sum(tried) > min(len(pairs), _FILES_TRIED):
+                return group
+    return []
+
+
+def _stems(paths: list[Path]) -> list[str]:
+    return [stem_of(path.as_posix()) for path in paths]
+
+
+def _is_flat(path: Path) -> bool:
+    try:
+        mask = restored(read_mask(path))
+    except MedbenchError:
+        return False
+    return len(np.unique(mask.pixels)) <= _MOST_MASK_VALUES
+
+
+def partners_of(images: list[str], masks: list[str]) -> dict[int, int]:
+    """Over the whole set, and then within each folder, since DRIVE's 21_training and 01_test both have a _manual1."""
+    found = pair_names(images, masks).partners
+    folders: dict[str, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+    for side, (names, taken) in enumerate(((images, set(found)), (masks, set(found.values())))):
+        for at in sorted(set(range(len(names))) - taken):
+            folders[names[at].rpartition("/")[0]][side].append(at)
+    # What is left of a folder that was partly paired is strays, whose names fit only by chance.
+    for folder in folders.keys() - {images[at].rpartition("/")[0] for at in found}:
+        ours, theirs = folders[folder]
+        last = [images[at].rpartition("/")[2] for at in ours], [masks[at].rpartition("/")[2] for at in theirs]
+        found |= {ours[at]: theirs[other] for at, other in pair_names(*last).partners.items()}
+    return found

@@ -1,0 +1,142 @@
+"""Folders of masks that are compared with a run, and so are scored against that run's truth."""
+
+import gzip
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile
+
+import numpy as np
+from PIL import Image
+
+from medbench.data.cases import IGNORED
+from medbench.data.predictions import Predicted, Predictions
+from medbench.errors import MedbenchError
+from medbench.io.grids import as_stored, turn_of
+from medbench.io.masks import Mask
+from medbench.metrics.scorer import ALL
+from medbench.radiographs.masks import resized
+from medbench.runs import store
+from medbench.scoring.joining import Ids, as_path, locate
+from medbench.scoring.mask_pairs import Pairs, Side, open_side, renamed
+from medbench.scoring.masks import localization_of, segmentation_of
+from medbench.scoring.problem import Options, Problem
+from medbench.scoring.reading import run_folder
+from medbench.scoring.stored import from_run
+
+_MASK_TASKS = ("segmentation2d", "segmentation3d", "localization")
+_SAME_RESIZED_DICE = 0.98
+
+
+def beside_runs(truth: Any, models: Mapping[str, Any], options: Options) -> dict[str, Any]:
+    """`compare`'s models as problems, if they are runs of a mask task and folders of masks. Others are kept.
+
+    A `truth` is then only checked, since the run's own has its spacing, its patients and its numbering of classes.
+    """
+    seeds = {name: given if _by_seed(given) else {0: given} for name, given in models.items()}
+    sources = [pred for each in seeds.values() for pred in each.values()]
+    runs = [folder for pred in sources if (folder := run_folder(pred))]
+    folders = [path for pred in sources if not run_folder(pred) and (path := as_path(pred)) and path.is_dir()]
+    if not runs or not folders or len(runs) + len(folders) < len(sources):
+        return dict(models)
+    run = from_run(runs[0], options)
+    predictions = Predictions.load(runs[0] / store.PREDICTIONS)
+    if predictions.task not in _MASK_TASKS or predictions.splits[options.split].truth is None:
+        return dict(models)
+    if truth is not None:
+        _check_truth(runs[0], predictions, truth, options)
+    chosen = options.model_copy(update={"metrics": tuple(run.scorer.metrics)})
+
+    def problem(pred: Any) -> Problem:
+        if folder := run_folder(pred):
+            return run if folder == runs[0] else from_run(folder, options)
+        own = _scored(runs[0], predictions, pred, chosen, maps=predictions.task == "localization")
+        return replace(run, scorer=own.scorer, read=own.read[1:])
+
+    return {name: {seed: problem(pred) for seed, pred in each.items()} for name, each in seeds.items()}
+
+
+def _by_seed(given: Any) -> bool:
+    return isinstance(given, Mapping) and all(isinstance(seed, int | np.integer) for seed in given)
+
+
+def _check_truth(folder: Path, predictions: Predictions, truth: Any, options: Options) -> None:
+    """The truth that was given must score as a perfect prediction of the run's."""
+    plain = Options.parse(
+        {"metrics": "pooled_dice", "threshold": 0.5, **options.model_dump(include={"split", "nifti_axes"})}
+    )
+    fault = MedbenchError(f"{truth} is not the truth that {folder} was scored on. Leave it out, to use the run's own.")
+    as_path(truth)  # a path that does not exist is reported as such
+    try:
+        scorer = _scored(folder, predictions, truth, plain, maps=False).scorer
+    except MedbenchError as error:
+        raise fault from error
+    dice = scorer.evaluate(np.ones((1, scorer.cases)))["pooled_dice", ALL][0]
+    if dice < (_SAME_RESIZED_DICE if _resizes(folder) else 1):
+        raise fault
+
+
+def _resizes(folder: Path) -> bool:
+    """Whether the run keeps its truth stretched to a square."""
+    return store.read_manifest(folder)["benchmark"] == "benchx"
+
+
+def _scored(folder: Path, predictions: Predictions, pred: Any, options: Options, *, maps: bool) -> Problem:
+    cases, side = predictions.splits[options.split], open_side(pred, "pred", options)
+    ids = cases.ids.tolist()
+    if side.names is None:
+        raise MedbenchError(f"{side.source} has no ids to join with those of {folder}. Give a folder of masks.")
+    names, read = renamed(ids, side.names)
+    if not set(ids) <= set(names) and len(set(last := [case.rpartition("/")[2] for case in ids])) == len(ids):
+        # The run's ids may have folders that the predictions lack.
+        (names, read), ids = renamed(last, side.names), last
+    rows = locate(Ids(ids, str(folder)), Ids(names, side.source), "has no mask", "Predict each of the run's cases.")
+    if spare := len(names) - len(ids):
+        read.append(f"{side.source} has {spare} more masks, of cases outside the run's {options.split} split.")
+    volumes = predictions.task == "segmentation3d"
+    affines = _affines(folder, options.split) if volumes else [None] * len(ids)
+    truth = Side(f"the truth of {folder}", [partial(_truth, cases, row, affine) for row, affine in enumerate(affines)])
+    options = options.model_copy(update={"classes": predictions.classes_of(options.split), "ignore": IGNORED})
+    fit = _stretched if _resizes(folder) else None
+    pairs = Pairs(truth, side.take(rows), options, maps, read, fit)
+    return localization_of(pairs) if maps else segmentation_of(pairs, of_run=True)
+
+
+def _truth(cases: Predicted, row: int, affine: np.ndarray | None) -> Mask:
+    """A volume is turned back to the grid of its file."""
+    assert cases.truth is not None and cases.spacing_mm is not None
+    pixels, spacing = cases.truth[row](), np.nan_to_num(cases.spacing_mm[row], nan=1.0)
+    if affine is not None:
+        pixels, spacing = as_stored(pixels, affine), spacing[turn_of(affine)[:, 0]]
+    form = "array" if affine is None else "NIfTI"
+    return Mask(f"the run's {cases.ids[row]}", pixels, form, spacing_mm=tuple(spacing), affine=affine)
+
+
+def _affines(folder: Path, split: str) -> list[Any]:
+    """A run keeps its volumes upright, and their grids only in the masks that it exports."""
+    import nibabel
+
+    path = folder / f"{split}_masks.zip"
+    if not store.finished(folder, "scoring") or not path.is_file():
+        raise MedbenchError(
+            f"{folder} has no {path.name}, which gives the grids of its volumes. Finish the run, and compare on its "
+            "last split."
+        )
+    with ZipFile(path) as archive:
+        # The files were written in the order of the cases.
+        headers = (gzip.open(archive.open(member)) for member in archive.infolist())  # noqa: SIM115
+        return [nibabel.Nifti1Header.from_fileobj(header).get_best_affine() for header in headers]
+
+
+def _stretched(true: Mask, predicted: Mask) -> Mask:
+    """To BenchX's square, as its truth was."""
+    pixels, side = predicted.pixels, len(true.pixels)
+    if pixels.ndim != 2 or predicted.affine is not None or pixels.shape == true.pixels.shape:
+        return predicted
+    low, high = pixels.min(), pixels.max()
+    if np.isin(pixels, (low, high)).all():
+        return replace(predicted, pixels=np.where(resized(pixels == high, side), high, low))
+    nearest = Image.fromarray(pixels.astype(np.float32)).resize((side, side), Image.Resampling.NEAREST)
+    return replace(predicted, pixels=np.asarray(nearest).astype(pixels.dtype))
