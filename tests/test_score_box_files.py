@@ -202,6 +202,7 @@ def test_vindr_has_names_numbers_and_rows_without_a_finding():
     assert ap(truth, pred) == ap(truth, cells.rename("PredictionString").reset_index()) == scene.right()
     read = " ".join(detection_problem("truth.csv", "pred.csv", Options()).read)
     assert all(part in read for part in ("class: class_name, class_id", "other columns: rad_id", "3 is Mass"))
+    assert after_the_first_flag(truth.assign(class_id=[3] * 20 + [14]), scene.table(scene.pred)) == scene.right()
     assert "does not establish" in refusal(truth, pd.DataFrame({"image_id": ["scan0"], "PredictionString": "9 9 9 9"}))
 
 

@@ -52,12 +52,16 @@ class _Column:
         return 2 if _IMAGE.fullmatch(name) else int(name in (*ID_HEADERS, *PATIENT_HEADERS))
 
     @property
+    def holds_numbers(self) -> bool:
+        return all(canonical(value).isdigit() for value in self.values)
+
+    @property
     def names_files(self) -> bool:
-        return self.certainty == 2 and (plain(self.header) == "filename" or not all(map(str.isdigit, self.values)))
+        return self.certainty == 2 and (plain(self.header) == "filename" or not self.holds_numbers)
 
     @property
     def counts_rows(self) -> bool:
-        return len(self.values) == len(self.codes) and self.certainty < 2 and all(map(str.isdigit, self.values))
+        return len(self.values) == len(self.codes) and self.certainty < 2 and self.holds_numbers
 
     def determines(self, other: "_Column") -> bool:
         return is_constant_within(self.codes, other.codes)
@@ -91,7 +95,7 @@ def join_images(true: Side, pred: Side, options: Options) -> Images:
     order = case_order(ids)
     for side in (true, pred):
         side.image = np.argsort(order)[side.image]
-    numbered = ours.header if all(map(str.isdigit, ours.values)) and not parts else None
+    numbered = ours.header if ours.holds_numbers and not parts else None
     if pred.given.format == "mappings" and theirs.header == "image_id":
         positions = pred.given.images or []
         if names != positions if true.given.images else not set(names) <= set(positions):

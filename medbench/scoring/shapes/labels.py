@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 
-from medbench.data.classes import comparable
-from medbench.data.columns import NO_COLUMN, alike, describes_cases, words_in
+from medbench.data.classes import comparable, refuse_strays
+from medbench.data.columns import NO_COLUMN, describes_cases, words_in
 from medbench.errors import MedbenchError, ask, option
 from medbench.io.table import INDEX, PATIENT_HEADERS, plain
 from medbench.scoring.problem import Options
@@ -25,7 +25,7 @@ def find_classes(true: Side, pred: Side, options: Options) -> None:
         true.rows.require((), "class", chosen)
     named = [_named(side, chosen) for side in sides]
     for side, headers in zip(sides, named, strict=True):
-        if headers and alike(side.objects, headers):
+        if headers and _alike(side, headers):
             side.roles["class"] = tuple(headers)
     if not any(named):
         _find_in_both(true, pred, options)
@@ -46,11 +46,17 @@ def _named(side: Side, chosen: str | None) -> list[str]:
     usual = [header for header in headers if plain(header) in _USUALLY_CLASSES and _values(side, header) != {"1"}]
     picked = table.find((), chosen)
     found = [picked] if picked else certain or usual
-    return found + [header for header in certain + usual if header not in found and alike(table, [found[0], header])]
+    return found + [header for header in certain + usual if header not in found and _alike(side, [found[0], header])]
 
 
 def _values(side: Side, header: str) -> set[str]:
     return {comparable(value) for value in set(side.objects.texts(header))}
+
+
+def _alike(side: Side, headers: list[str]) -> bool:
+    """Whether the columns group the objects in the same way, however each spells its classes."""
+    rows = {tuple(map(comparable, row)) for row in set(zip(*map(side.objects.texts, headers), strict=True))}
+    return all(len(_values(side, header)) == len(rows) for header in headers)
 
 
 def _possible(side: Side, options: Options) -> list[str]:
@@ -81,7 +87,11 @@ def _find_like(side: Side, other: Side, named: list[str], options: Options) -> N
     ]
     if options.label_column and not trusted and len(possible) == 1:
         trusted = possible
-    if trusted and alike(side.objects, trusted):
+    for header in named:
+        refuse_strays(side.objects.texts(header), side.source)
+    if len({holds_numbers(side, header) for header in named}) > 1:
+        raise _which(side, named)  # its names and its numbers disagree
+    if trusted and _alike(side, trusted):
         side.roles["class"] = (trusted[0],)
     elif doubtful := [
         name for name in possible if len(_values(side, name)) > 1 or (name in matching and len(known) > 1)
