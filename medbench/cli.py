@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from medbench.runs.run import Run
     from medbench.training.parity.api import Parity
 
-USER_ERROR, INTERRUPTED = 2, 130
+USER_ERROR, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
 Result = tuple[str, int]  # what to print, and the exit status
 
 
@@ -36,16 +37,16 @@ _SCORING_OPTIONS: dict[str, dict[str, Any]] = {
     "metrics": {**_LIST, "help": "default: all that suit the task"},
     "by": {**_LIST, "help": "columns whose subgroups get rows of their own"},
     "cases": {"metavar": "PATH", "help": "a table of id, with patient and subgroup columns"},
-    "classes": {**_LIST, "help": "class names, in the order of the score columns or indices"},
+    "classes": {**_LIST, "help": "class names, in the order of their numbers; grades from the lowest up"},
     "positive": {"metavar": "CLASS", "help": "a binary task's positive class"},
     "threshold": {"help": "default: 0.5"},
     "ignore": {"metavar": "VALUE", "help": "the true masks' value for pixels that are not scored"},
     "spacing": {**_LIST, "help": "mm per pixel along each axis; default: the NIfTI header's"},
     "tolerance_mm": {"metavar": "MM", "help": "for surface_dice; default: 1"},
-    "id_column": {"metavar": "NAME"},
-    "label_column": {"metavar": "NAME"},
-    "score_columns": _LIST,
-    "patient_column": {"metavar": "NAME"},
+    "id_column": {"metavar": "NAME", "help": "the column to join on; none pairs rows by position"},
+    "label_column": {"metavar": "NAME", "help": "the column with the truth"},
+    "score_columns": {**_LIST, "help": "the columns with the scores, the predicted labels or the reports"},
+    "patient_column": {"metavar": "NAME", "help": "the column with the patients; none resamples cases"},
     "blank": {"help": "what a blank label means: negative, or skip the case"},
     "uncertain": {"help": "what a flag of -1 means: negative, positive, or skip the case"},
     "recode": {**_LIST, "metavar": "PRED=TRUE,…", "help": "the truth's class for each of the predictions' classes"},
@@ -67,6 +68,19 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        try:
+            return _answer(arguments)
+        finally:
+            sys.stdout.flush()  # also after --help, which exits
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python flushes both streams again at exit.
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return PIPE_CLOSED
+
+
+def _answer(arguments: Sequence[str] | None) -> int:
     try:
         options = _parser().parse_args(arguments)
         # Only the result goes to stdout, whatever a user's model prints.
@@ -186,7 +200,7 @@ def _scored(function: Any, predictions: Any, options: argparse.Namespace, **more
     given = {name: value for name, value in vars(options).items() if name in _SCORING_OPTIONS}
     table = function(given.pop("truth", None), predictions, **given, **more)
     if options.format == "csv":
-        print(*table.attrs["notes"], sep="\n")
+        print(*table.attrs["read"], *table.attrs["notes"], sep="\n")
     return render(table, options.format), 0
 
 

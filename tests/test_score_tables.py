@@ -8,7 +8,7 @@ import pytest
 from helpers import overall, printed, refused
 from sklearn.metrics import roc_auc_score
 
-from medbench import score
+from medbench import MedbenchError, score
 from medbench.cli import main
 
 RNG = np.random.default_rng(0)
@@ -50,7 +50,7 @@ def test_predictions_as_people_save_them_score_the_same(scored, text, encoding):
 
 
 @pytest.mark.parametrize(
-    "labels", [("0.0", "1.0"), ("False", "TRUE"), ("no", "Yes"), ("normal", "abnormal"), ("1", "2"), ("-1", "1")]
+    "labels", [("0.0", "1.0"), ("False", "TRUE"), ("no", "Yes"), ("normal", "abnormal"), ("-1", "1")]
 )
 def test_labels_as_people_write_them_score_the_same(scored, labels):
     TRUTH.assign(label=np.array(labels)[TRUTH["label"]])[::-1].to_csv("saved.csv")
@@ -87,7 +87,10 @@ def test_a_column_per_class(header, named_labels):
     scores = np.random.default_rng(0).dirichlet([1, 1, 1], 30)
     table = pd.DataFrame(scores, columns=[header.format(name) for name in classes])
     table = table.assign(id=range(30), age=range(40, 70), label=classes[labels] if named_labels else labels)
-    result = score(None, table, metrics=["auc"], resamples=0)
+    if not named_labels:
+        with pytest.raises(MedbenchError, match="--classes nevus,melanoma,bcc or"):
+            score(None, table)
+    result = score(None, table, metrics=["auc"], resamples=0, classes=None if named_labels else classes)
     assert result["group"].tolist() == ["all", *classes]
     assert result["value"][0] == pytest.approx(roc_auc_score(labels, scores, multi_class="ovr"))
     assert "Columns not used: age." in result.attrs["notes"]
@@ -113,7 +116,10 @@ def test_predicted_labels_get_the_metrics_that_need_no_scores():
 
 def test_the_positive_class_can_be_chosen():
     labels, scores = ["cat", "dog", "dog"], [0.1, 0.8, 0.7]
-    assert "The positive class is dog" in repr(score(labels, scores))
+    with pytest.raises(MedbenchError, match="--positive cat or --positive dog"):
+        score(labels, scores)
+    assert "the positive class is dog" in repr(score(labels, scores, positive="dog"))
+    assert overall(score(labels, {"cat": [0.9, 0.2, 0.3]}, positive="dog"))["auc"] == 1
     assert overall(score(labels, scores, positive="Cat"))["auc"] == 0
     assert overall(score(labels, {"cat": scores}))["auc"] == 0
 
@@ -141,7 +147,7 @@ LINES = CLEAN.splitlines()
         ([*LINES[:-1], "039,0,5"], "pred.csv, line 41: 3 cells under 2 headers"),
         ([*LINES[:-1], "039,-2.5"], "line 41: score is '-2.5'. ece needs probabilities, not logits. Apply a sigmoid"),
         ([*LINES[:5], '"' + LINES[5], *LINES[6:]], "line 6: a quote is never closed"),
-        (["study,score", *LINES[1:]], "pred.csv has no id column"),
+        ([line.partition(",")[2] for line in LINES], "pred.csv has no id column"),
         (LINES[1:], "no header row"),
     ],
 )

@@ -16,17 +16,20 @@ _LATEX = {
 
 def render(table: pd.DataFrame, form: str) -> str:
     """`form` is table, json, csv, markdown or latex. CSV and JSON keep every digit; CSV has no place for notes."""
-    notes = table.attrs.get("notes", [])
+    read, notes = table.attrs.get("read", []), table.attrs.get("notes", [])
     if form == "json":
-        return as_json(table, notes=notes)
+        return as_json(table, read=read, notes=notes)
     if form == "csv":
         return tables.csv(pd.DataFrame(table))
     shown = _rounded(table)
     if form == "latex":
-        return "\n".join([tabular(shown), *(f"% {' '.join(note.split())}" for note in notes)])
+        above, below = ([f"% {' '.join(line.split())}" for line in lines] for lines in (read, notes))
+        return "\n".join([*above, tabular(shown), *below])
     if form == "markdown":
-        return "\n".join([tables.markdown(shown), "", *(f"- {tables.escape(note)}" for note in notes)])
-    return "\n".join([shown.to_string(index=False), "", *(f"- {note}" for note in notes)])
+        above = [f"{tables.escape(line)}\n" for line in read]
+        return "\n".join([*above, tables.markdown(shown), "", *(f"- {tables.escape(note)}" for note in notes)])
+    above = [*read, ""] if read else []
+    return "\n".join([*above, shown.to_string(index=False), "", *(f"- {note}" for note in notes)])
 
 
 def as_json(scores: pd.DataFrame, **details: Any) -> str:

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from medbench.errors import MedbenchError
+from medbench.errors import MedbenchError, listing, option
 from medbench.metrics.comparison import comparison_table
 from medbench.metrics.scores import RESAMPLES, score_table
 from medbench.reporting.noted import NotedFrame
+from medbench.scoring.case_details import case_details
 from medbench.scoring.joining import Ids, pair
 from medbench.scoring.problem import Options, Problem
-from medbench.scoring.reading import case_details, read_problem
+from medbench.scoring.reading import read_problem
 
 _FEWEST_RESAMPLES_TO_COMPARE = 50
 
@@ -32,16 +33,19 @@ def score(
     """Score predictions, with 95% bootstrap intervals that resample `patients` where they are known.
 
     `truth` and `pred` are arrays, tensors, DataFrames or paths; `truth` is None if `pred` holds it. `groups` maps a
-    name to each case's subgroup. The result's `attrs["notes"]` says what was left out or assumed.
+    name to each case's subgroup. The result's `attrs["read"]` says how each input was read, and `attrs["notes"]` what
+    was left out.
     """
     settings = Options.parse({"task": task, "metrics": metrics, "resamples": resamples, **options})
     problem = read_problem(truth, pred, settings)
-    owners, subgroups, note = case_details(problem, settings, patients, groups, cases)
+    owners, subgroups, note, read = case_details(problem, settings, patients, groups, cases)
     split = problem.split or settings.split
     table = score_table(
         problem.scorer, owners, split=split, resamples=settings.resamples, seed=settings.seed, groups=subgroups
     )
-    return NotedFrame.of(table, [*table.attrs["notes"], *[note] * bool(settings.resamples)])
+    return NotedFrame.of(
+        table, [*table.attrs["notes"], *([note] if settings.resamples else [])], [*problem.read, *read]
+    )
 
 
 def compare(
@@ -74,7 +78,7 @@ def compare(
     for name, problem in everything[1:]:
         _check_paired(first, problem, first_name, name)
     details = [case_details(problem, settings, patients, groups, cases) for _, problem in everything]
-    owners, subgroups, note = min(details, key=lambda found: len(set(found[0])))
+    owners, subgroups, note, described = min(details, key=lambda found: len(set(found[0])))
     partitions = {pd.factorize(found[0])[0].tobytes() for found in details if len(set(found[0])) < len(found[0])}
     if len(partitions) > 1:
         raise MedbenchError("The files disagree on which cases share a patient. Give the patients once, with --cases.")
@@ -98,7 +102,17 @@ def compare(
     ]
     counts = ", ".join(f"{name} {len(seeds)}" for name, seeds in problems.items())
     seeds = f"Seeds: {counts}. With one seed, a test speaks of that trained model, not of its method."
-    return NotedFrame.of(table, [*own, *table.attrs["notes"], note, seeds])
+    read = _once([*(line for _, problem in everything for line in problem.read), *described])
+    return NotedFrame.of(table, [*own, *table.attrs["notes"], note, seeds], read)
+
+
+def _once(lines: list[str]) -> list[str]:
+    """Files that were read in the same way share a line."""
+    sources: dict[str, list[str]] = {}
+    for line in dict.fromkeys(lines):
+        source, _, how = line.partition(": ")
+        sources.setdefault(how or line, []).append(source)
+    return [f"{listing(names)}: {how}" if how not in names else how for how, names in sources.items()]
 
 
 def _seeds(given: Any) -> list[Any]:
@@ -111,6 +125,10 @@ def _check_paired(first: Problem, other: Problem, first_name: str, name: str) ->
         order, partner = pair(Ids(first.ids.tolist(), first_name), Ids(other.ids.tolist(), name))
         if (order != partner).any():
             raise MedbenchError(f"{first_name} and {name} hold the cases in different orders. Save them in one order.")
+    if list(first.scorer.metrics) != list(other.scorer.metrics):
+        shared = ",".join(metric for metric in first.scorer.metrics if metric in other.scorer.metrics)
+        remedy = f"Choose with {option('metrics', shared)}." if shared else "Give predictions for one task."
+        raise MedbenchError(f"The predictions of {first_name} and {name} allow different metrics. {remedy}")
     if (first.scorer.cases, first.truth, first.split) != (other.scorer.cases, other.truth, other.split):
         raise MedbenchError(
             f"{first_name} and {name} were not scored on the same cases, labels and positive class, so they cannot be "

@@ -1,100 +1,164 @@
-"""Finding the labels in a classification table: one per case, a 0/1 column per class, or a list of classes."""
+"""Finding the truth in a classification table: a label per case, a 0/1 column per class, or a list of classes."""
 
 import numpy as np
 
+from medbench.data.classes import comparable, means_no_finding
 from medbench.errors import MedbenchError, listing
-from medbench.io.table import INDEX, PATIENT_HEADERS, Table
-from medbench.scoring.class_columns import (
-    LABEL_AFFIX,
-    Layout,
-    class_names,
-    class_of,
-    comparable,
-    numbers_in,
-    refuse_unscored,
-    score_headers,
-)
-from medbench.scoring.joining import LABEL_HEADERS, id_header
+from medbench.io.table import Table
+from medbench.scoring.id_columns import Joined, Key
+from medbench.scoring.layout import Layout
+from medbench.scoring.multilabel import flag_names, from_flags, from_lists, holds_lists, names_in
 from medbench.scoring.problem import Options
+from medbench.scoring.roles import LABELS, SCORES, Column, Role, columns_of, headers_of, which
 from medbench.scoring.single_label import single_label
 
 
-def read_layout(truth: Table, pred: Table, options: Options) -> Layout:
-    label = truth.require((), "label", options.label_column) if options.label_column else truth.find(LABEL_HEADERS)
-    truth_columns, columns = (_open_columns(sheet, options) for sheet in (truth, pred))
-    if label is None and len(truth_columns) == 1 and truth.source != pred.source and options.task != "multilabel":
-        label = truth_columns[0]
-    own_label = pred.find(LABEL_HEADERS, options.label_column)
-    columns = [header for header in columns if header != own_label and not LABEL_AFFIX.match(header)] or (
-        columns if truth.source != pred.source else []
-    )
-    if options.score_columns:
-        columns = [pred.require((), "score", name) for name in options.score_columns]
-    if not columns:
-        raise MedbenchError(f"{pred.source} has no score column. Add `score`, or one column per class.")
-    if label is None:
-        return _from_flags(truth, truth_columns, pred, columns, options)
-    if options.task == "multilabel" or any("|" in text for text in set(truth.texts(label))):
-        return _from_lists(truth, label, pred, columns, options)
-    return single_label(truth, label, pred, columns, options)
+def read_layout(joined: Joined, options: Options) -> Layout:
+    one_table = joined.truth is joined.pred
+    chosen = [joined.pred.require((), "score", name) for name in options.score_columns or ()]
+    label = joined.truth.require((), "label", options.label_column) if options.label_column else None
+    columns = _open_columns(joined.pred, joined.pred_id or (joined.truth_id if one_table else None), options)
+    columns += [Column(joined.pred, header) for header in chosen if header not in headers_of(columns)]
+    candidates = [column for column in columns if column.header not in chosen]
+    if not one_table:
+        candidates = _open_columns(joined.truth, joined.truth_id, options)
 
-
-def _open_columns(sheet: Table, options: Options) -> list[str]:
-    """Those that have no other role."""
-    taken = {INDEX, id_header(sheet, options), sheet.find(PATIENT_HEADERS, options.patient_column)}
-    taken |= {sheet.find((), name) for name in (*options.by, "index")}
-    return [header for header in sheet.columns if header not in taken]
-
-
-def _from_flags(truth: Table, truth_columns: list[str], pred: Table, columns: list[str], options: Options) -> Layout:
-    """The truth has one 0/1 column per class."""
-    affixed = [header for header in truth_columns if LABEL_AFFIX.match(header)]
-    if truth.source == pred.source and not affixed:
-        raise MedbenchError(
-            f"{pred.source} has no label column. Give the labels with --truth, or name it with --label-column."
-        )
-    flags = {comparable(class_of(header, LABEL_AFFIX)): header for header in affixed or truth_columns}
-    headers = score_headers(pred, columns, set(flags), options)
-    classes = class_names(pred, headers, set(flags), options)
-    notes = []
-    if headers and all(comparable(name) in flags for name in classes):
-        chosen = [flags[comparable(name)] for name in classes]
-    elif len(flags) == len(headers) and (not truth.named or not pred.named or options.classes):
-        chosen = list(flags.values())
-        classes = classes if pred.named or options.classes else [class_of(header, LABEL_AFFIX) for header in chosen]
+    rivals: list[Column] = []
+    if label is not None:
+        truth = Column(joined.truth, label)
+    elif flags := _flag_columns(candidates, columns, options, one_table):
+        return from_flags(flags, _predictions(columns, flags, joined.pred), options)
     else:
-        raise MedbenchError(
-            f"{truth.source} has {len(flags)} label columns ({listing(flags.values())}) and {pred.source} has "
-            f"{len(headers)} score columns ({listing(headers)}). Give one of each per class, named alike."
-        )
-    for header in (header for header in flags.values() if header not in chosen):
-        if np.isin(truth.numbers_or_nan(header), (0, 1)).all() and not options.score_columns:
-            raise MedbenchError(
-                f"{pred.source} has no scores for {header}, a column of {truth.source}. Add them, or name the classes "
-                "to score with --score-columns."
-            )
-    for header in chosen:
-        truth.refuse(~np.isin(truth.numbers_or_nan(header), (0, 1)), header, "Flags are 0 or 1. Recode it.")
-    labels = numbers_in(truth, chosen).astype(int)
-    if options.task not in (None, "multilabel"):
-        truth.refuse(
-            labels.sum(axis=1) != 1, chosen[0], f"A {options.task} task has one flag per case. Try multilabel."
-        )
-        labels = labels.argmax(axis=1)
-    elif options.task is None and (labels.sum(axis=1) == 1).all() and len(chosen) > 1:
-        labels, notes = labels.argmax(axis=1), ["Each case has one flag, so the labels were read as one-hot."]
-    return Layout(classes, labels, numbers_in(pred, headers), headers, [*chosen, *headers], notes=notes)
+        truth, rivals = label_column(candidates, columns, joined.truth, one_table)
+    columns = _predictions(columns, [truth], joined.pred)
+    if options.task == "multilabel" or holds_lists(truth, columns):
+        return from_lists(truth, columns, options)
+    layout = single_label(truth, columns, options)
+    _refuse_swapped(truth, rivals, layout)
+    return layout
 
 
-def _from_lists(truth: Table, label: str, pred: Table, columns: list[str], options: Options) -> Layout:
-    """The truth lists each case's classes, joined by "|"."""
-    nothing = {"", "nofinding", "none"}
-    lists = [{comparable(name) for name in text.split("|")} for text in truth.texts(label)]
-    present = set().union(*lists)
-    headers = score_headers(pred, columns, present, options)
-    classes = class_names(pred, headers, present, options)
-    keys = [comparable(name) for name in classes]
-    unscored = np.array([bool(names - set(keys) - nothing) for names in lists])
-    refuse_unscored(truth, label, unscored, pred, classes)
-    labels = np.array([[name in names for name in keys] for names in lists], int)
-    return Layout(classes, labels, numbers_in(pred, headers), headers, [label, *headers])
+def _open_columns(table: Table, id_header: str | None, options: Options) -> list[Column]:
+    """Those that no option gives another role. A subgroup column may still be the truth, if its header says so."""
+    groups = {table.find((), name) for name in options.by}
+    columns = columns_of(table, [id_header, table.find((), options.patient_column)])
+    return [column for column in columns if column.header not in groups or column.role in (Role.TRUE, Role.LABEL)]
+
+
+def _predictions(columns: list[Column], truth: list[Column], table: Table) -> list[Column]:
+    taken = headers_of(truth) if truth[0].table is table else []
+    if not (rest := [column for column in columns if column.header not in taken]):
+        raise MedbenchError(f"{table.source} has no score column. Add `score`, or one column per class.")
+    return rest
+
+
+def _flag_columns(candidates: list[Column], columns: list[Column], options: Options, one_table: bool) -> list[Column]:
+    """The truth's column for each class, or none if it has one column of labels."""
+    if candidates and not candidates[0].table.named:
+        return candidates if len(candidates) > 1 or (options.task == "multilabel" and candidates[0].flags) else []
+    predicted = (Role.PREDICTED, *SCORES) if one_table else ()
+    flags = [column for column in candidates if column.flags and column.subject and column.role not in predicted]
+    labelled = any(
+        column.role in LABELS and not column.fractional and not (column in flags or column.blanks.all())
+        for column in candidates
+    )
+    others = [column for column in columns if column.numeric and column not in flags and column.role is not Role.TRUE]
+    scores = [column for column in others if column.fractional and column.role is not Role.OTHER]
+    names = set(map(comparable, flag_names(flags)))
+    matched = {comparable(name) for column in (scores if labelled else others) if (name := column.names_among(names))}
+    if len(matched) > 1:
+        # A column with a wrong value in it is still that class's, and the value is named.
+        named = {comparable(column.subject) for column in scores}
+        broken = [column for column in candidates if column.numeric and not column.fractional and not one_table]
+        return [
+            column
+            for column in candidates
+            if column in flags or (column in broken and comparable(column.subject) in named)
+        ]
+    flags = [column for column in flags if column.role is not Role.OTHER]
+    if labelled or not flags:
+        return []
+    several = len(scores) > 1 or (not columns[0].table.named and len(columns) > 1)
+    return flags if options.task == "multilabel" or (len(flags) > 1 and several) else []
+
+
+def label_column(
+    candidates: list[Column], columns: list[Column], table: Table, one_table: bool
+) -> tuple[Column, list[Column]]:
+    """The column of true labels, and its rivals in one table, which must turn out to be predictions or neither."""
+    if len(candidates) == 1 and not one_table:
+        return candidates[0], []
+    possible = [
+        column
+        for column in candidates
+        if not column.blanks.all()
+        and (not column.fractional or column.role is Role.TRUE or (column.role in LABELS and not one_table))
+        and (column.role in LABELS or not (column.prose or Key(table, column.header).plausible))
+        and not (one_table and column.role in (Role.PREDICTED, *SCORES))
+    ]
+    firm = [column for column in possible if column.role in (Role.TRUE, Role.LABEL)]
+    echoed = [column for column in possible if _is_echoed(column, columns)]
+    varied = [column for column in possible if len(column.classes) > 1 or column.blanks.any()]
+    unnamed = [column for column in varied if column.role in (Role.KIND, Role.UNKNOWN)]
+    if firm:
+        sizes = {len(column.classes) for column in firm}
+        found = [
+            *firm,
+            *echoed,
+            *(column for column in unnamed if column.role is Role.KIND and len(column.classes) in sizes),
+        ]
+    else:
+        found = echoed or unnamed or [column for column in possible if column.role is Role.KIND]
+    if not found:
+        cause = f"{table.source} has no label column{'. Give the labels with --truth' if one_table else ''}."
+        if not varied:
+            raise MedbenchError(f"{cause} If they are in {listing(headers_of(candidates))}, use --label-column.")
+        raise which(f"{cause} Other columns may hold them.", "label_column", [[column] for column in varied])
+    # Of a name and a number for the same label, the one that the predictions use.
+    found.sort(
+        key=lambda column: (column not in echoed, column.role is not Role.TRUE, column not in firm, not column.numeric)
+    )
+    found = [column for at, column in enumerate(found) if not any(column.says_the_same(other) for other in found[:at])]
+    true = [column for column in found if column.role is Role.TRUE]
+    if one_table and len(true) == 1:
+        return true[0], [column for column in found if column is not true[0]]
+    if len(found) > 1:
+        raise _which_label(found)
+    return found[0], [column for column in unnamed if one_table and not column.says_the_same(found[0])]
+
+
+def _is_echoed(column: Column, predictions: list[Column]) -> bool:
+    """Whether the predictions name the column, or each of its classes. Numbers are no evidence, as any may recur."""
+    others = [other for other in predictions if other is not column]
+    scores = [other for other in others if other.fractional and other.role is not Role.OTHER]
+    if column.flags and any(other.names_among({comparable(column.header)}) for other in scores):
+        return True
+    if column.numeric or len(column.classes) < 2:
+        return False
+    names = {name for cell in column.distinct for name in map(comparable, names_in(cell)) if not means_no_finding(name)}
+    scored = {comparable(name) for other in scores if (name := other.names_among(names))}
+    predicted = [other for other in others if other.role is Role.PREDICTED and not other.fractional]
+    return names <= scored or any(set(other.classes) <= names for other in predicted)
+
+
+def _refuse_swapped(truth: Column, rivals: list[Column], layout: Layout) -> None:
+    """In one table, a header such as `label` may stand over the model's own labels."""
+    predicted = [*layout.score_columns, *layout.agreeing]
+    if truth.role is Role.TRUE:
+        doubtful = [column for column in rivals if column not in predicted]
+    else:
+        last = layout.scores[:, -1]
+        separated = len(layout.classes) == 2 and last[layout.labels == 0].max(initial=-np.inf) <= last[
+            layout.labels == 1
+        ].min(initial=np.inf)
+        perfect = separated or np.array_equal(
+            layout.scores.max(axis=1), layout.scores[np.arange(len(last)), layout.labels]
+        )
+        doubtful = [column for column in rivals if perfect or column in layout.score_columns]
+    if doubtful:
+        raise _which_label([truth, *doubtful])
+
+
+def _which_label(columns: list[Column]) -> MedbenchError:
+    cause = f"{columns[0].table.source}: each of {listing(headers_of(columns), 20)} could be the truth."
+    return which(cause, "label_column", [[column] for column in columns])

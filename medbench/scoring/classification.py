@@ -5,40 +5,133 @@ from typing import Any
 
 import numpy as np
 
+from medbench.data.classes import positive_class
 from medbench.data.predictions import Predicted, Predictions
-from medbench.errors import MedbenchError, unknown
-from medbench.io.table import PATIENT_HEADERS, Table
+from medbench.errors import MedbenchError, listing, option, unknown
+from medbench.io.table import Table
 from medbench.io.table_files import from_columns
-from medbench.metrics import classification
-from medbench.metrics.classification import DECISION_METRICS, METRICS, PROBABILITY_METRICS, Classification
-from medbench.scoring.class_columns import Layout, key
+from medbench.metrics.classification import (
+    DECISION_METRICS,
+    METRICS,
+    PROBABILITY_METRICS,
+    THRESHOLD,
+    Classification,
+)
+from medbench.scoring.binary import positive_of
 from medbench.scoring.classes import read_layout
-from medbench.scoring.joining import id_header, join, open_table
+from medbench.scoring.coding import grade_order
+from medbench.scoring.id_columns import Joined, join
+from medbench.scoring.joining import open_table
+from medbench.scoring.layout import Layout, Skip
 from medbench.scoring.medmnist_csv import read_standard_file
 from medbench.scoring.problem import Options, Problem
+from medbench.scoring.roles import Role, columns_of, headers_of, without_wrappers
 
 _ONLY_FOR = {"subset_acc": "multilabel", "quadratic_kappa": "ordinal"}
 
 
 def from_tables(truth: Any, pred: Any, options: Options) -> Problem:
-    pred_sheet = open_table(pred, "pred", options)
-    joined = join(pred_sheet if truth is None else open_table(truth, "truth", options), pred_sheet, options)
-    layout = read_layout(joined.truth, joined.pred, options)
-    task = _task(layout, options, pred_sheet)
-    metrics = _metrics(task, options, layout.decisions)
-    thresholded = task in ("binary", "multilabel") and options.threshold == classification.THRESHOLD
-    if needing := [
-        name for name in metrics if name in PROBABILITY_METRICS or (thresholded and name in DECISION_METRICS)
-    ]:
-        remedy = f"{needing[-1]} needs probabilities, not logits. Apply a sigmoid or softmax, or ask for auc alone."
-        for header in () if layout.decisions else layout.score_headers:
-            values = joined.pred.numbers(header)
-            joined.pred.refuse((values < -1e-6) | (values > 1 + 1e-6), header, remedy)
-    scorer = Classification(task, layout.labels, layout.scores, metrics, layout.classes, options.threshold)
-    roles = [id_header(pred_sheet, options), pred_sheet.find(PATIENT_HEADERS, options.patient_column)]
-    roles += [pred_sheet.find((), name) for name in options.by]
-    scorer.notes += [*joined.notes, *layout.notes, *pred_sheet.unused([*layout.used, *roles])]
-    return Problem(scorer, joined.ids, [joined.truth, joined.pred], _answers(scorer), given_order=joined.order)
+    table = without_wrappers(open_table(pred, "pred", options))
+    whole = join(table if truth is None else without_wrappers(open_table(truth, "truth", options)), table, options)
+    joined, layout = _read(whole, options)
+    task = _task(layout, options, table)
+    own = layout.threshold is not None and "threshold" not in options.model_fields_set
+    threshold = layout.threshold if own else THRESHOLD if layout.decisions else options.threshold
+    assert threshold is not None
+    metrics = _table_metrics(task, layout, threshold, options)
+    _put_in_order(layout, task, metrics, options)
+    scorer = Classification(task, layout.labels, layout.scores, metrics, layout.classes, threshold)
+
+    used = headers_of([*layout.label_columns, *layout.score_columns, *layout.agreeing])
+    roles = [
+        joined.pred_id or joined.truth_id,
+        *(table.find((), name) for name in (options.patient_column, *options.by)),
+    ]
+    roles += [column.header for column in columns_of(table) if column.role is Role.OTHER and "patient" in column.words]
+    scorer.notes += table.unused([*used, *roles])
+    if skipped := len(whole.truth) - len(joined.truth):
+        scorer.notes.append(f"Skipped for a blank or uncertain label: {skipped} of {len(whole.truth)} cases.")
+    how = layout.how + (f", decided at {threshold:.4g} as in {layout.agreeing[0].header}" if own else "")
+    read = joined.read(_truth_as_read(layout, task, joined, options), how if table.named else _array_as_read(layout))
+    sheets = [joined.truth, joined.pred]
+    return Problem(
+        scorer, joined.ids, sheets, _answers(scorer), given_order=joined.order, read=read, taken=used, skipped=skipped
+    )
+
+
+def _read(joined: Joined, options: Options) -> tuple[Joined, Layout]:
+    try:
+        return joined, read_layout(joined, options)
+    except Skip as skip:
+        if skip.rows.all():
+            raise MedbenchError(f"Every case in {joined.truth.source} would be skipped. Fill in its labels.") from None
+        return _read(joined.take(np.flatnonzero(~skip.rows)), options)
+
+
+def _truth_as_read(layout: Layout, task: str, joined: Joined, options: Options) -> str:
+    columns = layout.label_columns
+    form = "labels" if len(columns) == 1 else "flags" if task == "multilabel" else "one-hot labels"
+    place = f" in {listing(headers_of(columns))}" if joined.truth.named else ""
+    gaps = {"blank": options.blank, "-1": options.uncertain}
+    meanings = "".join(f", {gap} as {meaning}" for gap, meaning in gaps.items() if meaning not in (None, "skip"))
+    if task == "binary":
+        return f"{form}{place}{meanings}; the positive class is {layout.classes[1]}, against {layout.classes[0]}"
+    classes = " < ".join(layout.classes) if task == "ordinal" else listing(layout.classes)
+    return f"{form}{place}{meanings}; {task}: {classes}"
+
+
+def _array_as_read(layout: Layout) -> str:
+    if layout.decisions:
+        return "predicted labels"
+    return "a score per class" if len(layout.score_columns) > 1 else "the positive class's scores"
+
+
+def _put_in_order(layout: Layout, task: str, metrics: list[str], options: Options) -> None:
+    """The positive class last, and grades from the lowest up."""
+    truth = layout.label_columns[0]
+    if task == "binary" and not layout.ordered:
+        positive = (
+            positive_of(layout.classes, truth, layout.labels, options)
+            if len(layout.label_columns) == 1
+            else positive_class(layout.classes, options.positive, option)
+        )
+        order = [1 - positive, positive]
+    elif (task == "ordinal" or "quadratic_kappa" in metrics) and not options.classes:
+        order = grade_order(layout.classes, truth.table.source)
+    else:
+        return
+    layout.classes = [layout.classes[at] for at in order]
+    layout.labels, layout.scores = np.argsort(order)[layout.labels], layout.scores[:, order]
+
+
+def _table_metrics(task: str, layout: Layout, threshold: float, options: Options) -> list[str]:
+    """Those asked for, or all that the predictions allow. Scores outside 0 to 1 need a threshold of their own."""
+    scores = layout.scores[:, -1:] if task == "binary" else layout.scores
+    probabilities = scores.min() >= -1e-6 and scores.max() <= 1 + 1e-6
+    thresholded = task in ("binary", "multilabel")
+    if layout.decisions and not options.metrics:
+        return [name for name in _metrics(task, options) if name in DECISION_METRICS]
+    metrics = _metrics(task, options)
+    needing = [name for name in metrics if name not in DECISION_METRICS]
+    if layout.decisions and needing and not all(column.flags and thresholded for column in layout.score_columns):
+        raise MedbenchError(f"{needing[0]} needs a score per class, and the predictions are labels. Leave it out.")
+    if probabilities:
+        return metrics
+    if thresholded and threshold != THRESHOLD and not options.metrics:
+        return [name for name in metrics if name not in PROBABILITY_METRICS]
+    undecided = DECISION_METRICS if thresholded and threshold == THRESHOLD else ()
+    if needing := [name for name in metrics if name in (*PROBABILITY_METRICS, *undecided)]:
+        flags = [option("metrics", ",".join(name for name in metrics if name not in needing) or "auc")]
+        if undecided and not set(options.metrics or ()) & set(PROBABILITY_METRICS):
+            flags += (
+                [option("threshold", 0 if scores.min() < 0 else 50)] if scores.min() < 0 or scores.max() > 50 else []
+            )
+        remedy = f"{needing[-1]} needs probabilities, not logits. Apply a sigmoid or softmax."
+        remedy += f" Choose with {' or '.join(flags)}."
+        for column in layout.score_columns:
+            values = column.table.numbers(column.header)
+            column.table.refuse((values < -1e-6) | (values > 1 + 1e-6), column.header, remedy)
+    return metrics
 
 
 def from_standard_file(path: Path, options: Options) -> Problem:
@@ -67,14 +160,14 @@ def from_predictions(predictions: Predictions, split: str, source: str, options:
         cases.scores if cases.scores.shape[1] > 1 or task != "binary" else np.hstack([1 - cases.scores, cases.scores])
     )
     classes = list(predictions.classes_of(split))
-    if options.positive is not None and task == "binary":
-        if key(options.positive) not in (keys := [key(name) for name in classes]):
-            raise unknown("positive class", options.positive, classes)
-        if keys.index(key(options.positive)) == 0:
-            labels, scores, classes = 1 - labels, scores[:, ::-1], classes[::-1]
+    chosen = options.positive is not None and task == "binary"
+    if chosen and positive_class(classes, options.positive, option) == 0:
+        labels, scores, classes = 1 - labels, scores[:, ::-1], classes[::-1]
     scorer = Classification(task, labels, scores, _metrics(task, options), classes, options.threshold)
-    scorer.notes += [f"The positive class is {classes[-1]}."] * (task == "binary")
-    return Problem(scorer, sheet.texts("id"), [sheet], _answers(scorer), split)
+    kind = f"the positive class is {classes[-1]}" if task == "binary" else f"{task}: {listing(classes)}"
+    return Problem(
+        scorer, sheet.texts("id"), [sheet], _answers(scorer), split, read=[f"{source}: {split} cases; {kind}."]
+    )
 
 
 def _task(layout: Layout, options: Options, pred: Table) -> str:
@@ -87,15 +180,9 @@ def _task(layout: Layout, options: Options, pred: Table) -> str:
     return options.task or ("binary" if len(layout.classes) == 2 else "multiclass")
 
 
-def _metrics(task: str, options: Options, decisions: bool = False) -> list[str]:
+def _metrics(task: str, options: Options) -> list[str]:
     available = [name for name in METRICS if not (name == "quadratic_kappa" and task == "multilabel")]
-    usual = [
-        name for name in available if _ONLY_FOR.get(name, task) == task and (name in DECISION_METRICS or not decisions)
-    ]
-    metrics = options.choose(available, usual)
-    if decisions and (needing := [name for name in metrics if name not in DECISION_METRICS]):
-        raise MedbenchError(f"{needing[0]} needs a score per class, and the predictions are labels. Leave it out.")
-    return metrics
+    return options.choose(available, [name for name in available if _ONLY_FOR.get(name, task) == task])
 
 
 def _answers(scorer: Classification) -> object:

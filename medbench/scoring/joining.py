@@ -1,4 +1,4 @@
-"""Opening tables, and pairing their rows by id. No row is ever dropped."""
+"""Opening tables, and pairing two lists of ids. No id is ever dropped."""
 
 import os
 import re
@@ -13,7 +13,7 @@ import pandas as pd
 from medbench.data.classes import canonical
 from medbench.errors import MedbenchError, listing
 from medbench.io import table_files
-from medbench.io.table import INDEX, PATIENT_HEADERS, Table, plain
+from medbench.io.table import Table, plain
 from medbench.scoring.problem import Options
 
 ID_HEADERS = ("id", "ids", "caseid", "imageid", "sampleid", "case", "image", "filename", "file", "path", "uid")
@@ -39,16 +39,12 @@ def open_table(given: Any, role: str, options: Options, more_headers: Sequence[s
         if path.is_dir():
             raise MedbenchError(f"{path} is a folder, but this task needs a table. Give a file, or another task.")
         chosen = [options.id_column, options.label_column, options.patient_column, *(options.score_columns or ())]
-        known = [*ID_HEADERS[:1], *LABEL_HEADERS[:1], *SCORE_HEADERS, *ID_HEADERS, *LABEL_HEADERS, *DECISION_HEADERS]
-        known += [*PATIENT_HEADERS, *more_headers, *(plain(name) for name in chosen if name)]
+        known = [*SCORE_HEADERS, *ID_HEADERS, *LABEL_HEADERS, *DECISION_HEADERS]
+        known += [*more_headers, *(plain(name) for name in chosen if name)]
         return table_files.read_table(path, dict.fromkeys(known))
     if isinstance(given, pd.DataFrame | pd.Series):
         return table_files.from_pandas(given, role)
     return table_files.from_columns(given, role) if isinstance(given, Mapping) else table_files.from_array(given, role)
-
-
-def id_header(sheet: Table, options: Options) -> str | None:
-    return sheet.find(ID_HEADERS, options.id_column) or (INDEX if INDEX in sheet.columns else None)
 
 
 @dataclass(frozen=True)
@@ -117,45 +113,3 @@ def pair(truth: Ids, pred: Ids) -> tuple[np.ndarray, np.ndarray]:
         raise MedbenchError(f"{pred.source}: {pred.name(spare)} repeats another id. Give each case once.")
     order = case_order(truth.values)
     return order, partner[order]
-
-
-@dataclass(frozen=True)
-class Joined:
-    truth: Table
-    pred: Table
-    ids: np.ndarray | None
-    order: np.ndarray
-    notes: list[str]
-
-
-def join(truth: Table, pred: Table, options: Options) -> Joined:
-    """By id where both have ids, and by position otherwise. They may be one table."""
-    ours, theirs = id_header(truth, options), id_header(pred, options)
-    if options.id_column and not any(sheet.find((), options.id_column) for sheet in (truth, pred)):
-        truth.require((), "id", options.id_column)
-    if ours and theirs:
-        order, partner = pair(Ids.of(truth, ours), Ids.of(pred, theirs))
-        return Joined(truth.take(order), pred.take(partner), truth.texts(ours)[order], order, [])
-    if truth is not pred and truth.named and pred.named and (ours or theirs or truth.unit == pred.unit == "line"):
-        if shared := [header for header in truth.columns if header in pred.columns and _is_key(truth, header)]:
-            raise MedbenchError(
-                f"{truth.source} and {pred.source} may hold ids in {shared[0]!r}. Name it with --id-column."
-            )
-        if {ours, theirs} - {None, INDEX} and "row" not in (pred if ours else truth).unit:
-            lacking = pred if ours else truth
-            raise MedbenchError(
-                f"{lacking.source} has no id column, but the other file has. Add one, or use --id-column."
-            )
-    if len(truth) != len(pred):
-        raise MedbenchError(
-            f"{truth.source} has {len(truth)} cases and {pred.source} has {len(pred)}. Give one row per case."
-        )
-    order = case_order(Ids.of(truth, ours).values) if ours else np.arange(len(truth))
-    notes = ["Rows were paired by position, for lack of ids on both sides."] * (
-        truth is not pred and truth.source != "truth"
-    )
-    return Joined(truth.take(order), pred.take(order), truth.texts(ours)[order] if ours else None, order, notes)
-
-
-def _is_key(sheet: Table, header: str) -> bool:
-    return len(sheet) > 2 and len(set(sheet.texts(header))) == len(sheet) and plain(header) not in ("report", "text")

@@ -101,3 +101,5 @@ class Problem:
     split: str | None = None
     given_order: np.ndarray | None = None  # where each case stood in the caller's truth
     read: list[str] = field(default_factory=list)  # how each file was read, shown above the figures
+    taken: Collection[str] = ()  # the headers in `sheets` that were scored, and so hold no patients
+    skipped: int = 0  # cases of the caller's truth that were left out on request

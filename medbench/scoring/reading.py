@@ -1,23 +1,19 @@
-"""From a caller's truth and predictions to a problem, whatever the task, with its patients and subgroups."""
+"""From a caller's truth and predictions to a problem, whatever the task."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from medbench.data.cases import MEASURING_TASKS
-from medbench.data.classes import canonical
 from medbench.errors import MedbenchError, unknown
 from medbench.io.archive import Archive
-from medbench.io.table import PATIENT_HEADERS, Table
-from medbench.io.table_files import from_array
+from medbench.io.masks import SUFFIXES
+from medbench.io.table import plain
 from medbench.io.text import read_text
 from medbench.metrics.classification import TASKS as CLASSIFICATION_TASKS
 from medbench.runs.store import MANIFEST
 from medbench.scoring import classification, masks, measurements, objects, reports, retrieval
-from medbench.scoring.joining import Ids, as_path, id_header, locate, open_table
+from medbench.scoring.joining import as_path, open_table
 from medbench.scoring.medmnist_csv import is_standard_file
 from medbench.scoring.problem import Options, Problem
 from medbench.scoring.stored import from_run
@@ -32,7 +28,10 @@ READERS: dict[str, Callable[[Any, Any, Options], Problem]] = {
     "report": reports.report_problem,
     **dict.fromkeys(MEASURING_TASKS, measurements.measurement_problem),
 }
-MOST_SUBGROUPS = 100
+_BOX_HEADERS = (
+    *({"xmin", "ymin"}, {"x1", "y1", "x2", "y2"}, {"predictionstring"}, {"bbox0"}, {"bbox"}),
+    *({x, width} for x in ("x", "cx", "xcenter", "left") for width in ("width", "w")),
+)
 _NEEDS_TRUTH = ("segmentation", "localization", "detection", "ellipse")
 
 
@@ -50,9 +49,7 @@ def read_problem(truth: Any, pred: Any, options: Options) -> Problem:
     if options.task not in (None, *READERS):
         raise unknown("task", options.task, READERS)
     if folder := run_folder(pred):
-        if truth is not None:
-            raise MedbenchError(f"{folder} is a run, which holds its own labels. Leave the truth out.")
-        return from_run(folder, options)
+        return from_run(folder, options, truth)
     path = as_path(pred)
     if options.task in MEASURING_TASKS or (
         options.task is None and measurements.sample_files_in(path) and truth is None
@@ -75,79 +72,35 @@ def _has_labels(path: Path) -> bool:
 def _infer_task(truth: Any, pred: Any, options: Options) -> tuple[str, Any]:
     """The task that the inputs' form implies, and the predictions, opened if that took reading them."""
     for given in (truth, pred):
-        path = as_path(given)
-        if path is None:
-            if isinstance(given, list) and given and isinstance(given[0], Mapping):
-                return "detection", pred
-        elif path.suffix.lower() == ".xml" or (path.is_dir() and any(path.glob("*.[xX][mM][lL]"))):
-            return "detection", pred
-        elif path.is_dir() or path.name.lower().endswith((".nii", ".nii.gz", ".png")):
-            return "segmentation", pred
-        elif path.suffix.lower() == ".json" and '"bbox"' in read_text(path):
-            return "detection", pred
-        elif path.suffix.lower() == ".npz" and set(Archive(path, "").names) & set(retrieval.ARRAYS):
-            return "retrieval", pred
-    sheet = open_table(pred, "pred", options, (*objects.GEOMETRY_HEADERS, *reports.REPORT_HEADERS))
-    if sheet.find(["cx"]):
+        if task := _task_of_form(given):
+            return task, pred
+    if any(path.is_dir() for given in (truth, pred) if (path := as_path(given))):
+        return "segmentation", pred
+    sheet = open_table(pred, "pred", options)
+    headers = set(map(plain, sheet.columns))
+    if {"cx", "a", "b"} <= headers:
         return "ellipse", sheet
-    if sheet.find(["xmin", "x1"]) or (sheet.find(["x"]) and sheet.find(["width", "w"])):
+    if any(form <= headers for form in _BOX_HEADERS):
         return "detection", sheet
-    if sheet.find(reports.REFERENCE_HEADERS[:2]) or (sheet.find(reports.REPORT_HEADERS) and not sheet.find(["score"])):
-        return "report", sheet
     # The classification reader tells its four tasks apart.
-    return "binary", sheet
+    return "report" if reports.holds_reports(sheet) else "binary", sheet
 
 
-def case_details(
-    problem: Problem, options: Options, patients: Any, groups: Any, cases: Any
-) -> tuple[np.ndarray, dict[str, np.ndarray], str]:
-    """Each case's patient, its value in each subgroup column, and a note on what is resampled."""
-    sheets = [
-        *([] if cases is None else [_in_case_order(open_table(cases, "cases", options), problem, options)]),
-        *problem.sheets,
-    ]
-
-    def column(spellings: tuple[str, ...], chosen: str | None) -> tuple[Table, str] | None:
-        found = next(
-            ((sheet, header) for sheet in sheets if (header := sheet.find(() if chosen else spellings, chosen))), None
+def _task_of_form(given: Any) -> str | None:
+    if (path := as_path(given)) is None:
+        return "detection" if isinstance(given, list) and given and isinstance(given[0], Mapping) else None
+    name = path.name.lower()
+    if path.is_dir():
+        names = [entry.name.lower() for entry in path.iterdir()]
+        # A folder of masks may hold a note, and a folder of YOLO files its images.
+        texts, images = (sum(name.endswith(endings) for name in names) for endings in (".txt", tuple(SUFFIXES)))
+        return (
+            "detection"
+            if any(name.endswith(".xml") for name in names) or texts > max(images / 2, min(images, 1))
+            else None
         )
-        if chosen and not found:
-            raise unknown(
-                "column", chosen, [header for sheet in sheets for header in sheet.columns] or ["none; give --cases"]
-            )
-        return found
-
-    def given(values: Any, name: str) -> tuple[Table, str]:
-        sheet = open_table(values, name, options) if isinstance(values, pd.Series) else from_array(values, name)
-        return _in_case_order(sheet, problem, options), "0"
-
-    source = column(PATIENT_HEADERS, options.patient_column) if patients is None else given(patients, "patients")
-    owners = source[0].filled(source[1]) if source else np.arange(problem.scorer.cases)
-    columns = {name: found for name in options.by if (found := column((), name))}
-    columns |= {str(name): given(values, str(name)) for name, values in ({} if groups is None else groups).items()}
-    unit = f"{len(set(owners))} patients" if source else f"{len(owners)} cases, as no patient ids were given"
-    return owners, {name: _subgroups(name, *found) for name, found in columns.items()}, f"Intervals resample {unit}."
-
-
-def _in_case_order(sheet: Table, problem: Problem, options: Options) -> Table:
-    """By id where both have ids; a table may describe further cases. Otherwise in the order of the caller's truth."""
-    header = id_header(sheet, options)
-    if header and problem.ids is not None:
-        wanted = Ids(problem.ids.tolist(), "The cases scored")
-        return sheet.take(locate(wanted, Ids.of(sheet, header), "has no row", "Add one for every case."))
-    if len(sheet) != problem.scorer.cases or (sheet.unit == "line" and problem.ids is not None):
-        raise MedbenchError(
-            f"{sheet.source} has {len(sheet)} rows for {problem.scorer.cases} cases. Give one row per case, "
-            "and in a file an id column."
-        )
-    return sheet if problem.given_order is None else sheet.take(problem.given_order)
-
-
-def _subgroups(name: str, sheet: Table, header: str) -> np.ndarray:
-    cells = np.where(sheet.blanks(header), "missing", sheet.texts(header))
-    spelling = {canonical(text): text for text in sorted(set(cells), reverse=True)}
-    if len(spelling) > MOST_SUBGROUPS:
-        raise MedbenchError(
-            f"{name} has {len(spelling)} values; the limit is {MOST_SUBGROUPS}. Put them into bands first."
-        )
-    return np.array([spelling[canonical(text)] for text in cells], object)
+    if name.endswith(".xml") or (name.endswith(".json") and '"bbox"' in read_text(path)):
+        return "detection"
+    if name.endswith(".npz"):
+        return "retrieval" if set(Archive(path, "").names) & set(retrieval.ARRAYS) else None
+    return "segmentation" if name.endswith(tuple(SUFFIXES)) and not name.endswith(".npy") else None

@@ -7,15 +7,18 @@ import numpy as np
 import pandas as pd
 
 from medbench import files
-from medbench.data.classes import canonical
-from medbench.errors import MedbenchError, listing, unknown
+from medbench.data.classes import comparable, refuse_strays
+from medbench.data.columns import flag_columns
+from medbench.errors import MedbenchError, listing, option, unknown
 from medbench.io.archive import Archive
-from medbench.io.table import INDEX, PATIENT_HEADERS, Table
+from medbench.io.table import Table
 from medbench.io.table_files import from_columns, read_npy, to_numpy
 from medbench.metrics import retrieval
 from medbench.metrics.retrieval import METRIC, Retrieval
-from medbench.scoring.joining import LABEL_HEADERS, Ids, as_path, id_header, open_table, pair
+from medbench.scoring.id_columns import id_header, matching_keys
+from medbench.scoring.joining import as_path, open_table, pair
 from medbench.scoring.problem import Options, Problem
+from medbench.scoring.roles import LABELS, Column, Role, columns_of, headers_of, which
 
 ARRAYS = ("similarity", "queries", "candidates")
 
@@ -31,17 +34,27 @@ def retrieval_problem(truth: Any, pred: Any, options: Options) -> Problem:
             raise MedbenchError(
                 f"{sheet.source} has {len(sheet)} rows for {pool} candidates. Give one row per candidate."
             )
-    ids = [Ids.of(sheet, header) for sheet in sheets if (header := id_header(sheet, options))]
-    if len(ids) == 2:
-        order, partner = pair(*ids)
-        sheets[0] = sheets[0].take(order[np.argsort(partner)])
-    labels = next((found for sheet in sheets if (found := _labels(sheet, options)) is not None), None)
+    headers, joined = [id_header(sheet, options) for sheet in sheets], "by position"
+    if len(sheets) == 2 and (keys := matching_keys(sheets[0], sheets[1], options)):
+        order, partner = pair(keys[0].ids, keys[1].ids)
+        sheets[0], headers = sheets[0].take(order[np.argsort(partner)]), [key.header for key in keys]
+        joined = f"by {keys[0].header}"
+    found = (_label_columns(sheet, header, options) for sheet, header in zip(sheets, headers, strict=True))
+    columns = next(filter(None, found), [])
+    if not columns and (truth is not None or options.label_column):
+        lacking = sheets[0].source if sheets else source
+        raise MedbenchError(f"{lacking} has no {options.label_column or 'label'} column. Name one with --label-column.")
+    labels = _labels(columns, options) if columns else None
     scorer = Retrieval(_blocks(matrices, queries, pool, source), labels, _metrics(options, pool, labels is not None))
-    scorer.notes.append(f"{queries} queries, each ranking all {pool} candidates.")
-    scorer.notes += ["Labels were paired with candidates by position."] * (truth is not None and len(ids) == 1)
-    case_ids = np.array(ids[-1].values[:queries], object) if ids else None
+    read = [f"{source}: {' and '.join(matrices)}; {queries} queries, each ranking all {pool} candidates."]
+    if columns:
+        place = f" in {listing(headers_of(columns))}" if columns[0].table.named else ""
+        paired = "" if columns[0].table is own else f", paired with the candidates {joined}"
+        read.append(f"{columns[0].table.source}: labels{place}{paired}.")
+    ids = [sheet.texts(header)[:queries] for sheet, header in zip(sheets, headers, strict=True) if header]
     answers = None if labels is None else labels.tobytes()
-    return Problem(scorer, case_ids, [sheet.take(np.arange(queries)) for sheet in sheets], answers)
+    sheets = [sheet.take(np.arange(queries)) for sheet in sheets]
+    return Problem(scorer, ids[-1] if ids else None, sheets, answers, read=read, taken=headers_of(columns))
 
 
 def _arrays(pred: Any) -> tuple[str, dict[str, Any]]:
@@ -89,21 +102,36 @@ def _blocks(matrices: dict[str, np.ndarray], queries: int, pool: int, source: st
         yield block
 
 
-def _labels(sheet: Table, options: Options) -> np.ndarray | None:
+def _label_columns(sheet: Table, id_column: str | None, options: Options) -> list[Column]:
+    """One column of labels, or a column of flags for each class."""
+    if options.label_column:
+        return [Column(sheet, header)] if (header := sheet.find((), options.label_column)) else []
+    columns = columns_of(sheet, [id_column, *(sheet.find((), name) for name in (options.patient_column, *options.by))])
+    if not sheet.named:
+        return columns
+    columns = [column for column in columns if column.role in (*LABELS, Role.UNKNOWN) and not column.fractional]
+    flags = [column for column in columns if column.flags and column.subject]
+    labels = [column for column in columns if column not in flags and not column.prose]
+    named = [column for column in labels if column.role in LABELS]
+    if not named and len(flags) > 1:
+        return [column for column in flags if column.role in LABELS] or flags
+    found = named or [*labels, *flags]
+    if any(not column.says_the_same(found[0]) for column in found):
+        cause = f"{sheet.source}: each of {listing(headers_of(found))} could be the labels."
+        raise which(cause, "label_column", [[column] for column in found])
+    return found[:1]
+
+
+def _labels(columns: list[Column], options: Options) -> np.ndarray:
     """A number per candidate, equal for those whose label, or whole vector of labels, is equal."""
-    taken = {INDEX, id_header(sheet, options), sheet.find(PATIENT_HEADERS, options.patient_column)}
-    taken |= {sheet.find((), name) for name in options.by}
-    label = sheet.find(LABEL_HEADERS, options.label_column)
-    others = [header for header in sheet.columns if header not in taken]
-    headers = (
-        [label]
-        if label
-        else [name for name in others if not sheet.named or np.isin(sheet.numbers_or_nan(name), (0, 1)).all()]
-    )
-    if not headers:
-        return None
-    rows = zip(*(sheet.filled(header) for header in headers), strict=True)
-    texts = [",".join("|".join(sorted(map(canonical, cell.split("|")))) for cell in row) for row in rows]
+    sheet = columns[0].table
+    if len(columns) > 1 and sheet.named:
+        flags, skipped = flag_columns(sheet, headers_of(columns), options.blank, options.uncertain, option)
+        sheet.refuse(skipped, columns[0].header, "Every query ranks every candidate, so none can be skipped.")
+        return pd.factorize(np.array([row.tobytes() for row in flags], object))[0]
+    refuse_strays((name for column in columns for cell in column.distinct for name in cell.split("|")), sheet.source)
+    rows = zip(*(sheet.filled(column.header) for column in columns), strict=True)
+    texts = [",".join("|".join(sorted(map(comparable, cell.split("|")))) for cell in row) for row in rows]
     return pd.factorize(np.array(texts, object))[0]
 
 

@@ -1,161 +1,200 @@
-"""A truth with one label per case, against a score per class, the positive class's score, or predicted labels."""
+"""A truth with one label per case, against a score per class, one class's score, or predicted labels."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
+from medbench.data.classes import comparable, refuse_strays, says_negative
 from medbench.data.labels import MOST_CLASSES
-from medbench.errors import MedbenchError, listing
-from medbench.io.table import Table
-from medbench.scoring.class_columns import (
-    Layout,
-    class_names,
-    class_of,
-    comparable,
-    key,
-    numbers_in,
-    refuse_unscored,
-    score_headers,
-)
-from medbench.scoring.joining import DECISION_HEADERS, SCORE_HEADERS
+from medbench.errors import MedbenchError, ask, listing, option
+from medbench.scoring.binary import one_score, says_positive
+from medbench.scoring.coding import in_order, match_classes, numbered
+from medbench.scoring.layout import Layout, Skip
 from medbench.scoring.problem import Options
+from medbench.scoring.roles import SCORES, Column, Role, headers_of, which
+from medbench.scoring.score_columns import (
+    Reading,
+    chosen_columns,
+    is_named,
+    names_of,
+    predicted_labels,
+    prediction_columns,
+    scores_in,
+)
 
-_HEALTHY = ("normal", "negative", "neg", "benign", "healthy", "control", "absent", "none", "no finding")
-Spellings = dict[str, str]  # from each label's comparable form to the label as it is shown
 
-
-class _Read(NamedTuple):
-    classes: list[str]
-    scores: np.ndarray
-    notes: list[str]
-
-
-def single_label(truth: Table, label: str, pred: Table, columns: list[str], options: Options) -> Layout:
-    distinct, positions = np.unique(truth.filled(label), return_inverse=True)
-    if len(distinct) > MOST_CLASSES:
-        raise MedbenchError(f"{truth.source}: {label} has {len(distinct)} values; the limit is {MOST_CLASSES} classes.")
-    spelt = {comparable(text): key(text) if key(text).isdigit() else text for text in distinct.tolist()[::-1]}
-    headers = _headers(pred, columns, set(spelt), options)
-    decisions = len(headers) == 1 and _holds_labels(pred, headers[0], spelt, options)
-    if len(headers) > 1:
-        classes, scores, notes = _score_per_class(pred, headers, spelt, options)
-    elif decisions:
-        classes, scores, notes = _predicted_labels(truth, pred, headers[0], spelt, options)
-    else:
-        classes, scores, notes = _positive_score(truth, pred, headers[0], spelt, options)
-
-    index = {comparable(name): at for at, name in enumerate(classes)}
-    if len(index) < len(classes):
+def single_label(column: Column, columns: list[Column], options: Options) -> Layout:
+    if len(column.distinct) > MOST_CLASSES:
         raise MedbenchError(
-            f"{pred.source} has two score columns for one class ({listing(headers, 20)}). Use --score-columns."
+            f"{column.table.source}: {column.header} has {len(column.distinct)} values; "
+            f"the limit is {MOST_CLASSES} classes."
         )
-    if _numbers(spelt) and not _numbers(index) and not set(spelt) <= set(index):
-        # The labels count the named classes.
-        index = {str(at): at for at in range(len(classes))}
-    labels = np.array([index.get(comparable(text), -1) for text in distinct.tolist()])[positions]
-    refuse_unscored(truth, label, labels < 0, pred, classes)
+    refuse_strays(column.distinct, column.table.source)
+    truth = _without_gaps(column, columns, options)
+    classes = {*truth.classes, *map(comparable, (*(options.classes or ()), *options.recoding))}
+    binary = len(options.classes or truth.classes) <= 2 and options.task not in ("multiclass", "ordinal")
+    # Classes that are known by a number and a name must not count twice.
+    named = classes if not options.classes and not options.recode else _names_in_use(truth, columns, options)
+    reading = chosen_columns(columns, options) or prediction_columns(columns, truth, named, binary)
+    labels = [other for other in predicted_labels(columns, truth) if other not in reading]
 
-    if len(classes) == 2 and (len(headers) == 2 or decisions):
-        order, note = _binary_order(classes, options.positive, bool(options.classes))
-        classes, scores = [classes[at] for at in order], scores[:, order]
-        labels, notes = np.array(order)[labels], notes + note
-    return Layout(classes, labels, scores, headers, [label, *headers], decisions, notes)
-
-
-def _headers(pred: Table, columns: list[str], present: set[str], options: Options) -> list[str]:
-    """A column with a name such as `score` is enough for two classes, unless each has a column of its own."""
-    headers = score_headers(pred, columns, present, options)
-    names = {comparable(name) for header in headers for name in (header, class_of(header))}
-    by_name = len(headers) > 1 and present <= names
-    single = None if options.score_columns or by_name else pred.find((*SCORE_HEADERS, *DECISION_HEADERS))
-    if single and (len(headers) < 2 or len(present) <= 2):
-        return [single]
-    if not headers and len(columns) > 1:
+    scores = [other for other in reading if not _holds_labels(other, truth, binary, options)]
+    if (
+        len(reading) == 2
+        and len(scores) == 1
+        and scores[0].fractional
+        and not any(other.names_among(classes) for other in reading)
+    ):
+        (decided,) = (other for other in reading if other not in scores)  # with the confidence in it
+        if binary:
+            return one_score(truth, scores[0], [decided], options, confidence=True)
+        return _predicted_labels(truth, decided, options)
+    if len(reading) > 1:
+        return _score_per_class(truth, reading, labels, classes, options)
+    if not scores:
+        return _predicted_labels(truth, reading[0], options)
+    if not binary:
         raise MedbenchError(
-            f"{pred.source}: none of {listing(columns)} looks like scores. Name them with --score-columns."
+            f"{reading[0].table.source} has one score column, and {truth.table.source} has the classes "
+            f"{listing(options.classes or in_order(truth.classes.values()))}. Give one score per class."
         )
-    return headers or columns
+    return one_score(truth, reading[0], labels, options)
 
 
-def _numbers(names: Iterable[str]) -> bool:
-    return all(name.isdigit() for name in names)
+def _names_in_use(truth: Column, columns: list[Column], options: Options) -> set[str]:
+    """Of the truth's names, those given as classes and those that are recoded, the set that most headers bear."""
+    recoded = set(truth.classes) - set(map(comparable, options.recoding.values())) | set(
+        map(comparable, options.recoding)
+    )
+    sets = [set(map(comparable, options.classes or ())), recoded, set(truth.classes)]
+    return max(filter(None, sets), key=lambda names: sum(column.names_among(names) is not None for column in columns))
 
 
-def _named(spelt: Spellings, options: Options) -> Spellings:
-    """The classes that the caller gave, or else the truth's."""
-    return {comparable(name): name for name in options.classes or ()} or spelt
+def _without_gaps(truth: Column, predictions: list[Column], options: Options) -> Column:
+    """With blanks and -1 replaced as the user says."""
+    known = {key: name for key, name in truth.classes.items() if key not in ("-1", "-1.0")}
+    minus = (
+        np.isin(truth.labels, ("-1", "-1.0")) if len(known) < len(truth.classes) else np.zeros(len(truth.table), bool)
+    )
+    predicted = (
+        any(column.names_among({"-1"}) or (not column.fractional and "-1" in column.classes) for column in predictions)
+        if minus.any()
+        else False
+    )
+    # -1 is a class beside 1 alone, in a task that is said to have several, and where the model knows it.
+    if options.uncertain is None and (
+        "0" not in known or predicted or options.task in ("multiclass", "ordinal") or options.classes
+    ):
+        known, minus = truth.classes, np.zeros(len(truth.table), bool)
+    negative = [name for name in known.values() if says_negative(name, known.values())]
+    meanings = {"negative": negative[0]} if len(negative) == 1 else {}
+    if set(known) <= {"0", "1"}:
+        meanings = {"negative": "0", "positive": "1"}
+    elif len(known) == 1 and not negative:
+        meanings = {"negative": f"not {next(iter(known.values()))}"}
+
+    cells = truth.texts.copy()
+    for gaps, name, what in ((truth.blanks, "blank", "blank"), (minus, "uncertain", "-1")):
+        if not gaps.any():
+            continue
+        if (meaning := getattr(options, name)) == "skip":
+            raise Skip(gaps)
+        if meaning not in meanings:
+            row = int(np.flatnonzero(gaps)[truth.table.lines[gaps].argmin()])
+            cause = f"{truth.table.where(row)}: {truth.header} is {what} ({gaps.sum():,} in all). Say what that means."
+            raise ask(
+                cause, option, name, [*(word for word in meanings if word != "positive" or name == "uncertain"), "skip"]
+            )
+        cells[gaps] = meanings[meaning]
+    if not (truth.blanks.any() or minus.any()):
+        return truth
+    return Column(replace(truth.table, columns={truth.header: cells}), truth.header)
 
 
-def _beyond_binary(spelt: Spellings, options: Options) -> bool:
-    return len(_named(spelt, options)) > 2 or options.task in ("multiclass", "ordinal")
+def _holds_labels(column: Column, truth: Column, binary: bool, options: Options) -> bool:
+    """Words do, and so do whole numbers, unless they can be one class's score."""
+    if column.fractional:
+        return not binary and truth.fractional and set(column.classes) <= set(truth.classes)
+    if not column.numeric:
+        return column.role not in SCORES or bool(set(column.classes) & set(truth.classes)) or bool(options.recode)
+    if not binary:
+        return True
+    if len(column.classes) > 2 or column.names_among(set(truth.classes) - {"0", "1"}):
+        return False
+    if column.role in SCORES or not column.table.named:
+        # Scores of 0 and 1 are still scores, but an array of them beside names is more probably labels.
+        return (
+            not column.table.named and not truth.flags and (column.shares or set(column.classes) <= set(truth.classes))
+        )
+    return True
 
 
-def _is_whole(pred: Table, header: str) -> bool:
-    return bool((pred.numbers_or_nan(header) % 1 == 0).all())
+def _indices(column: Column, positions: dict[str, int]) -> np.ndarray:
+    return np.array([positions[label] for label in column.labels], int)
 
 
-def _holds_labels(pred: Table, header: str, spelt: Spellings, options: Options) -> bool:
-    """Words do, and so do whole numbers where one score could not serve."""
-    words = bool(np.isnan(pred.numbers_or_nan(header)).all())
-    return words or (_is_whole(pred, header) and _beyond_binary(spelt, options))
+def _predicted_labels(truth: Column, column: Column, options: Options) -> Layout:
+    column.table.filled(column.header)
+    sources = truth.table.source, column.table.source
+    if len(column.distinct) > MOST_CLASSES:
+        raise MedbenchError(f"{sources[1]}: {column.header} has over {MOST_CLASSES} labels, which is the limit.")
+    refuse_strays(column.distinct, sources[1])
+    if not options.recode:
+        refuse_strays(column.distinct | truth.distinct, f"{sources[1]}, with {sources[0]},")
+    true = list(truth.classes.values())
+    if {*truth.classes, *column.classes} <= {"0", "1"}:
+        true = ["0", "1"]
+    coding = match_classes(true, in_order(column.classes.values()), sources, options, scored=False)
+    scores = np.eye(len(coding.classes))[_indices(column, coding.predicted)]
+    how = f"predicted labels in {column.header}"
+    return Layout(coding.classes, _indices(truth, coding.true), scores, [truth], [column], how, decisions=True)
 
 
-def _score_per_class(pred: Table, headers: list[str], spelt: Spellings, options: Options) -> _Read:
-    classes, notes = class_names(pred, headers, set(spelt), options), []
-    if _numbers(classes) and len(spelt) == len(headers) and not any(name.isdigit() for name in spelt):
-        classes = [spelt[name] for name in sorted(spelt)]
-        notes = [f"The score columns were taken to be, in order: {listing(classes, 20)}. Set classes if not."]
-    return _Read(classes, numbers_in(pred, headers), notes)
-
-
-def _predicted_labels(truth: Table, pred: Table, header: str, spelt: Spellings, options: Options) -> _Read:
-    texts = pred.filled(header)
-    classes = list(options.classes or _ordered({comparable(text): key(text) for text in set(texts)} | spelt))
-    index = {comparable(name): at for at, name in enumerate(classes)}
-    if options.classes:
-        index |= {str(at): at for at in range(len(classes))}
-    elif _is_whole(pred, header) and not _numbers(name.removeprefix("-") for name in spelt):
-        raise MedbenchError(f"{pred.source} predicts numbers and {truth.source} has names. Give classes, in order.")
-    decided = np.array([index.get(comparable(text), -1) for text in texts])
-    pred.refuse(decided < 0, header, f"The classes are {listing(classes, 20)}. Correct it.")
-    return _Read(classes, np.eye(len(classes))[decided], [])
-
-
-def _positive_score(truth: Table, pred: Table, header: str, spelt: Spellings, options: Options) -> _Read:
-    named = _named(spelt, options)
-    if _beyond_binary(spelt, options):
+def _score_per_class(
+    truth: Column, reading: Reading, labels: list[Column], classes: set[str], options: Options
+) -> Layout:
+    pred, scores = reading[0].table, scores_in(reading)
+    names = names_of(reading, classes)
+    labels = [column for column in labels if is_named(column, truth) and not column.blanks.any()]
+    if not (options.classes or options.recode or set(truth.classes) <= set(map(comparable, names))):
+        names = _names_from_labels(names, scores, truth, labels)
+    coding = match_classes(list(truth.classes.values()), names, (truth.table.source, pred.source), options, scored=True)
+    positions = [coding.predicted[comparable(name)] for name in names]
+    if len(set(positions)) < len(reading):
         raise MedbenchError(
-            f"{pred.source} has one score column, and {truth.source} has the classes {listing(named.values())}. "
-            "Give one score per class."
+            f"{pred.source} has two score columns for one class ({listing(headers_of(reading), 20)}). "
+            "Use --score-columns."
         )
-    classes = list(options.classes or (["0", "1"] if set(spelt) <= {"0", "1"} else _ordered(spelt)))
-    in_header = (name for name in (header, class_of(header)) if pred.named and comparable(name) in named)
-    said = options.positive or next(in_header, None)
-    if len(classes) == 1:
-        classes.append(said if said and comparable(said) not in named else f"not {classes[0]}")
-    order, notes = _binary_order(classes, said, bool(options.classes))
-    positive = pred.numbers(header)
-    return _Read([classes[at] for at in order], np.column_stack([1 - positive, positive]), notes)
+    indices = _indices(truth, coding.true)
+    remedy = f"{pred.source} has scores for {listing(coding.classes, 20)} only. Give one column per class."
+    truth.table.refuse(indices < 0, truth.header, remedy)
+    scores = scores[:, np.argsort(positions)]
+    layout = Layout(coding.classes, indices, scores, [truth], reading, f"scores in {listing(headers_of(reading))}")
+    known = coding.predicted | coding.true
+    for column in (column for column in labels if set(column.classes) <= set(known)):
+        decided = _indices(column, known)
+        by_rank = np.array_equal(scores[np.arange(len(scores)), decided], scores.max(axis=1))
+        if by_rank:
+            layout.agreeing.append(column)
+        elif column.role is Role.PREDICTED and not options.score_columns:
+            cause = f"{pred.source}: {column.header} is not always the class with the highest score."
+            raise which(cause, "score_columns", [reading, [column]])
+    return layout
 
 
-def _ordered(spelt: Spellings) -> list[str]:
-    try:
-        return sorted(spelt.values(), key=float)
-    except ValueError:
-        return [spelt[name] for name in sorted(spelt)]
-
-
-def _binary_order(classes: list[str], said: str | None, ordered: bool) -> tuple[list[int], list[str]]:
-    """The negative class, then the positive one; and a note if that is a guess."""
-    keys = [comparable(name) for name in classes]
-    if said is not None and comparable(said) not in keys:
-        raise MedbenchError(f"The positive class {said!r} is not one of {listing(classes)}. Choose one of them.")
-    if said is not None:
-        positive = keys.index(comparable(said))
-    elif set(keys) == {"0", "1"}:
-        positive = keys.index("1")
-    else:
-        positive = 0 if not ordered and key(classes[1]) in _HEALTHY else 1
-    note = f"The positive class is {classes[positive]}. Set --positive if not."
-    return [1 - positive, positive], [note] * (said is None and set(keys) != {"0", "1"})
+def _names_from_labels(names: list[str], scores: np.ndarray, truth: Column, labels: list[Column]) -> list[str]:
+    """The truth's class for each score column, where the table itself shows it. Otherwise the columns' own names."""
+    clear = (scores == scores.max(axis=1, keepdims=True)).sum(axis=1) == 1
+    for column in labels:
+        pairs = set(zip(scores.argmax(axis=1)[clear].tolist(), column.labels[clear], strict=True))
+        found = dict(pairs)
+        if (
+            len(pairs) == len(found) == len(names)
+            and set(found.values()) == set(truth.classes)
+            and len(truth.classes) == len(names)
+        ):
+            return [truth.classes[found[at]] for at in range(len(names))]
+    # With 0 and 1, names such as normal and pneumonia in that order leave one reading.
+    if set(truth.classes) <= {"0", "1"} and len(names) == 2 and not numbered(names) and says_positive(names) == 1:
+        return ["0", "1"]
+    return names
