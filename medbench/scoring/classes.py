@@ -34,7 +34,8 @@ def read_layout(joined: Joined, options: Options) -> Layout:
     if options.task == "multilabel" or holds_lists(truth, columns):
         return from_lists(truth, columns, options)
     layout = single_label(truth, columns, options)
-    _refuse_swapped(truth, rivals, layout)
+    if label is None:
+        _refuse_swapped(truth, rivals, layout)
     return layout
 
 
@@ -155,6 +156,11 @@ def _refuse_swapped(truth: Column, rivals: list[Column], layout: Layout) -> None
             layout.scores.max(axis=1), layout.scores[np.arange(len(last)), layout.labels]
         )
         doubtful = [column for column in rivals if perfect or column in layout.score_columns]
+        if perfect and truth.role is Role.UNKNOWN and truth.table is layout.score_columns[0].table and not doubtful:
+            cause = (
+                f"{truth.table.source}: {truth.header} follows from the scores. Give --truth, unless it is the truth."
+            )
+            raise which(cause, "label_column", [[truth]])
     if doubtful:
         raise _which_label([truth, *doubtful])
 

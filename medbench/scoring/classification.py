@@ -19,13 +19,13 @@ from medbench.metrics.classification import (
 )
 from medbench.scoring.binary import positive_of
 from medbench.scoring.classes import read_layout
-from medbench.scoring.coding import grade_order
+from medbench.scoring.coding import choices, grade_order
 from medbench.scoring.id_columns import Joined, join
 from medbench.scoring.joining import open_table
 from medbench.scoring.layout import Layout, Skip
 from medbench.scoring.medmnist_csv import read_standard_file
 from medbench.scoring.problem import Options, Problem
-from medbench.scoring.roles import Role, columns_of, headers_of, without_wrappers
+from medbench.scoring.roles import columns_of, headers_of, without_wrappers
 
 _ONLY_FOR = {"subset_acc": "multilabel", "quadratic_kappa": "ordinal"}
 
@@ -47,7 +47,7 @@ def from_tables(truth: Any, pred: Any, options: Options) -> Problem:
         joined.pred_id or joined.truth_id,
         *(table.find((), name) for name in (options.patient_column, *options.by)),
     ]
-    roles += [column.header for column in columns_of(table) if column.role is Role.OTHER and "patient" in column.words]
+    roles += [column.header for column in columns_of(table) if column.words & {"patient", "subject"}]
     scorer.notes += table.unused([*used, *roles])
     if skipped := len(whole.truth) - len(joined.truth):
         scorer.notes.append(f"Skipped for a blank or uncertain label: {skipped} of {len(whole.truth)} cases.")
@@ -121,13 +121,18 @@ def _table_metrics(task: str, layout: Layout, threshold: float, options: Options
         return [name for name in metrics if name not in PROBABILITY_METRICS]
     undecided = DECISION_METRICS if thresholded and threshold == THRESHOLD else ()
     if needing := [name for name in metrics if name in (*PROBABILITY_METRICS, *undecided)]:
+        percentages = scores.min() >= 0 and 50 < scores.max() <= 100
         flags = [option("metrics", ",".join(name for name in metrics if name not in needing) or "auc")]
-        if undecided and not set(options.metrics or ()) & set(PROBABILITY_METRICS):
-            flags += (
-                [option("threshold", 0 if scores.min() < 0 else 50)] if scores.min() < 0 or scores.max() > 50 else []
-            )
-        remedy = f"{needing[-1]} needs probabilities, not logits. Apply a sigmoid or softmax."
-        remedy += f" Choose with {' or '.join(flags)}."
+        if (
+            undecided
+            and not set(options.metrics or ()) & set(PROBABILITY_METRICS)
+            and (percentages or scores.min() < 0)
+        ):
+            flags.insert(0, option("threshold", 50 if percentages else 0))
+        if task == "binary" and not (scores % 1).any() and scores.min() >= 0 and not percentages:
+            flags.append(option("task", "multiclass"))
+        other = "percentages. Divide them by 100" if percentages else "logits. Apply a sigmoid or softmax"
+        remedy = str(choices(f"{needing[-1]} needs probabilities, not {other}, or score them as they are.", flags))
         for column in layout.score_columns:
             values = column.table.numbers(column.header)
             column.table.refuse((values < -1e-6) | (values > 1 + 1e-6), column.header, remedy)

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 from medbench.data.classes import comparable
 from medbench.errors import MedbenchError, listing, option
@@ -137,6 +138,11 @@ def _refuse_other_coding(
     ours, theirs, settled = _keys(true), _keys(renamed), _keys(options.recoding.values())
     unpredicted = [name for name in in_order(true) if comparable(name) not in theirs]
     strangers = [name for name, new in zip(predicted, renamed, strict=True) if comparable(new) not in ours | settled]
+    if not scored and not unpredicted and not numbered(strangers):
+        for name in strangers:
+            if near := [other for other in get_close_matches(name, true, 1, 0.8) if _digits(other) == _digits(name)]:
+                cause = f"{sources[1]} predicts {name!r}, which no case has. It may be {near[0]!r}, or another class."
+                raise choices(cause, [_recode([name, near[0]], near * 2), _recode([name], [name])])
     if not unpredicted or not strangers:
         return
     if scored and numbered(true) and "0" in ours and theirs == set(map(str, range(len(theirs)))) and "-1" not in ours:
@@ -152,7 +158,7 @@ def _refuse_other_coding(
     else:
         flags = recode_flags(strangers, unpredicted)
     counted = " The classes count from the lowest number up." if flags[0].startswith("--classes") else ""
-    if ours & theirs and not scored:
+    if ours & theirs and not scored and not (numbered(true) and len(true) == len(predicted)):
         flags.append(_recode(strangers, strangers))
         counted = " A class that is recoded as itself is scored as it is."
     raise choices(
@@ -160,6 +166,10 @@ def _refuse_other_coding(
         f"{'has scores for' if scored else 'predicts'} {listing(predicted, 20)}. They are not coded alike.{counted}",
         flags,
     )
+
+
+def _digits(name: str) -> list[str]:
+    return re.findall(r"\d+", name)
 
 
 def _consecutive(numbers: Sequence[str]) -> bool:
@@ -180,7 +190,7 @@ def grade_order(classes: Sequence[str], source: str) -> list[int]:
     """The positions of the classes from the lowest grade up, where their names hold numbers, as in `grade 2`."""
     if numbered(classes) or len(classes) < 3:
         return list(range(len(classes)))
-    numbers = [re.findall(r"\d+", name) for name in classes]
+    numbers = list(map(_digits, classes))
     if all(len(found) == 1 for found in numbers) and len({int(found[0]) for found in numbers}) == len(classes):
         return sorted(range(len(classes)), key=lambda at: int(numbers[at][0]))
     cause = f"{source} has the grades {listing(classes, 20)}, whose names give no order. List them from the lowest up."

@@ -1,6 +1,6 @@
 """Which columns hold the ids, and joining two tables on those whose values match."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,9 +10,10 @@ from medbench.errors import MedbenchError, ask, listing, option
 from medbench.io.table import INDEX, Table, plain
 from medbench.scoring.joining import ID_HEADERS, Ids, case_order, locate, loose, pair
 from medbench.scoring.problem import Options
-from medbench.scoring.roles import Column, Role
+from medbench.scoring.roles import Column, Role, columns_of
 
 _ROW_WORDS = {"index", "idx", "row", "level", "unnamed"}
+_ID_WORDS = {"id", "no", "nr", "number", "patient", "subject"}  # beside a word of another role
 _FEWEST_IDS = 8  # fewer values may all differ by chance
 
 
@@ -49,8 +50,8 @@ class Key(Column):
             return True
         if not self.table.named or len(self.table.columns) == 1 or self.fractional or self.prose:
             return False
-        if self.role in (Role.ID, Role.UNKNOWN) or self.words & {"id", "patient", "subject"}:
-            fewest = {Role.ID: 1, Role.OTHER: 1, Role.UNKNOWN: 3}.get(self.role, _FEWEST_IDS)
+        if self.role in (Role.ID, Role.UNKNOWN) or self.words & _ID_WORDS:
+            fewest = {Role.ID: 1, Role.OTHER: 3, Role.UNKNOWN: 3}.get(self.role, _FEWEST_IDS)
             # Ids with a few repeats are a fault to name, and no reason to pair rows by position.
             mostly = len(self.distinct) >= max(_FEWEST_IDS, (0.9 if self.numeric else 0.5) * len(self.table))
             return (self.unique and len(self.table) >= fewest) or (mostly and fewest < _FEWEST_IDS)
@@ -193,12 +194,51 @@ class Joined:
         return [f"{self.truth.source}: {own}{truth}.", f"{self.pred.source}: {joined}; {pred}."]
 
 
+def _shared_key(truth: Table, pred: Table, keys: tuple[Key, Key] | None) -> list[str]:
+    """Columns that are no ids by themselves, such as patient and slice, but that both tables hold in unlike orders."""
+    if not (truth.named and pred.named) or len(truth) != len(pred):
+        return []
+    pairs = [
+        (ours, Column(pred, header))
+        for ours in columns_of(truth)
+        if ours.role in (Role.ID, Role.OTHER, Role.UNKNOWN) and (header := pred.find((), ours.header))
+    ]
+    # A class's flags and its predicted flags may also hold the same values.
+    pairs = [
+        (ours, theirs)
+        for ours, theirs in pairs
+        if not theirs.fractional and sorted(ours.texts) == sorted(theirs.texts) and not ours.header.isdigit()
+    ]
+    if all(ours.flags or np.array_equal(ours.texts, theirs.texts) for ours, theirs in pairs):
+        return []
+    headers = [ours.header for ours, _ in pairs]
+    if len(set(zip(*map(truth.texts, headers), strict=True))) == len(truth):
+        return headers
+    if keys and not (keys[0].in_order and keys[1].in_order):
+        return []
+    cause = (
+        f"{truth.source} and {pred.source} have no ids, and hold {listing(headers)} in different orders. Add an id "
+        "column to each, unless they do list the cases in one order."
+    )
+    raise ask(cause, option, "id_column", [NO_COLUMN])
+
+
+def _with_key(table: Table, headers: list[str]) -> Table:
+    parts = zip(*(table.texts(table.require((), header, header)) for header in headers), strict=True)
+    return replace(table, columns=table.columns | {" + ".join(headers): np.array(list(map(" ".join, parts)), object)})
+
+
 def join(truth: Table, pred: Table, options: Options) -> Joined:
     """By id where both have ids, and by position otherwise. They may be one table."""
     chosen = options.id_column
     if chosen and plain(chosen) != NO_COLUMN and not pred.find((), chosen):
         truth.require((), "id", chosen)
-    if truth is not pred and (keys := matching_keys(truth, pred, options)):
+    keys = None if truth is pred else matching_keys(truth, pred, options)
+    doubtful = truth is not pred and not chosen and not (keys and all(key.unique and key.strength for key in keys))
+    if doubtful and (shared := _shared_key(truth, pred, keys)):
+        truth, pred = (_with_key(table, shared) for table in (truth, pred))
+        keys = Key(truth, " + ".join(shared)), Key(pred, " + ".join(shared))
+    if keys:
         ours, theirs = keys
         # Both files may have a column such as the patient, in one order, and no ids.
         if ours.unique or chosen or plain(ours.header) in ID_HEADERS or not np.array_equal(ours.texts, theirs.texts):

@@ -35,15 +35,15 @@ def names_in(cell: str, marks: str = "|;,") -> list[str]:
 
 
 def _list_marks(column: Column, predictions: Sequence[Column]) -> str:
-    """A comma or semicolon separates classes only if what it separates is also a class by itself."""
-    marks = "|"
+    """A comma, semicolon or space separates classes only if what it separates are classes by themselves."""
+    marks, scored = "|", {comparable(other.subject) for other in predictions if other.fractional}
     for mark in ";,":
         parts = {comparable(name) for cell in column.distinct if mark in cell for name in names_in(cell, mark)}
-        scored = {comparable(other.subject) for other in predictions if other.fractional}
         whole = any(mark in other.header for other in predictions)
         if not column.numeric and not whole and (len(parts & {*column.classes, *scored}) > 1):
             marks += mark
-    return marks
+    words = {comparable(word) for cell in column.distinct if " " in cell for word in cell.split()}
+    return marks + " " if words and words <= {*column.classes, *scored} and marks == "|" else marks
 
 
 def holds_lists(truth: Column, predictions: Sequence[Column]) -> bool:

@@ -16,6 +16,7 @@ from medbench.scoring import classification, masks, measurements, objects, repor
 from medbench.scoring.joining import as_path, open_table
 from medbench.scoring.medmnist_csv import is_standard_file
 from medbench.scoring.problem import Options, Problem
+from medbench.scoring.roles import without_wrappers
 from medbench.scoring.stored import from_run
 
 READERS: dict[str, Callable[[Any, Any, Options], Problem]] = {
@@ -83,7 +84,7 @@ def _infer_task(truth: Any, pred: Any, options: Options) -> tuple[str, Any]:
     if any(form <= headers for form in _BOX_HEADERS):
         return "detection", sheet
     # The classification reader tells its four tasks apart.
-    return "report" if reports.holds_reports(sheet) else "binary", sheet
+    return "report" if reports.holds_reports(without_wrappers(sheet)) else "binary", sheet
 
 
 def _task_of_form(given: Any) -> str | None:

@@ -47,7 +47,8 @@ def _frame(column: Column, name: str) -> tuple[str, str]:
 def scores_in(reading: Reading) -> np.ndarray:
     """Shaped (cases, columns). Percentages, which a header or their sum shows, become probabilities."""
     scores = np.column_stack([column.table.numbers(column.header) for column in reading])
-    said = all("%" in column.header or column.words & {"percent", "percentage", "pct"} for column in reading)
+    said: bool = all("%" in column.header or column.words & {"percent", "percentage", "pct"} for column in reading)
+    said |= scores.max() > 50 and all(column.words & {"prob", "probability", "confidence"} for column in reading)
     summed = len(reading) > 1 and np.allclose(scores.sum(axis=1), 100, atol=100 * _ROUNDING * len(reading))
     return scores / 100 if (said or summed) and scores.min() >= 0 and 1 < scores.max() <= 100 else scores
 

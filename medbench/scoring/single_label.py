@@ -136,8 +136,10 @@ def _indices(column: Column, positions: dict[str, int]) -> np.ndarray:
 def _predicted_labels(truth: Column, column: Column, options: Options) -> Layout:
     column.table.filled(column.header)
     sources = truth.table.source, column.table.source
-    if len(column.distinct) > MOST_CLASSES:
-        raise MedbenchError(f"{sources[1]}: {column.header} has over {MOST_CLASSES} labels, which is the limit.")
+    if len(column.classes) > min(MOST_CLASSES, max(3 * len(truth.classes), 10, len(options.classes or ()))):
+        strange = ~np.isin(column.labels, list(truth.classes))
+        if 2 * strange.sum() > len(strange) or len(column.classes) > MOST_CLASSES:
+            column.table.refuse(strange, column.header, "Give a number, or one of the truth's classes.")
     refuse_strays(column.distinct, sources[1])
     if not options.recode:
         refuse_strays(column.distinct | truth.distinct, f"{sources[1]}, with {sources[0]},")
