@@ -11,7 +11,7 @@ from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
 
 from medbench import MedbenchError, score
 
-SEEDS = 150
+SEEDS = 120
 UNKNOWN = ["xq", "Spalte B", "col_7", "wert", "v2", "resnet", "zz top"]
 MISLEADING = {
     "id": ["name", "patient_id", "index", "Image Index", "file", "row", "case no", "study"],

@@ -1,12 +1,14 @@
 import io
 import json
+import os
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import overall, printed, refused
-from sklearn.metrics import roc_auc_score
+from helpers import MEDBENCH, overall, printed, refused
+from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
 from medbench import MedbenchError, score
 from medbench.cli import main
@@ -192,3 +194,131 @@ def test_output_formats_keep_names_as_text(capsys):
 def test_signs_tell_classes_apart():
     assert overall(score(["HER2-", "HER2+", "HER2+"], [0.1, 0.8, 0.7], positive="her2+"))["auc"] == 1
     assert overall(score(["-1", "0", "1"], ["1", "0", "1"], "ordinal"))["acc"] == pytest.approx(2 / 3)
+
+
+LABELS, SCORES, IDS = TRUTH["label"].to_numpy(), PRED["score"].to_numpy(), PRED["id"] + ".png"
+DECIDED, NAMES = (SCORES > 0.5).astype(int), np.array(["normal", "pneumonia"])
+RIGHT = {"auc": roc_auc_score(LABELS, SCORES), "acc": (DECIDED == LABELS).mean()}
+
+
+def figures(truth, pred, **options):
+    """Through files, with the predictions' rows in another order."""
+    pd.DataFrame({"scan": IDS, **truth}).to_csv("truth.csv")
+    pd.DataFrame({"Image Index": IDS, **pred})[::-1].reset_index(drop=True).to_csv("pred.csv")
+    values = overall(score("truth.csv", "pred.csv", resamples=2, **options))
+    return {name: values[name] for name in RIGHT if name in values}
+
+
+@pytest.mark.parametrize(
+    "pred",
+    [
+        {"label": NAMES[DECIDED], "score": np.maximum(SCORES, 1 - SCORES)},
+        {"Predicted": NAMES[DECIDED], "Confidence (%)": 100 * np.maximum(SCORES, 1 - SCORES)},
+        {"y_pred": NAMES[DECIDED], "prob": 1 - SCORES},
+        {"logit": np.log(SCORES / (1 - SCORES)), "prob": SCORES},
+        {"probability": 100 * SCORES, "age": 40.5 + np.arange(40)},
+        {"out": [f"tensor([{value}], device='cuda:0')" for value in SCORES]},
+        {"probs": [str(np.array([1 - value, value])) for value in SCORES], "pred": NAMES[DECIDED]},
+    ],
+)
+def test_scores_in_other_forms_need_no_flag(pred):
+    assert figures({"Befund": NAMES[LABELS]}, pred) == pytest.approx(RIGHT)
+
+
+@pytest.mark.parametrize(
+    ("truth", "pred", "flag", "options"),
+    [
+        ({"label": LABELS}, {"a": SCORES[::-1], "b": SCORES}, "--score-columns b", {"score_columns": "b"}),
+        ({"label": DECIDED, "gt": LABELS}, {"score": SCORES}, "--label-column gt", {"label_column": "gt"}),
+        ({"label": LABELS + 1}, {"score": SCORES}, "--positive 2", {"positive": 2}),
+        ({"label": LABELS}, {"prob_normal": 1 - SCORES}, "--positive 0", {"positive": 0}),
+        ({"label": LABELS}, {"score": 100 * SCORES}, "--threshold 50", {"threshold": 50}),
+        ({"label": np.where(LABELS, "1", "")}, {"score": SCORES}, "--blank negative", {"blank": "negative"}),
+        (
+            {"label": np.where(np.arange(40) == 1, -1, LABELS)},
+            {"score": SCORES},
+            "--uncertain positive",
+            {"uncertain": "positive"},
+        ),
+        (
+            {"label": LABELS, "lesion_id": np.arange(40) // 2},
+            {"score": SCORES},
+            "--patient-column none",
+            {"patient_column": "none"},
+        ),
+        (
+            {"label": NAMES[LABELS]},
+            {"p1": SCORES, "p0": 1 - SCORES},
+            "--classes normal,pneumonia",
+            {"classes": NAMES},
+        ),
+        (
+            {"label": NAMES[LABELS]},
+            {"N": 1 - SCORES, "PN": SCORES},
+            "--recode N=normal,PN=pneumonia",
+            {"recode": "N=normal,PN=pneumonia"},
+        ),
+    ],
+)
+def test_a_doubt_is_refused_with_the_flag_that_settles_it(truth, pred, flag, options):
+    with pytest.raises(MedbenchError, match=flag):
+        figures(truth, pred)
+    assert figures(truth, pred, **options) == pytest.approx(RIGHT)
+
+
+def test_predicted_labels_set_the_threshold_and_need_not_cover_every_class():
+    low = (SCORES > 0.3).astype(int)
+    expected = RIGHT | {"acc": (low == LABELS).mean()}
+    assert figures({"label": LABELS}, {"pred": low, "prob": SCORES}) == pytest.approx(expected)
+    assert figures({"label": NAMES[LABELS]}, {"pred": "normal"}) == {"acc": 0.5}
+    for slip in ("normal.", "norml"):
+        with pytest.raises(MedbenchError, match=slip):
+            figures({"label": NAMES[LABELS]}, {"pred": [slip, *NAMES[DECIDED][1:]]})
+
+
+def test_grades_are_ranked_by_their_numbers_or_as_listed():
+    true, predicted = np.arange(40) % 4, np.arange(40) // 3 % 4
+    right = pytest.approx(cohen_kappa_score(true, predicted, weights="quadratic"))
+    for names, options in (
+        (["G1", "G2", "G3", "G10"], {}),
+        (grades := ["nil", "mild", "moderate", "bad"], {"classes": grades}),
+    ):
+        sides = np.array(names)[true], np.array(names)[predicted]
+        assert overall(score(*sides, "ordinal", resamples=0, **options))["quadratic_kappa"] == right
+    with pytest.raises(MedbenchError, match="give no order"):
+        score(*sides, metrics=["quadratic_kappa"])
+
+
+def test_skipped_cases_take_their_patients_with_them():
+    truth = TRUTH[["id", "label"]].assign(label=np.where(np.arange(40) < 5, np.nan, LABELS))[::-1]
+    skipped = score(truth, PRED, patients=TRUTH["patient"].to_numpy()[::-1], blank="skip", resamples=50)
+    assert skipped.equals(score(TRUTH[5:], PRED[5:], resamples=50))
+    assert "5 of 40 cases" in repr(skipped)
+
+
+def test_columns_that_are_ids_together_join_the_tables():
+    cases = pd.DataFrame({"patient": np.arange(40) // 2, "eye": ["left", "right"] * 20})
+    result = score(cases.assign(label=LABELS), cases.assign(score=SCORES)[::-1], resamples=0)
+    assert overall(result)["auc"] == pytest.approx(RIGHT["auc"])
+    with pytest.raises(MedbenchError, match="--id-column none"):
+        score(cases[["patient"]].assign(label=LABELS)[:12], cases[["patient"]].assign(score=SCORES)[11::-1])
+
+
+def test_every_format_says_first_how_the_files_were_read(scored, capsys):
+    Path("copy.csv").write_text(CLEAN)
+    for form in ("table", "markdown", "latex", "csv"):
+        assert main(["score", "pred.csv", "--truth", "truth.csv", "--resamples", "0", "--format", form]) == 0
+        shown = capsys.readouterr()
+        assert "the positive class is 1" in (shown.err if form == "csv" else shown.out).splitlines()[0]
+    assert score("truth.csv", "pred.csv", resamples=0)._repr_html_().startswith("<div>truth.csv: ids in id")
+    read = printed(capsys, "compare", "pred.csv", "copy.csv", "--truth", "truth.csv", "--resamples", 50)["read"]
+    assert read[1:] == ["pred.csv, copy.csv: joined by id; scores in score."]
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["score", "pred.csv", "--truth", "truth.csv", "--resamples", "0"]])
+def test_a_closed_pipe_gives_no_traceback(scored, arguments):
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run([*MEDBENCH, *arguments], stdout=writing, stderr=subprocess.PIPE, text=True, check=False)
+    os.close(writing)
+    assert done.stderr == ""

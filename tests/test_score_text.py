@@ -116,3 +116,23 @@ def test_retrieval_files_are_joined_by_id(capsys):
         score(None, [[1, 0], [np.nan, 1]], "retrieval")
     with pytest.raises(MedbenchError, match="deeper than the 2 candidates"):
         score(None, np.eye(2), "retrieval", ["exact_hit@5"])
+
+
+def test_reports_are_found_and_joined_under_any_headers():
+    texts = ["the heart is not big", "the lungs are both clear", "there is a large effusion"]
+    truth = pd.DataFrame({"uid": ["a1", "b2", "c3"], "findings": texts})
+    pred = pd.DataFrame(
+        {"study": truth["uid"], "prompt": "say what you see in this scan of the chest", "output": texts}
+    )
+    assert overall(score(truth, pred[::-1], metrics=["rouge_l"]))["rouge_l"] == 1
+    truth["impression"] = texts[::-1]
+    with pytest.raises(MedbenchError, match="--label-column findings or --label-column impression"):
+        score(truth, pred, metrics=["rouge_l"])
+
+
+def test_retrieval_labels_are_found_and_joined_under_any_headers():
+    pred = {"ids": ["c", "a", "b"], "similarity": [[0, 1, 0], [1, 0, 0], [1, 0, 0]]}
+    truth = pd.DataFrame({"scan": list("abc"), "Befund": ["x", "y", "x"]})
+    assert overall(score(truth, pred, "retrieval", ["hit@1"]))["hit@1"] == pytest.approx(2 / 3)
+    with pytest.raises(MedbenchError, match="--label-column Befund or --label-column other"):
+        score(truth.assign(other=["u", "u", "v"]), pred, "retrieval", ["hit@1"])

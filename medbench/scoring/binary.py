@@ -186,7 +186,7 @@ def _is_confidence(
 
 
 def _refuse_two_models(column: Column, other: Column, truth: Column, options: Options) -> None:
-    """Labels that do not follow from the scores are a second prediction, unless they are just a property of the case."""
+    """Labels that do not follow from the scores are a second prediction, unless they are a property of the case."""
     unnamed = column.role is Role.UNKNOWN and not np.array_equal(other.labels, truth.labels)
     predicts = is_named(other, truth) and (other.role is Role.PREDICTED or other.table is not truth.table)
     if not options.score_columns and (predicts or unnamed):

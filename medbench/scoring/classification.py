@@ -44,7 +44,8 @@ def from_tables(truth: Any, pred: Any, options: Options) -> Problem:
 
     used = headers_of([*layout.label_columns, *layout.score_columns, *layout.agreeing])
     roles = [
-        joined.pred_id or joined.truth_id,
+        *(joined.pred_id or joined.truth_id or "").split(" + "),
+        joined.pred_id,
         *(table.find((), name) for name in (options.patient_column, *options.by)),
     ]
     roles += [column.header for column in columns_of(table) if column.words & {"patient", "subject"}]

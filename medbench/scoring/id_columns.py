@@ -55,7 +55,7 @@ class Key(Column):
             # Ids with a few repeats are a fault to name, and no reason to pair rows by position.
             mostly = len(self.distinct) >= max(_FEWEST_IDS, (0.9 if self.numeric else 0.5) * len(self.table))
             return (self.unique and len(self.table) >= fewest) or (mostly and fewest < _FEWEST_IDS)
-        return False
+        return self.role is Role.OTHER and not self.numeric and self.unique and len(self.table) >= _FEWEST_IDS
 
     @property
     def ids(self) -> Ids:

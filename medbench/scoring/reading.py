@@ -8,7 +8,6 @@ from medbench.data.cases import MEASURING_TASKS
 from medbench.errors import MedbenchError, unknown
 from medbench.io.archive import Archive
 from medbench.io.masks import SUFFIXES
-from medbench.io.table import plain
 from medbench.io.text import read_text
 from medbench.metrics.classification import TASKS as CLASSIFICATION_TASKS
 from medbench.runs.store import MANIFEST
@@ -29,10 +28,6 @@ READERS: dict[str, Callable[[Any, Any, Options], Problem]] = {
     "report": reports.report_problem,
     **dict.fromkeys(MEASURING_TASKS, measurements.measurement_problem),
 }
-_BOX_HEADERS = (
-    *({"xmin", "ymin"}, {"x1", "y1", "x2", "y2"}, {"predictionstring"}, {"bbox0"}, {"bbox"}),
-    *({x, width} for x in ("x", "cx", "xcenter", "left") for width in ("width", "w")),
-)
 _NEEDS_TRUTH = ("segmentation", "localization", "detection", "ellipse")
 
 
@@ -77,12 +72,9 @@ def _infer_task(truth: Any, pred: Any, options: Options) -> tuple[str, Any]:
             return task, pred
     if any(path.is_dir() for given in (truth, pred) if (path := as_path(given))):
         return "segmentation", pred
-    sheet = open_table(pred, "pred", options)
-    headers = set(map(plain, sheet.columns))
-    if {"cx", "a", "b"} <= headers:
-        return "ellipse", sheet
-    if any(form <= headers for form in _BOX_HEADERS):
-        return "detection", sheet
+    sheet = open_table(pred, "pred", options, objects.GEOMETRY_HEADERS)
+    if task := objects.task_of(sheet):
+        return task, sheet
     # The classification reader tells its four tasks apart.
     return "report" if reports.holds_reports(without_wrappers(sheet)) else "binary", sheet
 
@@ -91,15 +83,10 @@ def _task_of_form(given: Any) -> str | None:
     if (path := as_path(given)) is None:
         return "detection" if isinstance(given, list) and given and isinstance(given[0], Mapping) else None
     name = path.name.lower()
+    if (path.is_dir() or name.endswith(".txt")) and objects.holds_yolo(path):
+        return "detection"
     if path.is_dir():
-        names = [entry.name.lower() for entry in path.iterdir()]
-        # A folder of masks may hold a note, and a folder of YOLO files its images.
-        texts, images = (sum(name.endswith(endings) for name in names) for endings in (".txt", tuple(SUFFIXES)))
-        return (
-            "detection"
-            if any(name.endswith(".xml") for name in names) or texts > max(images / 2, min(images, 1))
-            else None
-        )
+        return "detection" if any(path.glob("*.[xX][mM][lL]")) else None
     if name.endswith(".xml") or (name.endswith(".json") and '"bbox"' in read_text(path)):
         return "detection"
     if name.endswith(".npz"):
