@@ -42,7 +42,7 @@ def atomic(target: Path) -> Iterator[Path]:
 
 def remove_partials(folder: Path) -> None:
     """Delete what a killed writer left. The caller holds the folder's lock."""
-    for partial in folder.glob(".*.part"):
+    for partial in folder.glob(f"*.{'[0-9a-f]' * 32}.part"):
         partial.unlink(missing_ok=True)
 
 
@@ -117,6 +117,16 @@ def checksum(path: Path, algorithm: str = "sha256") -> str:
 def _checksum(path: Path, algorithm: str, version: tuple[int, ...]) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()
+
+
+def remembered_checksum(path: Path, folder: Path) -> str:
+    """The checksum of a large file. It is kept in `folder`, so that other processes need not read the file either."""
+    record = folder / f"{fingerprint(str(path.resolve()))}.json"
+    known, version = read_json(record), list(stamp(path))
+    if known.get("stamp") != version or not isinstance(known.get("checksum"), str):
+        known = {"stamp": version, "checksum": checksum(path)}
+        write_json(record, known)
+    return known["checksum"]
 
 
 def fingerprint(*parts: object) -> str:

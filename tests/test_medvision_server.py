@@ -1,5 +1,7 @@
 """Asking a served model: concurrency, faults, resuming and the key."""
 
+import json
+import re
 import time
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
@@ -8,10 +10,10 @@ from pathlib import Path
 
 import pytest
 from chat_server import chat_server, completion
-from helpers import flags, overall, refused
+from helpers import flags, overall, printed, refused
 from medvision_files import load
 
-from medbench import MedbenchError, Run, stages
+from medbench import MedbenchError, Run, files, stages
 from medbench.benchmarks.medvision import server
 from medbench.benchmarks.openmedia import datasets
 
@@ -138,3 +140,24 @@ def test_a_refused_question_stops_no_other_and_counts_as_unanswered_only_on_requ
         pytest.raises(MedbenchError, match="no such"),
     ):
         stages.infer(served(url, count_refusals=True))
+
+
+def test_stored_answers_show_when_they_were_given_and_can_be_asked_for_again(capsys):
+    replies = [GOOD]
+    with chat_server(lambda request: replies[-1]) as (url, requests):
+        run, today = served(url, retries=0), f"{datetime.now(UTC):%Y-%m-%d}"
+        earlier = [run.dataset.questions[0].id, "<answer>20.0, 10.0</answer>", "2024-02-29T08:15:00+00:00"]
+        files.write_text(run.folder / "resume.journal", json.dumps(earlier))
+        stages.score(run)
+        text = stages.summarize(served(url)).markdown()
+        assert len(requests) == 5 and "-p asking 2" in text
+        assert re.search(r"between 2024-02-29 at 08:15 and (\S+)", text)[1] >= today
+        assert "2024-02-29" in str(printed(capsys, "score", run.folder))
+
+        replies.append((500, {}, "down"))
+        with pytest.raises(MedbenchError, match="HTTP 500"):
+            stages.infer(run.but(asking=2))
+        assert overall(stages.score(served(url)))["success_rate"] == 1
+        replies.append(completion("No idea."))
+        again = stages.score(run.but(asking=2))
+    assert overall(again)["success_rate"] == 0 and "2024" not in str(again.attrs["notes"])

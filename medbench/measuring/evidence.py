@@ -10,9 +10,9 @@ import msgspec
 import medbench
 from medbench import files
 from medbench.measuring.columns import Columns
-from medbench.measuring.tasks import DETECTION, TaskType
+from medbench.measuring.tasks import DETECTION, BadInput, TaskType
 
-_VERSION = f"{medbench.__version__}/1"  # count up when the rules or the packed columns change
+_VERSION = f"{medbench.__version__}/2"  # count up when the rules or the packed columns change
 
 
 class Evidence(msgspec.Struct):
@@ -30,6 +30,7 @@ class Evidence(msgspec.Struct):
     warnings: list[str]
     columns: bytes = b""
     output: list[int] = []
+    raw: list[int] = []  # the raw file's stamp, which spares a summary from reading that
     version: str = _VERSION
 
 
@@ -60,9 +61,23 @@ def columns_in(evidence: Evidence | None, parsed: Path, task: TaskType, rules: s
 
 
 def outdated(evidence: Evidence | None, parsed: Path) -> bool:
-    """Whether the raw file is plainly no longer the one that was parsed."""
+    """Whether the raw file is no longer the one that was parsed."""
     raw = parsed.parent.parent / parsed.name
-    return evidence is not None and raw.is_file() and raw.stat().st_size != evidence.origin[0]
+    if evidence is None or not raw.is_file() or version_of(raw) == evidence.raw:
+        return False
+    return content_of(raw) != evidence.origin[:2]
+
+
+def content_of(raw: Path) -> list[int]:
+    """The size and CRC-32, which a copy of the file shares. A stronger digest would slow parsing down."""
+    crc = 0
+    try:
+        with raw.open("rb") as file:
+            while block := file.read(1 << 20):
+                crc = zlib.crc32(block, crc)
+            return [file.tell(), crc]
+    except OSError as error:
+        raise BadInput(f"Cannot read {raw}: {error.strerror}. Check its permissions.") from error
 
 
 def path_beside(parsed: Path) -> Path:

@@ -1,5 +1,6 @@
 """The parse step: each raw file becomes one in parsed/, with every sample's numbers and scores."""
 
+import re
 import shutil
 from collections import Counter
 from collections.abc import Iterator
@@ -21,6 +22,12 @@ from medbench.measuring.remarks import faults_line, warn
 from medbench.measuring.request import PARSED, Request
 from medbench.measuring.rewriting import opened_at_once, rewritten
 from medbench.measuring.tasks import DETECTION, SUFFIXES, BadInput, SampleFile, contents, is_sample_file, sample_files
+
+# What the scorer's commands write in parsed/.
+_WRITTEN = re.compile(
+    r"(.*_)?samples_.+\.(jsonl|[0-9a-f]{8}\.old)|[\d_]*_results\.json|\.[0-9a-f]{16}\.note|"
+    r"summary_(metrics|values)_\w+_Task[^.]*\.(json|rules\.txt)"
+)
 
 
 class _Parsed(NamedTuple):
@@ -70,7 +77,11 @@ def _output(file: SampleFile) -> Path:
 
 
 def _attempt(request: Request, file: SampleFile) -> _Parsed | MedbenchError:
-    origin, output = [*evidence.version_of(file.path)[:2], request.limit], _output(file)
+    output, stamp = _output(file), evidence.version_of(file.path)
+    try:
+        origin = [*evidence.content_of(file.path), request.limit]
+    except MedbenchError as error:
+        return error
     if request.skip_existing and not request.rm_old and output.is_file():
         earlier = evidence.about(output)
         # A judge may have added to the output, which is no reason to undo that.
@@ -89,7 +100,7 @@ def _attempt(request: Request, file: SampleFile) -> _Parsed | MedbenchError:
         tally = samples.tally_of(columns.remarks, columns.scores)
         figures = file_figures(columns.scores, request, tally)
         made = Evidence(request.task.name, request.rules, origin, len(columns), figures, dict(tally), warnings)
-        evidence.note(made, columns, output)
+        evidence.note(replace(made, raw=stamp), columns, output)
     except MedbenchError as error:
         return BadInput(f"{error} {output} is still an earlier run's.") if output.exists() else error
     return _Parsed(made)
@@ -180,5 +191,9 @@ def _remove_others(folder: Path, done: dict[SampleFile, _Parsed]) -> None:
         for file in done
         for name in (_output(file).name, evidence.path_beside(_output(file)).name, file.results_name)
     }
-    for path in (path for path in folder.iterdir() if path.name not in current):
-        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+    others = [path for path in sorted(folder.iterdir()) if path.name not in current]
+    for path in others:
+        if _WRITTEN.fullmatch(path.name) and path.is_file():
+            path.unlink()
+    if kept := [path.name for path in others if path.exists()]:
+        warn(f"{folder}: not written by the scorer, and so kept: {listing(kept)}.")

@@ -17,6 +17,7 @@ from medbench.io.text import parse_json, read_text
 from medbench.measuring.tasks import OFFICIAL, BadInput
 
 ANSWER_KEY, RULES_KEY = "filtered_resps", "medbench_rules"
+ANSWERED = "medbench_answered"  # the field that says when a server gave the response
 _BYTES_PER_BATCH = 1 << 20
 # msgspec refuses NaN. This stands in for it: an empty list as a value, and an error inside a string, where no newline
 # may be. No line holds it already, so the swap can be undone exactly.

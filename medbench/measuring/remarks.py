@@ -2,6 +2,8 @@
 
 import sys
 from collections import Counter
+from collections.abc import Sequence
+from typing import Any
 
 from medbench.measuring.tasks import CORRECTED
 
@@ -20,6 +22,13 @@ IGNORED_FILES = "{} files of datasets other than Ceph-Biometrics-400 and FeTA24 
 
 def warn(message: str) -> None:
     print(f"medbench: {message}", file=sys.stderr)
+
+
+def dates_note(answered: Sequence[dict[str, Any]]) -> str:
+    """Say when a server gave its answers, and how to ask again. Each has its `asking`, and its `time` in UTC."""
+    minutes = sorted({each["time"][:16].replace("T", " at ") for each in answered})
+    when = f"between {minutes[0]} and {minutes[-1]}" if len(minutes) > 1 else f"on {minutes[0]}"
+    return f"The server gave these answers {when} UTC. To ask it again, use -p asking {answered[0]['asking'] + 1}."
 
 
 def faults_line(tally: Counter[str], rules: str, *, hint: bool = True) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from medbench.errors import MedbenchError, listing, unknown
+from medbench.io.pipes import closed_pipe_exits
 from medbench.measuring.records import ANSWER_KEY
 from medbench.measuring.remarks import warn
 from medbench.measuring.tasks import OFFICIAL, RULES, TASKS, TL, BadInput, TaskType, contents
@@ -27,7 +28,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "processes": {"type": int, "metavar": "N", "help": "work on N files at once"},
     "rules": {"choices": RULES, "default": OFFICIAL, "help": "default: %(default)s; see docs/medvision-scorer.md"},
     "skip_existing": {"action": "store_true", "help": "keep parsed files that are up to date"},
-    "rm_old": {"action": "store_true", "help": "leave nothing of earlier runs in parsed/"},
+    "rm_old": {"action": "store_true", "help": "remove what earlier runs wrote in parsed/"},
     "parsed_dirname": {"default": PARSED, "help": "the subfolder to read; default: %(default)s"},
     "resps_key": {"default": ANSWER_KEY, "help": "the field with the numbers; default: %(default)s"},
     "models": {"nargs": "+", "metavar": "NAME", "help": "only these subfolders of --task_dir"},
@@ -126,7 +127,8 @@ def parse_flags(description: str | None, names: Sequence[str], **defaults: Any) 
     for name in names:
         parser.add_argument(f"--{name}", *["-p"] * (name == "processes"), **_FLAGS[name])
     parser.set_defaults(**defaults)
-    flags = parser.parse_args()
+    with closed_pipe_exits():
+        flags = parser.parse_args()
     if flags.task_dir is None and flags.model_dir is None:
         parser.error("give --task_dir or --model_dir")
     if flags.task_dir is None and getattr(flags, "skip_model_wo_parsed_files", False):
@@ -136,6 +138,7 @@ def parse_flags(description: str | None, names: Sequence[str], **defaults: Any) 
     return flags
 
 
+@closed_pipe_exits()
 def run_command(main: Callable[..., None], flags: argparse.Namespace) -> None:
     """A user's mistake ends in one message and exit status 2."""
     if hasattr(sys.stdout, "reconfigure"):

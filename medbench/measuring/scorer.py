@@ -1,5 +1,6 @@
 """The reports' figures in a form that can be resampled, which gives them intervals and paired tests."""
 
+import json
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
@@ -10,8 +11,8 @@ from scipy import sparse
 from medbench.measuring import groups, samples
 from medbench.measuring.columns import Columns
 from medbench.measuring.gathering import counted
-from medbench.measuring.records import decode_lines
-from medbench.measuring.remarks import UNANSWERED_GROUPS, faults_line
+from medbench.measuring.records import ANSWERED, decode_lines
+from medbench.measuring.remarks import UNANSWERED_GROUPS, dates_note, faults_line
 from medbench.measuring.tasks import AD, CORRECTED, DETECTION, OFFICIAL, TASKS, TL, SampleFile, TaskType
 from medbench.metrics.scorer import ALL, Basis, Key, Scorer, Together, Values, group_names, ratio
 
@@ -90,7 +91,8 @@ class UnderBothRules(Together):
     def __init__(
         self, ids: np.ndarray, records: np.ndarray, members: Sequence[str], task: str, metrics: Sequence[str]
     ) -> None:
-        parts, notes = {}, list[str]()
+        answered = [each for line in records if ANSWERED in line and (each := json.loads(line).get(ANSWERED))]
+        parts, notes = {}, [dates_note(answered)] if answered else []
         for prefix, rules in (("", CORRECTED), (BESIDE, OFFICIAL)):
             if own := [name.removeprefix(BESIDE) for name in metrics if name.startswith(BESIDE) == bool(prefix)]:
                 columns = score_lines(ids, records, TASKS[task], rules)

@@ -11,6 +11,7 @@ from medbench.measuring.tasks import task_named
 from medbench.metrics.scorer import ALL
 from medbench.metrics.scores import RESAMPLES
 from medbench.reporting.formats import render
+from medbench.reporting.publishing.ownership import in_the_way, refuse
 from medbench.scoring.leaderboard import leaderboard
 
 _HEADINGS = {
@@ -25,15 +26,27 @@ def main(**kwargs: Any) -> None:
     task, folder = task_named(kwargs.pop("task_type", None)), kwargs.pop("output_dir", None)
     resamples = kwargs.pop("resamples", RESAMPLES)
     tables = leaderboard(Request.of(task, **kwargs, examples=EXAMPLES), resamples)
+    if folder:
+        _save(Path(folder), {f"{name}.csv": render(tables[name], "csv") for name in _HEADINGS if name in tables})
     for name in (name for name in _HEADINGS if name in tables):
         shown = table = tables[name]
-        if folder:
-            files.write_text(Path(folder) / f"{name}.csv", render(table, "csv"))
         if name == "scores":
             shown = table[table["group"].isin([ALL, "anatomy", "T/L", "Angle", "Distance"])].drop(columns="split")
             shown.attrs = table.attrs
         text = render(shown, "markdown") if len(shown) else " ".join(table.attrs.get("notes", ["None did."]))
         print(f"## {_HEADINGS[name]}\n\n{text}\n")
+
+
+def _save(folder: Path, texts: dict[str, str]) -> None:
+    """An existing file is replaced only if it is an earlier version of the same table."""
+
+    def is_ours(name: str) -> bool:
+        header = texts[name].splitlines()[0].encode()
+        return (folder / name).is_file() and (folder / name).read_bytes().splitlines()[:1] == [header]
+
+    refuse(folder, in_the_way(folder, texts, is_ours))
+    for name, text in texts.items():
+        files.write_text(folder / name, text)
 
 
 def parse_args() -> argparse.Namespace:

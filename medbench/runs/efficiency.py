@@ -9,7 +9,7 @@ from typing import Any
 
 from medbench import files, settings
 from medbench.errors import MedbenchError
-from medbench.runs import store
+from medbench.runs import records, store
 from medbench.runs.keys import PACKAGE, digest
 from medbench.runs.provenance import hardware
 from medbench.training.checkpoint import FILE_NAME, read_card
@@ -50,4 +50,10 @@ def time_run(folder: Path, params: dict[str, Any], threads: int) -> dict[str, An
             raise MedbenchError(f"Timing failed. {cause.rstrip('.')}. Try a smaller batch_size, or timing=false.")
         return conditions | result | {"busy": result["other_load"] > MOST_OTHER_LOAD}
 
-    return store.extra(folder, EFFICIENCY, key, measure, again=lambda stored: stored["busy"])
+    return store.extra(
+        folder,
+        EFFICIENCY,
+        key,
+        measure,
+        again=lambda stored: not records.fits(stored, records.Timing) or stored["busy"],
+    )

@@ -12,7 +12,6 @@ from typing import Any
 
 import pandas as pd
 
-from medbench import files
 from medbench.data.cases import MEASURING_TASKS, REGION_TASKS
 from medbench.errors import MedbenchError
 from medbench.metrics.scorer import ALL
@@ -20,6 +19,7 @@ from medbench.reporting import tables
 from medbench.reporting.tables import Score
 from medbench.runs import store
 from medbench.runs.efficiency import EFFICIENCY
+from medbench.runs.records import CellRecord, Timing, read_record
 from medbench.runs.run import Run
 from medbench.runs.stages import BASELINE_SCORES, SCORES
 from medbench.runs.store import DONE, FAILED, NOT_RUN, PLAN
@@ -61,7 +61,7 @@ class StoredRun:
 
     @cached_property
     def timing(self) -> dict[str, Any]:
-        return files.read_json(self.folder / EFFICIENCY)
+        return read_record(self.folder / EFFICIENCY, Timing)
 
     def vouched(self, stage: str, name: str) -> bytes | None:
         """A file's content, if it is what the manifest says that the stage wrote."""
@@ -97,12 +97,13 @@ def gather(source: str | os.PathLike[str] | Iterable[Run]) -> tuple[list[StoredR
     missing: list[Missing] = []
     if not isinstance(source, str | os.PathLike):
         notebooks = dict.fromkeys(run.folder for run in source)
-    elif plan := files.read_json(Path(source) / PLAN):
+    elif plan := store.read_plan(Path(source)):
         notebooks, missing = _grid_cells(Path(source).absolute(), plan)
     else:
-        notebooks = dict.fromkeys(sorted(path.parent for path in Path(source).absolute().rglob(store.MANIFEST)))
+        notebooks = dict.fromkeys(_runs_below(Path(source).absolute()))
         if not notebooks:
-            raise MedbenchError(f"{source} holds no runs and no {PLAN}. Give a grid's report folder, or the store.")
+            lack = f"its {PLAN} is damaged or is not a grid's" if (Path(source) / PLAN).exists() else f"no {PLAN}"
+            raise MedbenchError(f"{source} holds no runs and {lack}. Give a grid's report folder, or the store.")
     runs = []
     for folder, executed in notebooks.items():
         run = StoredRun(folder, store.read_manifest(folder), notebook=executed or _existing(folder / "executed.ipynb"))
@@ -116,18 +117,25 @@ def gather(source: str | os.PathLike[str] | Iterable[Run]) -> tuple[list[StoredR
     return runs, missing
 
 
+def _runs_below(root: Path) -> list[Path]:
+    """Other programs write manifests too. A run's is one of ours, or lies beside predictions if it is damaged."""
+    folders = sorted(path.parent for path in root.rglob(store.MANIFEST))
+    return [folder for folder in folders if (folder / store.PREDICTIONS).exists() or store.read_manifest(folder)]
+
+
 def _grid_cells(folder: Path, plan: dict[str, Any]) -> tuple[dict[Path, Path | None], list[Missing]]:
     notebooks, missing = {}, []
     for name, cell in plan["cells"].items():
-        record = cell if "status" in cell else files.read_json(folder / "cells" / f"{name}.json")
+        record = cell if "status" in cell else read_record(folder / "cells" / f"{name}.json", CellRecord)
         notebook = _existing(folder / "notebooks" / f"{name}.ipynb")
-        if record.get("status") == DONE:
-            notebooks[Path(plan["store"]) / cell["run"]] = notebook
-            if cause := files.read_json(folder / "timings" / f"{name}.json").get("cause"):
+        status, run = record.get("status", FAILED), record.get("run", cell.get("run"))
+        if status == DONE and run:
+            notebooks[Path(plan["store"]) / run] = notebook
+            if cause := read_record(folder / "timings" / f"{name}.json", CellRecord).get("cause"):
                 missing.append(Missing(f"{name} (timing)", FAILED, cause))
         else:
             cause = record.get("cause", "It did not finish. Run it again.")
-            missing.append(Missing(name, record.get("status", FAILED), cause, notebook))
+            missing.append(Missing(name, NOT_RUN if status == NOT_RUN else FAILED, cause, notebook))
     return notebooks, missing
 
 
@@ -179,6 +187,8 @@ def describe(manifest: Manifest) -> dict[str, Any]:
 
 def setup_names(manifests: list[Manifest]) -> list[str]:
     """A name per run, equal only for runs that differ in nothing but the seed."""
+    if not all(manifests):
+        raise MedbenchError(f"A run's {store.MANIFEST} is damaged or was not written by medbench. Run it again.")
     names = []
     for run in map(describe, manifests):
         task = f", {run['task']}" if run["task"] in (*REGION_TASKS, *MEASURING_TASKS) else ""

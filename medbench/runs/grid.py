@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 
 from medbench import files, settings
 from medbench.errors import MedbenchError, missing_package
+from medbench.runs import grid_folder, records
 from medbench.runs.efficiency import EFFICIENCY
 from medbench.runs.grid_file import read_cells
+from medbench.runs.grid_folder import FINISHED, files_of
 from medbench.runs.grid_plan import is_current, make_plan
 from medbench.runs.profiles import Profile
 from medbench.runs.report import OUTPUTS, report
-from medbench.runs.store import DONE, NOT_RUN, PLAN
+from medbench.runs.store import DONE, NOT_RUN, PLAN, read_plan
 
-FINISHED = ".finished"  # written last, once the summary notebook has run
 _SUMMARY = "summary.md"
 _CANCELLING_SECONDS = 30
 
@@ -40,7 +41,8 @@ def run_grid(grid: Path, folder: Path, profile: Profile, cores: int | None = Non
     if profile.executor == "slurm" and not shutil.which("sbatch"):
         raise MedbenchError("The profile is for SLURM, and sbatch is not on the PATH. Start the grid on a login node.")
     folder = folder.absolute()
-    with files.locked(folder / ".lock", "running this grid"):
+    grid_folder.check_folder(folder, cells)
+    with files.locked(folder / grid_folder.LOCK, "running this grid"):
         plan = make_plan(cells, profile)
         failed = False
         if prepare(folder, plan):
@@ -60,7 +62,7 @@ def prepare(folder: Path, plan: dict[str, Any]) -> bool:
     """Whether there is work to do. Snakemake sees only which files exist, so each outdated record is removed."""
     for inner in (folder, folder / "cells", folder / "notebooks", folder / "timings"):
         files.remove_partials(inner)
-    earlier, cells = files.read_json(folder / PLAN), plan["cells"]
+    earlier, cells = read_plan(folder), plan["cells"]
     runnable = {name for name, cell in cells.items() if "run" in cell}
     current = {name for name in runnable if is_current(folder, name, plan)}
     timings = {name: stored_timing(folder, name, plan) for name in current if cells[name]["timed"]}
@@ -69,17 +71,12 @@ def prepare(folder: Path, plan: dict[str, Any]) -> bool:
         return False
 
     # The report goes first, so that a kill from here on cannot leave an old one looking finished.
-    for name in (FINISHED, *OUTPUTS, "summary.ipynb", ".cells-finished"):
-        (folder / name).unlink(missing_ok=True)
-    for name in {*earlier.get("cells", ()), *cells} - current:
-        (folder / "cells" / f"{Path(name).name}.json").unlink(missing_ok=True)
-        (folder / "notebooks" / f"{Path(name).name}.ipynb").unlink(missing_ok=True)
-    for record in (folder / "timings").glob("*.json"):
-        if not (timing := timings.get(record.stem)) or timing["busy"]:
-            record.unlink()
-    # Snakemake's own notes are not written atomically, and say nothing that the records do not.
-    for name in ("metadata", "incomplete"):
-        shutil.rmtree(folder / ".snakemake" / name, ignore_errors=True)
+    grid_folder.remove(folder, (*grid_folder.MARKERS, *OUTPUTS, grid_folder.SUMMARY_NOTEBOOK))
+    known = {*earlier.get("cells", ()), *cells}
+    outdated = [name for cell in known - current for name in files_of(cell)]
+    outdated += [files_of(cell)[2] for cell in current if not timings.get(cell) or timings[cell]["busy"]]
+    grid_folder.remove(folder, outdated)
+    grid_folder.forget_jobs(folder, known)
     files.write_json(folder / PLAN, plan)
     return True
 
@@ -87,7 +84,8 @@ def prepare(folder: Path, plan: dict[str, Any]) -> bool:
 def stored_timing(folder: Path, name: str, plan: dict[str, Any]) -> dict[str, Any]:
     """Empty unless the cell's timing job succeeded, and its result is still in the store."""
     succeeded = files.read_json(folder / "timings" / f"{name}.json").get("cause") == ""
-    return files.read_json(Path(plan["store"]) / plan["cells"][name]["run"] / EFFICIENCY) if succeeded else {}
+    run = Path(plan["store"]) / plan["cells"][name]["run"]
+    return records.read_record(run / EFFICIENCY, records.Timing) if succeeded else {}
 
 
 def snakemake_command(folder: Path, profile: Profile, cores: int | None) -> list[str]:

@@ -9,7 +9,7 @@ from medbench import backends, files, settings
 from medbench.benchmarks import get_benchmark
 from medbench.data.cases import Dataset
 from medbench.errors import MedbenchError, Unavailable
-from medbench.models import factory_weights
+from medbench.models import custom, factory_weights
 from medbench.runs import reproduction, store
 from medbench.runs.grid_file import Cell
 from medbench.runs.keys import PACKAGE, digest
@@ -104,6 +104,7 @@ def _runnable(run: PlannedRun, cell: Cell, profile: Profile) -> dict[str, Any]:
         # Pinned here, so that every node agrees with the plan and none tries a failed download again.
         # Timing waits for a job of its own, when no other cell is running.
         "injected": cell.params | {"threads": run.params.thread_count, "timing": False},
+        "factory": "source" in run.plan.settings or custom.is_custom(str(run.plan.settings.get("encoder"))),
         "offline": run.dataset.synthetic,
         "stand_in": next((note for note in run.dataset.notes if "stands in for real data" in note), ""),
         "timed": run.params.timing and run.plan.framework == run.params.backend,

@@ -13,6 +13,7 @@ from medbench.benchmarks.base import JOURNAL
 from medbench.runs import store
 from medbench.runs.grid import Outcome, stored_timing
 from medbench.runs.grid_file import read_cells
+from medbench.runs.grid_folder import check_folder
 from medbench.runs.grid_plan import is_current, make_plan
 from medbench.runs.profiles import Profile
 from medbench.training.loop import RESUME_FILE
@@ -30,6 +31,7 @@ _IN_THE_NAME = ("benchmark", "task", "modality", "dataset", "model", "backend", 
 def preview(grid: Path, folder: Path, profile: Profile) -> Outcome:
     """Downloads nothing, and writes to neither the store nor the report's folder."""
     cells = read_cells(grid)
+    check_folder(folder, cells)
     refusals = [refusal for name, refusal in _SWITCHES.items() if os.environ.get(name, "").lower() in _OFF]
     with _offline():
         plan = make_plan(cells, profile, every_cause=True)

@@ -68,13 +68,21 @@ def run_cell(folder: Path, plan: dict[str, Any], name: str) -> None:
         os.environ["MEDBENCH_OFFLINE"] = "1"
     executed = folder / "notebooks" / f"{name}.ipynb"
     status, cause = execute(Path(cell["notebook"]), executed, cell["injected"])
-    run_folder = Path(plan["store"]) / cell["run"]
-    if status == DONE and not store.finished(run_folder, "scoring", cell["keys"]["scoring"]):
+    run_folder, key = Path(plan["store"]) / cell["run"], cell["keys"]["scoring"]
+    if status == DONE and cell["factory"] and not store.finished(run_folder, "scoring", key):
+        # Where the grid was planned, the factory may have lacked a GPU that it needs, or have rounded differently.
+        from medbench.runs.run import PlannedRun
+
+        run = PlannedRun(**cell["injected"])
+        run_folder, key = run.folder, run.keys["scoring"]
+    if status == DONE and not store.finished(run_folder, "scoring", key):
         status, cause = FAILED, "Its code, data or libraries are not those that were planned. Run the grid again."
     if run_folder.is_dir() and executed.exists():
         with store.claim(run_folder):
             files.write_bytes(run_folder / "executed.ipynb", executed.read_bytes())
-    files.write_json(folder / "cells" / f"{name}.json", {"status": status, "cause": cause, "stamp": cell["stamp"]})
+    record = {"status": status, "cause": cause, "stamp": cell["stamp"]}
+    record["run"] = run_folder.relative_to(plan["store"]).as_posix()
+    files.write_json(folder / "cells" / f"{name}.json", record)
     print(f"{name}: {status}. {cause}".strip(), file=sys.stderr)
 
 
@@ -82,9 +90,10 @@ def time_cell(folder: Path, plan: dict[str, Any], name: str) -> None:
     from medbench.runs.efficiency import time_run
 
     cell, cause = plan["cells"][name], ""
-    if files.read_json(folder / "cells" / f"{name}.json").get("status") == DONE:
+    record = files.read_json(folder / "cells" / f"{name}.json")
+    if record.get("status") == DONE:
         try:
-            time_run(Path(plan["store"]) / cell["run"], cell["params"], cell["injected"]["threads"])
+            time_run(Path(plan["store"]) / record.get("run", cell["run"]), cell["params"], cell["injected"]["threads"])
         except MedbenchError as error:
             cause = str(error)
     files.write_json(folder / "timings" / f"{name}.json", {"cause": cause})

@@ -96,7 +96,7 @@ def _accuracy(contrast: Contrast, paired: Paired) -> dict[str, Any]:
 
 
 def _speed(first: Setup, second: Setup) -> dict[str, Any]:
-    timings = [[run.timing for run in side.runs if run.timing] for side in (first, second)]
+    timings = [[run.timing for run in side.runs if _inputs_per_s(run.timing)] for side in (first, second)]
     if not all(timings):
         return {"verdict": "not timed"}
     speeds = [statistics.median(_inputs_per_s(timing) for timing in side) for side in timings]
@@ -106,4 +106,6 @@ def _speed(first: Setup, second: Setup) -> dict[str, Any]:
 
 
 def _inputs_per_s(timing: dict[str, Any]) -> float:
-    return next(row["inputs_per_s"] for row in timing["rows"] if row["batch_size"] == timing["batch_size"])
+    """At the run's own batch size, or 0 if that was not timed."""
+    speeds = {row["batch_size"]: row["inputs_per_s"] for row in timing.get("rows", ())}
+    return speeds.get(timing.get("batch_size"), 0.0)

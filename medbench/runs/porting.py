@@ -10,7 +10,7 @@ from medbench.errors import MedbenchError, Unavailable
 from medbench.models import custom
 from medbench.reporting import tables
 from medbench.reporting.speed import PAIR_COLUMNS, pairs_markdown
-from medbench.runs import stages, store
+from medbench.runs import records, stages, store
 from medbench.runs.keys import PACKAGE, digest
 from medbench.runs.pairs import side_by_side
 from medbench.runs.run import Run
@@ -85,7 +85,8 @@ def _parity(run: Run, other: Run) -> Parity:
         )
         return {"parity": asdict(parity(ours, theirs, card.preprocessing.shape, **options))}  # type: ignore[arg-type]
 
-    return Parity(**store.extra(run.folder, PARITY, key, check)["parity"])
+    record = store.extra(run.folder, PARITY, key, check, lambda stored: not records.fits(stored, records.ParityRecord))
+    return Parity(**record["parity"])
 
 
 def _encoder_network(run: Run, card: Card) -> Network:

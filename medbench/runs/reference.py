@@ -2,7 +2,6 @@
 
 import argparse
 import re
-import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -14,10 +13,12 @@ import numpy as np
 
 from medbench import files
 from medbench.errors import MedbenchError, listing
+from medbench.io.pipes import closed_pipe_exits
+from medbench.reporting.publishing.ownership import LEDGER, ReportFolder
 from medbench.runs.gathering import Missing, StoredRun, gather
 from medbench.runs.report import Report
 from medbench.runs.reproduction import MANIFESTS, PHANTOM, record_of
-from medbench.runs.store import PLAN, PREDICTIONS
+from medbench.runs.store import PREDICTIONS, read_plan
 
 _HEADER = (
     *("format", "benchmark", "params", "data", "reduced", "partial", "comparable", "dataset", "model", "framework"),
@@ -40,10 +41,7 @@ _WORD = re.compile(r"[\w-]+")
 
 def publish(real: Sequence[Path], phantom: Path | None, output: Path) -> int:
     """Replace `output`, and return its size in bytes. Nothing is written there unless the checks pass."""
-    if output.exists() and not (output.is_dir() and _replaceable(output)):
-        raise MedbenchError(
-            f"{output} holds something other than reference results. Move it, or choose another output."
-        )
+    _earlier_results(output)
     runs, missing = _merged(real)
     if not any(map(_is_real, runs)):
         raise MedbenchError(f"No run on real data has scores in {listing(real)}. Run params/reference.yaml first.")
@@ -59,11 +57,14 @@ def publish(real: Sequence[Path], phantom: Path | None, output: Path) -> int:
             links = {"The results on real data": "../index.html"}
             _write(draft / PHANTOM, synthetic, missing_apart, "Reference results on the phantom (SYNTHETIC)", links)
         check(draft, {name for run in runs if _is_real(run) for name in _case_names(run)})
-        contents = {path.relative_to(draft): path.read_bytes() for path in _files_in(draft)}
-    if output.exists():
-        shutil.rmtree(output)
-    for name, content in contents.items():
-        files.write_bytes(output / name, content)
+        contents = {path.relative_to(draft).as_posix(): path.read_bytes() for path in _files_in(draft)}
+    outdated = _earlier_results(output)
+    ReportFolder(output).write(contents, outdated)
+    # Git replaces these files too, and a ledger would not follow that.
+    (output / LEDGER).unlink()
+    for folder in sorted({(output / name).parent for name in outdated}, reverse=True):
+        if not any(folder.iterdir()):
+            folder.rmdir()
     return sum(map(len, contents.values()))
 
 
@@ -85,9 +86,19 @@ def check(folder: Path, case_names: set[str]) -> None:
         raise MedbenchError(f"Nothing was published, because {name} {fault}. Leave that run out, or rename it.")
 
 
-def _replaceable(output: Path) -> bool:
+def _earlier_results(output: Path) -> list[str]:
+    """The names of the files to replace. Raises if there is any other."""
     names = [path.relative_to(output).as_posix() for path in _files_in(output)]
-    return not names or (MANIFESTS in names and all(map(_PUBLISHED.fullmatch, names)))
+    earlier = ReportFolder(output)
+    strangers = [name for name in names if not (_PUBLISHED.fullmatch(name) and earlier.is_ours(name))]
+    if "scores.csv" in names and MANIFESTS not in names:
+        strangers = names  # a saved report. Publishing writes the manifests before the scores.
+    if strangers or output.is_file():
+        raise MedbenchError(
+            f"{output} holds something other than reference results: {listing(strangers or [output.name], 20)}. "
+            "Move that, or choose another output."
+        )
+    return names
 
 
 def _files_in(folder: Path) -> list[Path]:
@@ -105,7 +116,7 @@ def _merged(folders: Iterable[Path]) -> tuple[list[StoredRun], list[Missing]]:
         found, lacking = gather(folder)
         runs |= {run.name: run for run in found if run.scores}
         missing |= {cell.cell: Missing(cell.cell, cell.status, _WITHHELD) for cell in lacking}
-        done |= set(files.read_json(folder / PLAN).get("cells", ())) - {cell.cell for cell in lacking}
+        done |= set(read_plan(folder).get("cells", ())) - {cell.cell for cell in lacking}
     return list(runs.values()), [cell for name, cell in missing.items() if name not in done]
 
 
@@ -147,6 +158,7 @@ def _case_names(run: StoredRun) -> set[str]:
     return {stem for stem in stems if len(stem) > 4 and re.search(r"\d", stem) and re.search(r"[A-Za-z_]", stem)}
 
 
+@closed_pipe_exits()
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m medbench.runs.reference", description="Publish reference results.")
     parser.add_argument("reports", nargs="+", type=Path, metavar="REPORT", help="report folders of grids on real data")

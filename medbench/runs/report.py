@@ -176,11 +176,15 @@ class Report:
     def save(
         self, folder: str | os.PathLike[str], *, title: str = "", links: dict[str, str] | None = None, plot: bool = True
     ) -> None:
-        """Write index.html, with its tables and figures. `links` go at its head, and `plot` draws each board."""
+        """Write index.html, with its tables and figures. `links` go at its head, and `plot` draws each board.
+
+        It writes nothing if one of these names belongs to a file that medbench did not write.
+        """
         # Jinja is imported only when a report is saved.
         from medbench.reporting.publishing import figures, page
 
         target, most = Path(folder).absolute(), None if self.in_full else figures.MOST_BOARDS
+        saving.check_free(target)
         drawn = figures.draw_all(self.contents.boards, self.pairs, self.transfers, most if plot else 0)
         html = page.render(self.contents, drawn, target, title or target.name, links or {})
         images = {name: content for figure in drawn for name, content in figure.files.items()}

@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pandas as pd
 
 from medbench import files
+from medbench.benchmarks import get_benchmark
 from medbench.errors import MedbenchError
 from medbench.measuring.tasks import TASKS as MEASURED_TASKS
 from medbench.runs.gathering import Manifest, Setup, StoredRun
 from medbench.runs.keys import PACKAGE
+from medbench.runs.records import PublishedRun
 
 REFERENCE = PACKAGE.parent / "reports" / "reference"
 MANIFESTS, PHANTOM = "manifests.jsonl", "phantom"
@@ -76,7 +79,13 @@ def _identities(manifest: Manifest) -> list[str]:
     contents = [dataset["checksum"]]
     if dataset["origin"] == "phantom" or (dataset["origin"] == "official" and dataset["task"] in MEASURED_TASKS):
         # Processors round differently as they draw a phantom or measure an answer, so the parameters identify it too.
-        asked = {name: value for name, value in manifest["params"].items() if name not in _NOT_OF_THE_DATA}
+        # Defaults are left out, since an earlier release lacks some of the parameters.
+        fields = get_benchmark(manifest["benchmark"]).parameters.model_fields
+        asked = {
+            name: value
+            for name, value in manifest["params"].items()
+            if name not in _NOT_OF_THE_DATA and value != (fields[name].default if name in fields else None)
+        }
         contents.append([dataset["name"], sorted(asked.items())])
     return [files.fingerprint(content, setup) for content in contents]
 
@@ -92,8 +101,9 @@ def _read(reference: Path) -> dict[str, list[Manifest]]:
     for path in filter(Path.is_file, (reference / MANIFESTS, reference / PHANTOM / MANIFESTS)):
         try:
             for record in map(json.loads, filter(bytes.strip, path.read_bytes().splitlines())):
+                msgspec.convert(record, PublishedRun)
                 for identity in _identities(record):
                     found.setdefault(identity, []).append(record)
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
             raise MedbenchError(f"{path} is damaged. Restore it from git, or delete it.") from error
     return found

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from medbench import files
 from medbench.reporting import speed, tables
 from medbench.reporting.publishing.board import Board
 from medbench.reporting.publishing.contents import Section
 from medbench.runs.gathering import Missing, Setup
 from medbench.runs.porting import PARITY
+from medbench.runs.records import ParityRecord, read_record
 from medbench.runs.reproduction import DIFFERENT, TOLERANCE
 from medbench.runs.store import FAILED, NOT_RUN
 
@@ -31,7 +31,7 @@ def parity(setups: Sequence[Setup]) -> Section:
     rows = []
     for setup in setups:
         for run in setup.runs:
-            if checked := files.read_json(run.folder / PARITY).get("parity"):
+            if checked := read_record(run.folder / PARITY, ParityRecord).get("parity"):
                 errors = {check: f"{error:.1e}" for check, _, error, *_ in checked["rows"] if error is not None}
                 passed = all(passed is not False for *_, passed in checked["rows"])
                 rows.append((passed, {"setup": setup.name, "seed": run.seed, "verdict": checked["verdict"], **errors}))

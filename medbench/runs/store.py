@@ -7,6 +7,7 @@ from typing import Any
 
 from medbench import files
 from medbench.errors import MedbenchError
+from medbench.runs import records
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -17,12 +18,18 @@ DONE, FAILED, NOT_RUN = "done", "failed", "not run"  # the status of a grid's ce
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
+    """The run's manifest, or nothing if it is absent, damaged or not one of ours."""
     manifest = files.read_json(folder / MANIFEST)
-    if manifest.get("format", FORMAT) > FORMAT:
+    if type(manifest.get("format")) is int and manifest["format"] > FORMAT:
         raise MedbenchError(
             f"{folder} has format {manifest['format']}, and this medbench reads up to {FORMAT}. Upgrade medbench."
         )
-    return manifest
+    return manifest if records.is_manifest(manifest) else {}
+
+
+def read_plan(folder: Path) -> dict[str, Any]:
+    """The plan in a grid's report folder, or nothing if it is absent, damaged or not one of ours."""
+    return records.read_record(folder / PLAN, records.GridPlan)
 
 
 def mark_of(manifest: dict[str, Any]) -> str:

@@ -25,7 +25,7 @@ class Stored:
 
 
 def open_stored(path: Path) -> Stored:
-    checksum, config, hyper_parameters = _checksum(path), hub_files.config_beside(path), {}
+    checksum, config, hyper_parameters = files.remembered_checksum(path, _folder()), hub_files.config_beside(path), {}
     with path.open("rb") as file:
         is_safetensors = file.read(9)[8:] == b"{"
     if not is_safetensors:
@@ -47,12 +47,3 @@ def _is_whole(path: Path) -> bool:
         return bool(read_weights(path, arrays=False)[1])
     except MedbenchError:
         return False
-
-
-def _checksum(path: Path) -> str:
-    stamp, record = list(files.stamp(path)), _folder() / f"{files.fingerprint(str(path.resolve()))}.json"
-    known = files.read_json(record)
-    if known.get("stamp") != stamp or not isinstance(known.get("checksum"), str):
-        known = {"stamp": stamp, "checksum": files.checksum(path)}
-        files.write_json(record, known)
-    return known["checksum"]

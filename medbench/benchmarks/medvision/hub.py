@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from medbench import files
+from medbench import files, settings
 from medbench.backends import open_backend
 from medbench.benchmarks.medvision.parameters import MedVisionParameters
 from medbench.benchmarks.medvision.prompts import Space
@@ -17,6 +17,7 @@ from medbench.errors import MedbenchError, Unavailable, first_line, missing_pack
 
 FRAMEWORK = "transformers"
 _MOST_ROUNDS = 4
+_TEXTS = (".json", ".jinja", ".txt", ".model")
 
 
 def version() -> str:
@@ -31,7 +32,15 @@ def revision(name: str) -> str:
     from huggingface_hub import hf_hub_download
 
     if (folder := Path(name).expanduser()).is_dir():
-        return files.fingerprint([files.checksum(path) for path in sorted(folder.glob("[!.]*")) if path.is_file()])
+        # Subfolders may hold chat templates and tokenizers, but their weights are a training's earlier checkpoints.
+        inner = (path for path in folder.glob("[!.]*/[!.]*") if path.suffix in _TEXTS)
+        paths = [path for path in sorted([*folder.glob("[!.]*"), *inner]) if path.is_file()]
+        digests = [files.remembered_checksum(path, settings.cache_folder() / "checksums") for path in paths]
+        # An adapter's folder holds only what is added to another model.
+        base = files.read_json(folder / "adapter_config.json").get("base_model_name_or_path")
+        if isinstance(base, str) and base and Path(base).resolve() != folder.resolve():
+            digests.append(revision(base))
+        return files.fingerprint(digests)
     try:
         return Path(hf_hub_download(name, "config.json")).parent.name
     except Exception as error:  # the hub's client has many
@@ -41,10 +50,12 @@ def revision(name: str) -> str:
 
 
 class HubModel:
-    def __init__(self, params: MedVisionParameters) -> None:
+    def __init__(self, params: MedVisionParameters, revision: str) -> None:
+        """A hub model is loaded at the `revision` in the run's key, even if the hub has moved on since."""
         self.backend = open_backend("pytorch", params.device, params.thread_count)
         folder = Path(params.model_name).expanduser()
         self._name, self._params = str(folder) if folder.is_dir() else params.model_name, params
+        self._pinned = {} if folder.is_dir() else {"revision": revision}
         self._processor = self._load("AutoProcessor")
         images = getattr(self._processor, "image_processor", None)
         if images is None or not getattr(self._processor, "chat_template", None):
@@ -83,7 +94,9 @@ class HubModel:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         try:
-            return getattr(transformers, kind).from_pretrained(self._name, trust_remote_code=False, **options)
+            return getattr(transformers, kind).from_pretrained(
+                self._name, trust_remote_code=False, **self._pinned, **options
+            )
         except Exception as error:  # each architecture fails in its own way
             raise MedbenchError(
                 f"transformers cannot load {self._name} ({first_line(error)}). A model that needs code of its own can "

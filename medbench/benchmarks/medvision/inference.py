@@ -25,6 +25,8 @@ from medbench.benchmarks.medvision.server import ServedModel
 from medbench.benchmarks.openmedia.inference import segment
 from medbench.data.predictions import Predicted, Predictions
 from medbench.measuring import labels, samples
+from medbench.measuring.records import ANSWERED
+from medbench.measuring.remarks import dates_note
 from medbench.measuring.tasks import TASKS
 
 BASELINE = "median training answer"
@@ -32,8 +34,11 @@ BASELINE = "median training answer"
 
 def infer(params: MedVisionParameters, dataset: Questionnaire, plan: Plan, folder: Path) -> Outcome:
     ask = _measure if params.kind == SPECIALIST else _converse
-    responses, framings, written, record = ask(params, dataset, folder)
-    lines = list(map(_line, dataset.questions, framings, responses))
+    responses, framings, written, record = ask(params, dataset, plan, folder)
+    dates = {key: {"time": time, "asking": params.asking} for key, time in record.pop("times", {}).items()}
+    lines = list(map(_line, dataset.questions, framings, responses, [dates.get(each.id) for each in dataset.questions]))
+    if dates:
+        record["answered"] = dates_note(list(dates.values()))
     written += _write_samples(dataset, plan, lines, folder)
     baseline = None
     if (guesses := _median_answers(dataset)) is not None:
@@ -45,7 +50,7 @@ def infer(params: MedVisionParameters, dataset: Questionnaire, plan: Plan, folde
 Asked = tuple[list[str], list[Framing], list[Path], dict[str, Any]]
 
 
-def _measure(params: MedVisionParameters, dataset: Questionnaire, folder: Path) -> Asked:
+def _measure(params: MedVisionParameters, dataset: Questionnaire, _: Plan, folder: Path) -> Asked:
     """The specialist segments, and then measures its masks as the truth was measured."""
     plan, regions = segmenter_plan(params, dataset), dataset.regions
     assert regions is not None
@@ -61,8 +66,8 @@ def _measure(params: MedVisionParameters, dataset: Questionnaire, folder: Path) 
     return [responses[question.id] for question in dataset.questions], framings, outcome.files, outcome.record
 
 
-def _converse(params: MedVisionParameters, dataset: Questionnaire, folder: Path) -> Asked:
-    model = HubModel(params) if params.kind == HUB else ServedModel(params)
+def _converse(params: MedVisionParameters, dataset: Questionnaire, plan: Plan, folder: Path) -> Asked:
+    model = HubModel(params, plan.settings["revision"]) if params.kind == HUB else ServedModel(params)
     framings = [prompts.frame(each, params.task, model.view, params.restate_spacing) for each in dataset.questions]
     done = read_journal(folder / JOURNAL)
     if done:
@@ -76,13 +81,14 @@ def _converse(params: MedVisionParameters, dataset: Questionnaire, folder: Path)
     if not done:
         raise next(iter(refusals.values()))
     record = {
+        "times": {key: answer.time for key, answer in done.items() if plan.remote},
         "refused": sorted(refusals),
         "parameters": model.parameters,
         "accelerator": model.backend.accelerator() if isinstance(model, HubModel) else None,
         "padded": sum(framing.content != framing.canvas for framing in framings),
         "restated": sum(framing.restated for framing in framings),
     }
-    return [done.get(question.id, "") for question in dataset.questions], framings, [], record
+    return [done[each.id].text if each.id in done else "" for each in dataset.questions], framings, [], record
 
 
 def _response(numbers: Numbers | None, reasoning: str) -> str:
@@ -101,7 +107,7 @@ def _median_answers(dataset: Questionnaire) -> list[str] | None:
     return [_response(medians.get(question.group), "The usual answer.") for question in dataset.questions]
 
 
-def _line(question: Question, framing: Framing, response: str) -> str:
+def _line(question: Question, framing: Framing, response: str, answered: dict[str, Any] | None = None) -> str:
     hashed = {"doc": json.dumps(question.doc), "prompt": framing.prompt, "target": question.target}
     return json.dumps(
         {
@@ -117,6 +123,7 @@ def _line(question: Question, framing: Framing, response: str) -> str:
             **question.extra,
             "input": framing.prompt,
             "image_sent": {"slice": framing.content, "canvas": framing.canvas},
+            **({ANSWERED: answered} if answered else {}),
         }
     )
 

@@ -3,22 +3,30 @@
 import json
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from medbench import files
 
 
-def read_journal(path: Path) -> dict[str, str]:
+class Answer(NamedTuple):
+    text: str
+    time: str  # when it arrived, in ISO 8601
+
+
+def read_journal(path: Path) -> dict[str, Answer]:
     """By question. A line that a kill cut short is passed over."""
     answers = {}
     for line in path.read_bytes().splitlines() if path.is_file() else ():
         with suppress(ValueError, TypeError):
-            key, text = json.loads(line)
-            answers[key] = text
+            key, text, time = json.loads(line)
+            answers[key] = Answer(text, time)
     return answers
 
 
 def add_to_journal(path: Path, answers: Iterable[tuple[str, str]]) -> None:
-    for answer in answers:
+    for key, text in answers:
+        entry = [key, text, datetime.now(UTC).isoformat(timespec="seconds")]
         # The newline comes first, to end any line that was cut short.
-        files.append_text(path, "\n" + json.dumps(answer))
+        files.append_text(path, "\n" + json.dumps(entry))

@@ -1,6 +1,5 @@
 """The real benchmark's questions, from an earlier run's records and the NIfTI files that they name."""
 
-import hashlib
 from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from medbench import files
+from medbench import files, settings
 from medbench.benchmarks.medvision import slices
 from medbench.benchmarks.medvision.parameters import MedVisionParameters
 from medbench.benchmarks.medvision.prompts import states_sizes
@@ -23,8 +22,6 @@ from medbench.measuring.labels import LabelTables, UnknownLabel
 from medbench.measuring.records import Record, fault_in, read_records
 from medbench.measuring.request import PARSED
 from medbench.measuring.tasks import AD, DETECTION, PLANES, SUFFIXES, TASKS, SampleFile, TaskType, is_sample_file
-
-_GZIP_END = 1 << 16  # its last bytes hold a checksum of all that it packs
 
 
 class _Entry(NamedTuple):
@@ -77,7 +74,8 @@ def read_official(path: Path, params: MedVisionParameters) -> Questionnaire:
         np.array([each.id for each in shown.values()]),
         np.array([each.patient for each in shown.values()]),
     )
-    images = [_digest(Path(name)) for name in dict.fromkeys(name for name, _, _ in shown)]
+    volumes = dict.fromkeys(Path(name) for name, _, _ in shown)
+    images = [files.remembered_checksum(volume, settings.cache_folder() / "checksums") for volume in volumes]
     content = [(each.id, each.doc, each.target, each.group, each.wording, each.extra) for each in questions]
     notes = ["Records name no patients, so intervals resample image volumes."]
     if task is not DETECTION and (silent := sum(not states_sizes(each.wording) for each in questions)):
@@ -203,11 +201,3 @@ def _group(entry: _Entry, task: TaskType, tables: LabelTables) -> str:
         return tables.subject(task, dataset, doc.taskID, doc.label, doc.slice_dim).group
     except UnknownLabel:
         return f"{dataset}, task {doc.taskID}, label {doc.label} ({PLANES[doc.slice_dim][0]})"
-
-
-def _digest(image: Path) -> str:
-    if image.suffix != ".gz":
-        return files.checksum(image)
-    with image.open("rb") as file:
-        file.seek(max(0, image.stat().st_size - _GZIP_END))
-        return hashlib.sha256(file.read()).hexdigest()

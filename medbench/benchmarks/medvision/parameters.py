@@ -30,6 +30,7 @@ class MedVisionParameters(Parameters):
     timeout: float = Field(120.0, gt=0, le=86_400)
     retries: int = Field(5, ge=0, le=100)
     count_refusals: bool = False
+    asking: int = Field(1, ge=1)
 
     @property
     def kind(self) -> str:

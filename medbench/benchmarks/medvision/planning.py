@@ -13,7 +13,7 @@ from medbench.benchmarks.planning import unused
 from medbench.errors import MedbenchError
 
 _TRAINING, _ASKING = ("epochs", "lr", "batch_size"), ("size", "restate_spacing", "max_tokens")
-_REQUESTS = ("base_url", "concurrency", "timeout", "retries", "count_refusals")
+_REQUESTS = ("base_url", "concurrency", "timeout", "retries", "count_refusals", "asking")
 _UNUSED = {SPECIALIST: (*_ASKING, *_REQUESTS), HUB: (*_TRAINING, *_REQUESTS), SERVER: (*_TRAINING, "backend", "device")}
 
 
@@ -50,11 +50,13 @@ def _language_model(params: MedVisionParameters, dataset: Questionnaire) -> Plan
         settings |= {"torch": backends.framework_version("pytorch"), "revision": hub.revision(params.model_name)}
     else:
         framework, version = server.FRAMEWORK, "unknown"
-        settings |= {"endpoint": server.endpoint(params.base_url)}
+        settings |= {"endpoint": server.endpoint(params.base_url), "asking": params.asking}
         if params.size is None and params.task != "Detection":
             notes.append("If the server resizes images, the prompts' pixel sizes are wrong. Set size to its model's.")
     restated = params.restate_spacing and dataset.regions is None
     recipe, model = "zero-shot" + ", pixel sizes restated" * restated, f"{params.kind}:{params.model_name}"
+    if params.kind == SERVER and params.asking > 1:
+        recipe += f", asking {params.asking}"
     return Plan(
         model,
         framework,
