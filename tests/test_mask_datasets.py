@@ -7,7 +7,7 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import pytest
-from helpers import save_masked
+from helpers import save_dicom, save_masked
 from PIL import Image
 
 from medbench import MedbenchError, Run, compare, stages
@@ -40,8 +40,9 @@ def test_masks_are_found_by_any_constant_word(image, mask):
         for folder, name in (("images", image), ("masks", mask))[: 2 if at else 1]:
             Path("mine", name.format(at)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(f"plain/{folder}/case{at}.png", Path("mine", name.format(at)))
-    found = {entry.image: entry.mask for entry in read_layout(Path("mine"), boxes=False).entries}
-    assert found == {Path("mine", image.format(at)): Path("mine", mask.format(at)) if at else None for at in range(5)}
+    root = Path("mine").resolve()
+    found = {entry.image: entry.mask for entry in read_layout(root, boxes=False).entries}
+    assert found == {root / image.format(at): root / mask.format(at) if at else None for at in range(5)}
 
 
 def test_copies_of_images_are_not_taken_for_masks():
@@ -51,6 +52,14 @@ def test_copies_of_images_are_not_taken_for_masks():
         for name in (f"c{at}.png", f"c{at}_flipped.png", f"c{at}.bmp"):
             Image.open(f"plain/images/case{at}.png").save(Path("mine/ill", name))
     assert list(pairs_in("mine").values()) == [None] * 9
+
+
+def test_a_folder_of_dicom_files_is_one_case_only_if_they_are_one_series():
+    for folder, series in (("ill", "123"), ("scan", "111")):
+        Path("mine/images", folder).mkdir(parents=True)
+        for at, uid in enumerate(series):
+            save_dicom(f"mine/images/{folder}/{at}.dcm", np.zeros((2, 2), np.uint8), SeriesInstanceUID=f"1.{uid}")
+    assert list(pairs_in("mine")) == ["0.dcm", "1.dcm", "2.dcm", "scan"]
 
 
 def save_channels(root, cases=6):

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from medbench.data.faults import Fault
 from medbench.data.listing import Entry, Listing, split_named_in
 from medbench.data.mask_names import masks_by_content, partners_of
 from medbench.errors import MedbenchError, listing
+from medbench.io.dicom import dataset_in, parsing
 from medbench.io.images import MOST_CHANNELS, is_dicom
 from medbench.io.images import SUFFIXES as IMAGE_SUFFIXES
 from medbench.io.masks import SUFFIXES as MASK_SUFFIXES
@@ -30,7 +32,7 @@ def read_layout(path: Path, *, boxes: bool) -> Listing:
     everything = list(_walk(root))
     scans = [file for file in everything if file.is_dir() or file.name.lower().endswith(_SUFFIXES)]
     masks = [file for file in scans if _is_mask(file.relative_to(root))]
-    masks = masks or masks_by_content([file for file in scans if file.is_file()])
+    masks = masks or masks_by_content(root, [file for file in scans if file.is_file()])
     images = sorted(set(scans) - set(masks))
     boxed = boxes or not masks
     found = box_layouts.read(path, root, everything, images, lambda: _distinct(_cases(root, images))) if boxed else None
@@ -44,7 +46,7 @@ def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     except OSError as error:
         raise MedbenchError(f"Cannot read {folder}: {error.strerror}. Check its permissions.") from error
     in_images = folder.parent.name.lower() in _IMAGE_FOLDERS and above and not split_named_in(folder.name)
-    if in_images and any(entry.is_file() and is_dicom(entry) for entry in entries[:3]):
+    if in_images and _is_series([entry for entry in entries[:3] if entry.is_file() and is_dicom(entry)]):
         yield folder
         return
     for entry in entries:
@@ -52,6 +54,15 @@ def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
             yield entry
         elif entry.resolve() not in above:
             yield from _walk(entry, (*above, folder.resolve()))
+
+
+def _is_series(files: list[Path]) -> bool:
+    """DICOM files of several series are images of their own, as in a folder per class."""
+    series = set()
+    for file in files:
+        with suppress(MedbenchError), parsing(file):
+            series.add(str(dataset_in(file, pixels=False).get("SeriesInstanceUID")))
+    return bool(files) and len(series) < 2
 
 
 def _is_mask(relative: Path) -> bool:

@@ -13,7 +13,7 @@ from medbench.io.names import pair_names, stem_of
 _MOST_MASK_VALUES, _FILES_TRIED = 32, 5
 
 
-def masks_by_content(scans: list[Path]) -> list[Path]:
+def masks_by_content(root: Path, scans: list[Path]) -> list[Path]:
     """Files that share a first or last word, hold only a few values, and are named after images beside them."""
     groups = defaultdict(list)
     for path in scans:
@@ -21,18 +21,16 @@ def masks_by_content(scans: list[Path]) -> list[Path]:
         for key in ((words[0], ""), ("", words[-1])):
             groups[key].append(path)
     for group in groups.values():
-        if max(len(scans) / 4, 2) <= len(group) < len(scans):
-            rest = sorted(set(scans) - set(group))
-            pairs = [(rest[at], group[other]) for at, other in partners_of(*map(_stems, (rest, group))).items()]
-            pairs = [(image, mask) for image, mask in pairs if image.parent == mask.parent]
-            tried = (_is_flat(mask) and not _is_flat(image) for image, mask in pairs[:_FILES_TRIED])
-            if 2 * len(pairs) > len(group) and 2 * sum(tried) > min(len(pairs), _FILES_TRIED):
-                return group
+        if len(group) < max(len(scans) / 4, 2):
+            continue
+        folders = {mask.parent for mask in group}
+        rest = sorted({path for path in scans if path.parent in folders} - set(group))
+        names = ([stem_of(path.relative_to(root).as_posix()) for path in side] for side in (rest, group))
+        pairs = [(rest[at], group[other]) for at, other in partners_of(*names).items()] if rest else []
+        tried = (_is_flat(mask) and not _is_flat(image) for image, mask in pairs[:_FILES_TRIED])
+        if 2 * len(pairs) > len(group) and 2 * sum(tried) > min(len(pairs), _FILES_TRIED):
+            return group
     return []
-
-
-def _stems(paths: list[Path]) -> list[str]:
-    return [stem_of(path.as_posix()) for path in paths]
 
 
 def _is_flat(path: Path) -> bool:

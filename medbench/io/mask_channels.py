@@ -17,8 +17,8 @@ def class_axis_of(pixels: np.ndarray) -> int | None:
     """The first or last axis, if the values sum to 1 along it at every pixel."""
     for axis in (0, -1) if pixels.ndim > 2 else ():
         # A surface in a volume also has one voxel in each line, but along a long axis.
-        most = _MOST_CLASSES if pixels.ndim > 3 else min(*pixels.shape, _MOST_CLASSES)
         channels = np.moveaxis(pixels, axis, 0)
+        most = _MOST_CLASSES if pixels.ndim > 3 else min(min(channels.shape[1:]) - 1, _MOST_CLASSES)
         corner = channels[(slice(None), *[slice(1)] * (pixels.ndim - 1))]
         if 1 < len(channels) <= most and _sums_to_one(corner) and _sums_to_one(channels):
             return axis

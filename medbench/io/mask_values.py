@@ -92,7 +92,7 @@ class Coding:
         plain = [name for name, values in self.files if values & WHITES and values <= {0, *WHITES}]
         for name, values in self.files if plain else ():
             others = values - {0, *WHITES}
-            if others and (max(others) < SMALL_INDEX or not values & WHITES):
+            if others and max(others) < (SMALL_INDEX if values & WHITES else 2 * SMALL_INDEX):
                 return (
                     f"{plain[0]} marks pixels only with 255, and {name} holds {spelt(values)}, so 255 could be the "
                     "object or could mark unscored pixels."
