@@ -109,7 +109,7 @@ def _attempt(request: Request, file: SampleFile) -> _Parsed | MedbenchError:
 def _set_aside(output: Path) -> str:
     """The user asked to keep it, and someone else wrote or added to it."""
     earlier = evidence.about(output)
-    if earlier and earlier.output[0] == output.stat().st_size:
+    if earlier and earlier.output == evidence.version_of(output):
         return ""
     copy = output.with_suffix(f".{files.checksum(output)[:8]}.old")
     with files.atomic(copy) as unfinished:
