@@ -232,6 +232,12 @@ def test_scores_in_other_forms_need_no_flag(pred):
         ({"label": DECIDED, "gt": LABELS}, {"score": SCORES}, "--label-column gt", {"label_column": "gt"}),
         ({"label": LABELS + 1}, {"score": SCORES}, "--positive 2", {"positive": 2}),
         ({"label": LABELS}, {"prob_normal": 1 - SCORES}, "--positive 0", {"positive": 0}),
+        (
+            {"label": LABELS},
+            {"logit_0": 5 * SCORES[::-1], "logit_1": 5 * SCORES[::-1] + np.log(SCORES / (1 - SCORES))},
+            "--threshold 0",
+            {"threshold": 0},
+        ),
         ({"label": LABELS}, {"score": 100 * SCORES}, "--threshold 50", {"threshold": 50}),
         ({"label": np.where(LABELS, "1", "")}, {"score": SCORES}, "--blank negative", {"blank": "negative"}),
         (

@@ -87,7 +87,8 @@ class Table:
         try:
             return cells.astype(float)
         except ValueError:
-            return np.array([_number(cell) for cell in cells])
+            positions, distinct = pd.factorize(cells)
+            return np.array([_number(cell) for cell in distinct])[positions]
 
     def numbers(self, header: str) -> np.ndarray:
         values, cells = self.numbers_or_nan(header), self.columns[header]

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from medbench.errors import MedbenchError, listing, option
+from medbench.errors import MedbenchError, listing
 from medbench.metrics.comparison import comparison_table
 from medbench.metrics.scores import RESAMPLES, score_table
 from medbench.reporting.noted import NotedFrame
 from medbench.scoring.case_details import case_details
 from medbench.scoring.joining import Ids, pair
+from medbench.scoring.mask_runs import beside_runs
 from medbench.scoring.problem import Options, Problem
 from medbench.scoring.reading import read_problem
 
@@ -71,7 +72,8 @@ def compare(
     if settings.resamples < _FEWEST_RESAMPLES_TO_COMPARE:
         raise MedbenchError(f"A comparison needs at least {_FEWEST_RESAMPLES_TO_COMPARE} resamples. Ask for more.")
     problems = {
-        str(name): [read_problem(truth, pred, settings) for pred in _seeds(given)] for name, given in models.items()
+        str(name): [read_problem(truth, pred, settings) for pred in _seeds(given)]
+        for name, given in beside_runs(truth, models, settings).items()
     }
     everything = [(name, problem) for name, seeds in problems.items() for problem in seeds]
     first_name, first = everything[0]
@@ -125,10 +127,6 @@ def _check_paired(first: Problem, other: Problem, first_name: str, name: str) ->
         order, partner = pair(Ids(first.ids.tolist(), first_name), Ids(other.ids.tolist(), name))
         if (order != partner).any():
             raise MedbenchError(f"{first_name} and {name} hold the cases in different orders. Save them in one order.")
-    if list(first.scorer.metrics) != list(other.scorer.metrics):
-        shared = ",".join(metric for metric in first.scorer.metrics if metric in other.scorer.metrics)
-        remedy = f"Choose with {option('metrics', shared)}." if shared else "Give predictions for one task."
-        raise MedbenchError(f"The predictions of {first_name} and {name} allow different metrics. {remedy}")
     if (first.scorer.cases, first.truth, first.split) != (other.scorer.cases, other.truth, other.split):
         raise MedbenchError(
             f"{first_name} and {name} were not scored on the same cases, labels and positive class, so they cannot be "

@@ -76,14 +76,18 @@ class Column:
         return pd.Series(cells).isin(MISSING).to_numpy() if cells.dtype == object else np.isnan(cells)
 
     @cached_property
+    def values(self) -> np.ndarray:
+        """Each cell's number, or NaN."""
+        return self.table.numbers_or_nan(self.header)
+
+    @cached_property
     def numbers(self) -> np.ndarray:
         """The cells that are numbers."""
-        values = self.table.numbers_or_nan(self.header)
-        return values[np.isfinite(values)]
+        return self.values[np.isfinite(self.values)]
 
-    @property
+    @cached_property
     def numeric(self) -> bool:
-        return 2 * len(self.numbers) > (~self.blanks).sum()
+        return 2 * len(self.numbers) > len(self.table) or bool(2 * len(self.numbers) > (~self.blanks).sum())
 
     @cached_property
     def fractional(self) -> bool:

@@ -56,7 +56,7 @@ def scores_in(reading: Reading) -> np.ndarray:
 def _sums_to_one(reading: Reading) -> bool:
     if len(reading) < 2:
         return False
-    sums = np.sum([column.table.numbers_or_nan(column.header) for column in reading], axis=0)
+    sums = np.sum([column.values for column in reading], axis=0)
     sums = sums[np.isfinite(sums)]
     return any(np.allclose(sums / whole, 1, rtol=0, atol=_ROUNDING * len(reading)) for whole in (1, 100))
 
@@ -201,9 +201,7 @@ def _single_scores(columns: list[Column], sets: list[Reading], labels: list[Colu
         scores = scores_in(reading)
         derived = [*scores.T, scores.max(axis=1)]
         singles = [
-            column
-            for column in singles
-            if not any(np.allclose(column.table.numbers_or_nan(column.header), one, atol=_ROUNDING) for one in derived)
+            column for column in singles if not any(np.allclose(column.values, one, atol=_ROUNDING) for one in derived)
         ]
 
     def said(column: Column) -> bool:

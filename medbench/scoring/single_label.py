@@ -33,7 +33,6 @@ def single_label(column: Column, columns: list[Column], options: Options) -> Lay
     truth = _without_gaps(column, columns, options)
     classes = {*truth.classes, *map(comparable, (*(options.classes or ()), *options.recoding))}
     binary = len(options.classes or truth.classes) <= 2 and options.task not in ("multiclass", "ordinal")
-    # Classes that are known by a number and a name must not count twice.
     named = classes if not options.classes and not options.recode else _names_in_use(truth, columns, options)
     reading = chosen_columns(columns, options) or prediction_columns(columns, truth, named, binary)
     labels = [other for other in predicted_labels(columns, truth) if other not in reading]
@@ -70,23 +69,27 @@ def _names_in_use(truth: Column, columns: list[Column], options: Options) -> set
     return max(filter(None, sets), key=lambda names: sum(column.names_among(names) is not None for column in columns))
 
 
+def _uncertain(truth: Column, predictions: list[Column], options: Options) -> np.ndarray:
+    """The rows with -1, unless that is a class: beside 1 alone, among classes said to be several, or to the model."""
+    minus = {"-1", "-1.0"} & set(truth.classes)
+    if minus and options.uncertain is None:
+        several = options.task in ("multiclass", "ordinal") or options.classes
+        predicted = any(
+            column.names_among(minus) or (not column.fractional and minus & set(column.classes))
+            for column in predictions
+        )
+        minus = set() if "0" not in truth.classes or several or predicted else minus
+    return np.isin(truth.labels, list(minus)) if minus else np.zeros(len(truth.table), bool)
+
+
 def _without_gaps(truth: Column, predictions: list[Column], options: Options) -> Column:
     """With blanks and -1 replaced as the user says."""
-    known = {key: name for key, name in truth.classes.items() if key not in ("-1", "-1.0")}
-    minus = (
-        np.isin(truth.labels, ("-1", "-1.0")) if len(known) < len(truth.classes) else np.zeros(len(truth.table), bool)
-    )
-    predicted = (
-        any(column.names_among({"-1"}) or (not column.fractional and "-1" in column.classes) for column in predictions)
-        if minus.any()
-        else False
-    )
-    # -1 is a class beside 1 alone, in a task that is said to have several, and where the model knows it.
-    if options.uncertain is None and (
-        "0" not in known or predicted or options.task in ("multiclass", "ordinal") or options.classes
-    ):
-        known, minus = truth.classes, np.zeros(len(truth.table), bool)
-    negative = [name for name in known.values() if says_negative(name, known.values())]
+    minus = _uncertain(truth, predictions, options)
+    if not (truth.blanks.any() or minus.any()):
+        return truth
+    marks = set(truth.labels[minus])
+    known = {key: name for key, name in truth.classes.items() if key not in marks}
+    negative = [name for name in known.values() if says_negative(name, known.values() if len(known) == 2 else ())]
     meanings = {"negative": negative[0]} if len(negative) == 1 else {}
     if set(known) <= {"0", "1"}:
         meanings = {"negative": "0", "positive": "1"}
@@ -106,8 +109,6 @@ def _without_gaps(truth: Column, predictions: list[Column], options: Options) ->
                 cause, option, name, [*(word for word in meanings if word != "positive" or name == "uncertain"), "skip"]
             )
         cells[gaps] = meanings[meaning]
-    if not (truth.blanks.any() or minus.any()):
-        return truth
     return Column(replace(truth.table, columns={truth.header: cells}), truth.header)
 
 
@@ -171,6 +172,8 @@ def _score_per_class(
     remedy = f"{pred.source} has scores for {listing(coding.classes, 20)} only. Give one column per class."
     truth.table.refuse(indices < 0, truth.header, remedy)
     scores = scores[:, np.argsort(positions)]
+    if len(reading) == 2 and scores.min() < -1e-6:
+        scores = scores - scores[:, ::-1]  # a softmax of two logits depends on their difference alone
     layout = Layout(coding.classes, indices, scores, [truth], reading, f"scores in {listing(headers_of(reading))}")
     known = coding.predicted | coding.true
     for column in (column for column in labels if set(column.classes) <= set(known)):
