@@ -49,3 +49,9 @@ def test_single_columns_and_the_headers_that_pandas_makes_up():
     assert rows_in(pd.Series([0.5, 0.25]).to_csv())[0] == ["(index)", "0"]
     assert rows_in(pd.DataFrame([[0.5, 0.5], [0.25, 0.75]]).to_csv(index=False))[0] == ["0", "1"]
     assert rows_in(",Unnamed: 0,risk\n0,x7,0.5\n1,x8,0.2")[1] == ["x7", "0.5"]
+
+
+def test_a_hint_that_is_also_a_value_loses_no_row():
+    for text in ("nr,dx\n0,1\n1,0\n2,1", "scan,dx\ns1.png,cat\ns2.png,dog\ns3.png,dog", "scan,dx\nu,cat\nv,dog\nw,cat"):
+        Path("a.csv").write_text(text)
+        assert len(read_table(Path("a.csv"), ["0", "1", "cat", "dog"])) == 3

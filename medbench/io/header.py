@@ -34,11 +34,12 @@ def header_position(rows: Rows, known: Collection[str] = ()) -> int | None:
     candidates = {}
     for at, cells in enumerate(rows[:MOST_TITLE_ROWS]):
         below = [row for row in rows[at + 1 :] if row != cells]
-        votes = Counter(
-            _vote(cell, [row[column] for row in below if column < len(row)]) for column, cell in enumerate(cells)
+        each = [_vote(cell, [row[column] for row in below if column < len(row)]) for column, cell in enumerate(cells)]
+        votes = Counter(each)
+        recognised = _recognised(
+            [cell for cell, vote in zip(cells, each, strict=True) if vote is not _Vote.VALUE], known
         )
-        recognised = sum(plain(cell) in known for cell in cells)
-        names = votes[_Vote.NAME] or recognised
+        names = votes[_Vote.NAME] or recognised > votes[_Vote.VALUE]
         if (names or not cells[0]) and _numbers_columns(cells, rows[at + 1 :]):
             names, votes = len(cells), Counter({_Vote.NAME: len(cells)})
         if not names and (votes[_Vote.NUMBER] or votes[_Vote.VALUE]):
@@ -58,8 +59,12 @@ def regularity(rows: Rows, known: Collection[str] = ()) -> tuple[int, bool, floa
     if position is None and all(_NUMBER.fullmatch(",".join(row)) for row in table):
         return 0, False, 0, 0
     even = sum(len(row) == len(table[0]) or _width(row) == _width(table[0]) for row in table) / len(table)
-    recognised = 0 if position is None else sum(plain(cell) in known for cell in table[0])
+    recognised = 0 if position is None else _recognised(table[0], known)
     return recognised, len(table[0]) > 1 and even >= (1 if position is None else 0.5), even, len(table[0])
+
+
+def _recognised(cells: list[str], known: Collection[str]) -> int:
+    return sum(plain(cell) in known and not _NUMBER.fullmatch(cell) for cell in cells)
 
 
 def _width(cells: list[str]) -> int:

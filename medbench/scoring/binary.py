@@ -1,19 +1,28 @@
 """Two classes and one score: which class the score is for, and what predicted labels beside it show."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from medbench.data.classes import comparable, positive_class, says_negative
-from medbench.errors import MedbenchError, ask, option
+from medbench.errors import MedbenchError, ask, listing, option
 from medbench.scoring.coding import in_order, match_classes, recoded
 from medbench.scoring.layout import Layout
 from medbench.scoring.problem import Options
-from medbench.scoring.roles import SCORES, Column, Role, which
+from medbench.scoring.roles import SCORES, Column, Role, headers_of, which
 from medbench.scoring.score_columns import class_of, is_named, scores_in
 
 _CLASS_WORDS = {"p", "prob", "probs", "proba", "probability", "class"}  # before a number that is no model's or fold's
 _FEWEST_TO_DOUBT = 8
+
+
+class _Scores(NamedTuple):
+    values: np.ndarray
+    owner: int | None  # the class that they are for, if the table shows it
+    columns: list[Column]
+    threshold: float | None = None
+    agreeing: tuple[Column, ...] = ()
 
 
 def says_positive(classes: Sequence[str]) -> int | None:
@@ -51,52 +60,70 @@ def one_score(
         raise MedbenchError(f"classes has {len(classes)} name, and one score needs two. Give both.")
     known = coding.true | {comparable(name): at for at, name in enumerate(classes)}
 
-    owner, threshold, agreeing = _named_class(column, known, options), None, []
-    how, used = f"scores in {column.header}", [column]
-    for other in decided:
-        is_confidence = confidence or (owner is None and _could_be_confidence(scores))
-        if (predicted := _predicted(other, truth, known, options, needed=is_confidence)) is None:
-            continue
-        highest = _highest_class(scores, predicted)
-        if is_confidence and _is_confidence(column, other, truth, predicted, highest, options, confidence):
-            shares = scores / 100 if scores.max() > 1 else scores
-            # A confidence of exactly one half must still decide for its class.
-            shares = np.maximum(shares, np.nextafter(0.5, 1)) if shares.min() >= 0.5 else shares
-            owner, scores, used = 1, np.where(predicted == 1, shares, 1 - shares), [other, column]
-            how = f"predicted labels in {other.header}, with the confidence in them in {column.header}"
-            break
-        if highest is not None and is_named(other, truth) and owner in (None, highest):
-            owner, threshold, agreeing = highest, _cut(scores, predicted == highest), [other]
-        elif len(set(predicted)) > 1 and (highest is None or is_named(other, truth)):
-            _refuse_two_models(column, other, truth, options)
-    doubtful = column.role is Role.CONFIDENCE and owner is None and len(scores) >= _FEWEST_TO_DOUBT
-    if doubtful and _could_be_confidence(scores) and not decided and not options.score_columns:
-        cause = (
-            f"{sources[1]}: {column.header} is never under one half, as the confidence in a predicted class is. Add a "
-            "column with that class, unless it is the positive class's probability."
-        )
-        raise which(cause, "score_columns", [[column]])
-
-    if options.positive is None and len(used) == 1 and (named := _named_class(column, known, options)) is not None:
-        positive = named
-    else:
-        positive = positive_of(classes, truth, labels, options)
-    if owner is None:
+    named = _named_class(column, known, options)
+    found = _with_labels(_Scores(scores, named, [column]), truth, decided, known, options, confidence)
+    positive = positive_of(classes, truth, labels, options) if named is None or options.positive else named
+    scores, threshold, how = found.values, found.threshold, f"scores in {column.header}"
+    if found.owner is None:
         _refuse_unclear_owner(column, truth, classes, known, positive, options)
-    elif owner != positive:
+    elif found.owner != positive:
         scores, threshold = 1 - scores, None if threshold is None else 1 - threshold
-        how += f", which are {classes[owner]}'s" if len(used) == 1 else ""
+        how += f", which are {classes[found.owner]}'s"
+    if len(found.columns) > 1:
+        how = f"predicted labels in {found.columns[0].header}, with the confidence in them in {column.header}"
     return Layout(
         [classes[1 - positive], classes[positive]],
         (labels == positive).astype(int),
         np.column_stack([1 - scores, scores]),
         [truth],
-        used,
+        found.columns,
         how,
         ordered=True,
         threshold=threshold,
-        agreeing=agreeing,
+        agreeing=list(found.agreeing),
     )
+
+
+def _with_labels(
+    found: _Scores, truth: Column, decided: list[Column], known: dict[str, int], options: Options, confidence: bool
+) -> _Scores:
+    """What predicted labels show: that the scores are the confidence in them, or which class's they are."""
+    (column,), scores = found.columns, found.values
+    possible = found.owner is None and _could_be_confidence(scores)
+    said = [other for other in decided if other.role is Role.PREDICTED]
+    rivals = not all(map(Column.says_the_same, said, said[1:]))
+    if possible and not options.score_columns:
+        _refuse_unclear_confidence(column, decided, said if rivals else [])
+    doubtful = confidence or (possible and not rivals)
+    for other in decided:
+        if (predicted := _predicted(other, truth, known, options, needed=doubtful)) is None:
+            if other in said and len(other.classes) > 2 and set(other.classes) & set(known):
+                _refuse_two_models(column, other, truth, options)
+            continue
+        highest = _highest_class(scores, predicted)
+        if doubtful and _is_confidence(column, other, truth, predicted, highest, options, confidence):
+            shares = scores / 100 if scores.max() > 1 else scores
+            # A confidence of exactly one half must still decide for its class.
+            shares = np.where(shares == 0.5, np.nextafter(0.5, 1), shares)
+            return _Scores(np.where(predicted == 1, shares, 1 - shares), 1, [other, column])
+        if highest is not None and is_named(other, truth) and found.owner in (None, highest):
+            found = _Scores(scores, highest, [column], _cut(scores, predicted == highest), (other,))
+        elif len(set(predicted)) > 1 and (highest is None or is_named(other, truth)):
+            _refuse_two_models(column, other, truth, options)
+    return found
+
+
+def _refuse_unclear_confidence(column: Column, decided: list[Column], rivals: list[Column]) -> None:
+    """Scores that are never under one half may be a confidence, in one of several labels or in one left out."""
+    cause = (
+        f"{column.table.source}: {column.header} is never under one half, as the confidence in a predicted class is."
+    )
+    if rivals:
+        cause += f" It may go with any of {listing(headers_of(rivals))}, or with none."
+        raise which(cause, "score_columns", [*([other, column] for other in rivals), [column]])
+    if not decided and column.role is Role.CONFIDENCE and len(column.table) >= _FEWEST_TO_DOUBT:
+        cause += " Add a column with that class, unless it is the positive class's probability."
+        raise which(cause, "score_columns", [[column]])
 
 
 def _named_class(column: Column, known: dict[str, int], options: Options) -> int | None:

@@ -1,6 +1,7 @@
 """Which columns of a table hold a model's predictions: a score per class, one score, or predicted labels."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -28,6 +29,12 @@ def class_of(column: Column, classes: Collection[str]) -> str:
 def names_of(reading: Reading, classes: Collection[str]) -> list[str]:
     """Each column's class, where one that the truth lacks may stand in the same frame as the others."""
     names = [class_of(column, classes) for column in reading]
+    # A number is a class's only among others in the same frame, as in out0 and out1.
+    counts = Counter(map(_frame, reading, names))
+    names = [
+        column.header if name.isdigit() and name != column.subject and counts[_frame(column, name)] == 1 else name
+        for column, name in zip(reading, names, strict=True)
+    ]
     frames = {_frame(column, name) for column, name in zip(reading, names, strict=True) if comparable(name) in classes}
     if len(frames) == 1 and any(frame := frames.pop()):
         pattern = re.compile("(.+)".join(map(re.escape, frame)))
