@@ -170,7 +170,8 @@ def declared_classes(root: Path) -> tuple[str, ...]:
     path = root / "dataset.json"
     content = parse_json(read_text(path), path) if path.is_file() else {}
     labels = content.get("labels", {}) if isinstance(content, dict) else None
-    pairs = [(str(key), str(value)) for key, value in labels.items()] if isinstance(labels, dict) else [("", "")]
+    items = labels.items() if isinstance(labels, dict) else [("", "")]
+    pairs = [(str(key), f"{value:g}" if isinstance(value, float) else str(value)) for key, value in items]
     if not all(number.isdecimal() for number, _ in pairs):
         pairs = [(number, name) for name, number in pairs]
     names = {int(number): name for number, name in pairs if number.isdecimal()}
