@@ -12,6 +12,7 @@ from medbench.cohorts import ct, cxr, dermatology, eeg, fundus, mammography, own
 from medbench.cohorts.base import MODALITIES, Form
 from medbench.cohorts.lndb import Finding, merged
 from medbench.cohorts.pictures import Style, fitted, prepared
+from medbench.data.choices import Choices
 from medbench.data.faults import Unusable
 from medbench.errors import MedbenchError, Unavailable
 
@@ -54,7 +55,7 @@ def edit(path, old, new):
 
 def listed_own(modality, *lines):
     write.write_text(HERE / "cases.csv", *lines)
-    return own.list_own(HERE, MODALITIES[modality], FORMS[modality])
+    return own.list_own(HERE, "data", MODALITIES[modality], Choices(blank="skip"), source=False)
 
 
 def labelled_own(modality, *labels):
@@ -75,7 +76,7 @@ def test_each_reader_knows_its_own_layout_and_keeps_the_contract(name, downloads
     assert len(listing.faults) == (name == "mimic_cxr")
     for item in listing.items:
         json.dumps(item.detail)
-        inputs, flags, faults = item.read(FORMS[modality.name])
+        inputs, flags, faults, _ = item.read(FORMS[modality.name])
         assert (inputs.dtype, inputs.shape[1:], faults) == (np.float32, FORMS[modality.name].shape, ())
         assert (flags.dtype, flags.shape) == (bool, (len(inputs), len(modality.classes)))
         if modality.name in ("mammography", "dermatology", "fundus"):
@@ -392,8 +393,6 @@ def test_own_labels(modality, cells, names, multilabel, labels):
     [
         (("file,label", "a.png,Edema", "./a.png,none"), "lines 2 and 3 both name a.png"),
         (("file,label", "a.png,Edema;Cardiomegaly"), 'line 2.*Join several labels with "."'),
-        (("file,label", "a.png,"), "the label column is empty"),
-        (("file,label,patient,split", "a.png,none,p,train", "b.png,none,p,test"), "both training and validation: p"),
     ],
 )
 def test_a_wrong_table_is_refused(lines, message):

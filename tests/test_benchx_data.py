@@ -28,6 +28,8 @@ from medbench.radiographs import lists, phantom, pixels, prepare
 from medbench.radiographs.base import TASKS
 from medbench.radiographs.masks import MaskFile
 from medbench.radiographs.splits import fractions_of
+from medbench.training.checkpoint import Card, save_checkpoint
+from medbench.training.preprocessing import Preprocessing
 
 
 def load(dataset, task="classification", **params):
@@ -212,7 +214,7 @@ def test_lost_files_leave_images_and_masks_paired_and_move_no_other_case(data):
 def test_images_are_read_once_and_only_as_many_as_the_limit_needs(data, monkeypatch):
     made.nih(data / "nih")
     reads = []
-    monkeypatch.setattr(prepare, "read_grey", lambda *given: reads.append(given) or pixels.read_grey(*given))
+    monkeypatch.setattr(prepare, "read_film", lambda *given: reads.append(given) or pixels.read_film(*given))
     assert load("nih", limit=2).reduced and len(reads) == 6
     first = load("nih")
     assert load("nih", fraction=1, seed=5, size=64).checksum == first.checksum and len(reads) == 6 + CASES
@@ -413,7 +415,7 @@ def test_one_table_serves_all_four_tasks_with_one_split(table):
 @pytest.mark.parametrize(
     ("columns", "task", "cycle"),
     [
-        ({"label": ["a", "B ", "c", "c."]}, "multiclass", [{"a"}, {"B"}, {"c"}, {"c"}]),
+        ({"label": ["a", "B ", "c", "C"]}, "multiclass", [{"a"}, {"B"}, {"c"}, {"c"}]),
         ({"label": ["a", "b", "\uff41", "\uff42"]}, "binary", [{"a"}, {"b"}, {"a"}, {"b"}]),
         ({"label": ["0,0", "1,0"]}, "binary", [{"0"}, {"1"}]),
         ({"labels": ["No Finding", "b|a", "", "a"]}, "multilabel", [set(), {"a", "b"}, set(), {"a"}]),
@@ -427,7 +429,7 @@ def test_one_table_serves_all_four_tasks_with_one_split(table):
 )
 def test_labels_as_users_write_them(table, columns, task, cycle):
     repeated = {name: cells * (24 // len(cells)) for name, cells in columns.items()}
-    dataset = load_own(table[["image"]].assign(**repeated), strict=True)
+    dataset = load_own(table[["image"]].assign(**repeated), strict=True, blank="negative", uncertain="negative")
     cases = by_number(dataset)
     assert dataset.task == task
     assert [classes_in(dataset, cases[n]) for n in range(24)] == cycle * (24 // len(cycle))
@@ -436,15 +438,27 @@ def test_labels_as_users_write_them(table, columns, task, cycle):
 def test_a_users_faults_cost_only_the_tasks_that_need_the_cell(table):
     table.loc[0, "image"], table.loc[1, "label"], table.loc[4, "report"] = "gone.png", "?", ""
     table.loc[[2, 3], "mask"] = ""  # the first is normal, so it needs none
-    kinds = {task: [fault.kind for fault in load_own(table, task).faults] for task in TASKS[:3]}
+    kinds = {task: [fault.kind for fault in load_own(table, task, blank="skip").faults] for task in TASKS[:3]}
     assert kinds == {
-        "classification": ["missing image", "no label"],
+        "classification": ["missing image", "skipped label"],
         "segmentation": ["missing image", "missing mask"],
         "report": ["missing image", "empty report"],
     }
 
 
 def test_test_cases_alone_and_unlabelled_ones(table):
+    card = Card(
+        model="small",
+        task="binary",
+        classes=("normal", "ill"),
+        preprocessing=Preprocessing(space=(32, 32), channels=3),
+        recipe="fast",
+        trained_on="other",
+        seen_images="",
+        synthetic=False,
+        reduced=False,
+    )
+    save_checkpoint(Path("run/weights.safetensors"), {}, card)
     assert list(load_own(table.assign(split="test"), "retrieval").splits) == ["test"]
     assert list(load_own(table.assign(split="test"), transfer="zero_shot").splits) == ["test"]
     for task in TASKS[:3]:
@@ -457,8 +471,8 @@ def test_test_cases_alone_and_unlabelled_ones(table):
     ("change", "task", "message"),
     [
         (lambda table: table.assign(split="test"), "report", "no usable case in train, val"),
-        (lambda table: table.drop(columns="mask"), "segmentation", "no filled mask column"),
-        (lambda table: table.assign(report=""), "retrieval", "no filled text column"),
+        (lambda table: shutil.rmtree("mine/masks") or table.drop(columns="mask"), "segmentation", "no masks"),
+        (lambda table: table.assign(report=""), "retrieval", "no reports"),
         (lambda table: table.assign(label="ill"), "classification", "only the class 'ill'"),
         (lambda table: table.assign(label=["a", "b", "a, b"] * 8), "classification", "Join several labels"),
         (lambda table: table.assign(image="x/" + table.image), "classification", "missing image 24"),

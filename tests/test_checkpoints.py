@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import QUICK, arrays, flags, refused, save_npz
+from helpers import QUICK, flags, refused, save_npz
 from test_npz import Trap
 
 from medbench import MedbenchError, Run, stages
@@ -73,17 +73,28 @@ def test_classes_are_matched_by_name_and_not_by_alphabet():
     test = run.dataset.splits["test"]
     names = np.array(["Round", "Elongated"])[test.labels]
     external = Run(dataset=save_npz(test_images=test.images[:], test_labels=names), checkpoint=run.folder)
-    assert external.dataset.classes == ("Elongated", "Round")
     np.testing.assert_array_equal(stages.infer(external).split()[1].labels, test.labels)
 
 
-def test_classes_with_other_names_are_matched_by_position_with_a_note():
+@pytest.mark.parametrize("names", [("a", "b"), (0, 1)])
+def test_classes_with_other_names_are_paired_only_as_the_user_says(names):
+    run, scores = trained()
+    test = run.dataset.splits["test"]
+    given = {"dataset": save_npz(test_images=test.images[:], test_labels=np.array(names)[1 - test.labels])}
+    given |= {"checkpoint": run.folder, "positive": names[1]}
+    with pytest.raises(
+        MedbenchError, match="-p checkpoint_classes {0},{1} or -p checkpoint_classes {1},{0}".format(*names)
+    ):
+        stages.infer(Run(**given))
+    inference = stages.infer(Run(**given, checkpoint_classes="{1},{0}".format(*names)))
+    assert inference.predictions.classes == tuple(map(str, names))
+    np.testing.assert_allclose(inference.split()[1].scores, scores[:, ::-1], atol=1e-6)
+    np.testing.assert_array_equal(inference.split()[1].labels, 1 - test.labels)
+
+
+def test_every_split_of_other_data_is_scored():
     run, _ = trained()
-    content = arrays() | {
-        f"{split}_labels": np.array(["a", "b"] * n) for split, n in (("train", 12), ("val", 4), ("test", 4))
-    }
-    external = Run(dataset=save_npz(**content), checkpoint=run.folder)
-    assert "'round' as 'a'" in stages.summarize(external).markdown()
+    external = Run(dataset=save_npz(), checkpoint=run.folder, checkpoint_classes="0,1")
     assert set(stages.score(external)["split"]) == {"train", "val", "test"}
 
 

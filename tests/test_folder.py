@@ -106,11 +106,11 @@ def test_a_photographs_rotation_is_applied():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace("05.png", "gone.png"), "no image at 'scans/gone.png' (line 7)"),
+        (CLEAN.replace("05.png", "gone.png"), "line 7: there is no image at"),
         (CLEAN.replace("05.png", "04.png"), "lines 6 and 7 both name"),
         (CLEAN.replace("benign", "", 1), "no label on line 2"),
         (CLEAN.replace(",003", ",N/A"), "no patient on line 8, 9"),
-        (CLEAN.replace("train", "holdout", 1), "line 2: the split is 'holdout'"),
+        (CLEAN.replace("train", "holdout", 1), "line 2: split is 'holdout'"),
         (CLEAN.replace("benign", "benign, mostly", 1), "line 2: 5 cells under 4 headers"),
         ("\n".join(ROWS), "no header row"),
         ("path,label\n", "no rows"),
@@ -127,7 +127,8 @@ def test_an_unreadable_picture_is_named(content, capsys):
     Path("set/labels.csv").write_text(CLEAN)
     Path("set/scans/07.png").write_bytes(content)
     assert "07.png is not a readable" in refused(capsys, "run", "medmnist", "-p", "dataset", "set")
-    assert not list(Path("cache").rglob("*.npy"))
+    skipping = Run(dataset="set", allow_partial=True)
+    assert (skipping.mark, len(skipping.dataset.splits["train"])) == ("partial", 19)
 
 
 def test_real_x_rays(real_data):

@@ -77,8 +77,10 @@ def test_each_faulty_case_is_named_with_its_path_and_counted_in_the_results(caps
         "masks/stray.png": "missing image",
     }
     given = {"dataset": "mine", "classes": "spot", "epochs": 1, "timing": False, "parity": False}
-    assert main(["run", "openmedia", *flags(**given), "--json"]) == 0
+    assert "-p allow_partial true" in refused(capsys, "run", "openmedia", *flags(**given))
+    assert main(["run", "openmedia", *flags(**given, allow_partial=True), "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
+    assert result["partial"]
     skipped = pd.read_csv(Path(result["run_dir"]) / "skipped.csv")
     summary = (Path(result["run_dir"]) / "summary.md").read_text()
     assert result["skipped"]["cases"] == len(skipped) == 6 and "Skipped: 6 cases" in summary

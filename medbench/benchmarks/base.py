@@ -53,7 +53,7 @@ class Benchmark:
 
     name: str
     parameters: type[Parameters]
-    data_parameters: tuple[str, ...]  # those on which `load` depends
+    data_parameters: tuple[str, ...]  # those on which `load` depends, beside `parameters.READING`
     catalogue: Callable[[], pd.DataFrame]
     load: Callable[[Any], Dataset]
     plan: Callable[[Any, Any], Plan]

@@ -1,5 +1,6 @@
 """The steps of inference that benchmarks share: describing, loading and saving a model, and predicting."""
 
+import base64
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
@@ -8,6 +9,7 @@ from medbench.backends.base import Backend, Weights
 from medbench.benchmarks.base import Outcome, Plan
 from medbench.benchmarks.parameters import Parameters
 from medbench.data.cases import Dataset, RegionTask, Split, Task
+from medbench.data.leaks import development_digests
 from medbench.data.predictions import Predicted, Predictions
 from medbench.models.catalog import parameter_count
 from medbench.models.weights import read_weights
@@ -29,6 +31,9 @@ def card_for(dataset: Dataset, plan: Plan, preprocessing: Preprocessing, **detai
         recipe=plan.recipe,
         trained_on=dataset.name,
         data_identity=dataset.identity,
+        data_checksum=dataset.checksum,
+        seen_images=base64.b64encode(development_digests(dataset).astype("<u8").tobytes()).decode(),
+        full_scale=dataset.full_scale,
         synthetic=plan.synthetic,
         reduced=plan.reduced,
         **details,
@@ -40,14 +45,10 @@ def load(given: str) -> Trained:
     return checkpoint.read_card(path), read_weights(path)[0], {}
 
 
-def held_out(params: Parameters, card: Card, dataset: Dataset) -> dict[str, Split]:
-    """The splits to predict. For external validation, every case that the user brought is a test case."""
-    everything = params.checkpoint is not None and dataset.origin == "user" and dataset.identity != card.data_identity
-    return {
-        name: split
-        for name, split in dataset.splits.items()
-        if name != "train" or everything or len(dataset.splits) == 1
-    }
+def held_out(dataset: Dataset) -> dict[str, Split]:
+    """The splits to predict. For a checkpoint, those that it has not seen."""
+    names = dataset.scored or [name for name in dataset.splits if name != "train"]
+    return {name: dataset.splits[name] for name in names}
 
 
 def conclude(
@@ -66,10 +67,7 @@ def conclude(
         predictor = backend.predictor(trained_network(backend, card, params.model, weights))
     if params.checkpoint is not None:
         dataset = checkpoint.in_terms_of(card, dataset)
-    splits = {
-        name: predict(predictor, card, split, f"predicting {name}")
-        for name, split in held_out(params, card, dataset).items()
-    }
+    splits = {name: predict(predictor, card, split, f"predicting {name}") for name, split in held_out(dataset).items()}
     return saved(backend, trained, Predictions(dataset.task, dataset.classes, splits), folder)
 
 

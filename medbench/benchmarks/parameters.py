@@ -2,15 +2,36 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from medbench import settings
+from medbench.data.classes import canonical
 from medbench.errors import MedbenchError, unknown
 
 _UNSET = ("", "none", "null", "~")
 _ALIASES = {"torch": "pytorch", "multi-class": "multiclass", "multi-label": "multilabel"}
+# Those that bear on how every benchmark reads a user's files.
+READING = (
+    *("positive", "image_column", "label_column", "patient_column", "blank", "uncertain"),
+    *("allow_leaks", "allow_partial", "checkpoint_classes"),
+)
+
+
+def names_in(text: str | None) -> tuple[str, ...]:
+    """Names with commas between, or with bars if one of them has a comma."""
+    return tuple(name.strip() for name in text.split("|" if "|" in text else ",")) if text else ()
+
+
+def _distinct(classes: str | None) -> str | None:
+    names = [canonical(name) for name in names_in(classes)]
+    if not all(names) or len(set(names)) < len(names):
+        raise ValueError("Name each class once, with commas between")
+    return classes
+
+
+ClassNames = Annotated[str | None, AfterValidator(_distinct)]
 
 
 class Parameters(BaseModel):
@@ -33,6 +54,15 @@ class Parameters(BaseModel):
     timing: bool = False
     parity: bool = False
     port: str | None = None
+    positive: str | None = None
+    image_column: str | None = None
+    label_column: str | None = None
+    patient_column: str | None = None
+    blank: Literal["negative", "skip"] | None = None
+    uncertain: Literal["negative", "positive", "skip"] | None = None
+    allow_leaks: bool = False
+    allow_partial: bool = False
+    checkpoint_classes: ClassNames = None
 
     @property
     def thread_count(self) -> int:
@@ -64,6 +94,8 @@ class Parameters(BaseModel):
     @classmethod
     def _convert(cls, value: Any, info: ValidationInfo) -> Any:
         field = cls.model_fields[str(info.field_name)]
+        if isinstance(value, bool) and info.field_name == "positive":
+            value = str(value)  # YAML makes a truth value of the class "yes"
         if isinstance(value, bool) and field.annotation not in (bool, bool | None):
             raise ValueError("It should not be true or false")
         if isinstance(value, os.PathLike) or (field.annotation in (str, str | None) and isinstance(value, int)):
@@ -71,6 +103,8 @@ class Parameters(BaseModel):
         if not isinstance(value, str):
             return value
         word = value.strip().lower()
+        if value.strip() == "none" and str(info.field_name).endswith("_column"):
+            return word  # the answer that no column has that role
         if field.default is None and word in _UNSET:
             return None
         spellings = {choice.lower(): choice for choice in cls._choices(str(info.field_name))}

@@ -73,7 +73,7 @@ def from_checkpoint(
     if model != card.model and not custom.is_custom(model):
         raise MedbenchError(f"The checkpoint holds a {card.model}, not a {model}. Leave model unset.")
     label = f"checkpoint ({card.recipe}, trained on {card.trained_on})"
-    settings = {"checkpoint": files.checksum(path)}
+    settings = {"checkpoint": files.checksum(path), "classes": dataset.checkpoint_classes, "splits": dataset.scored}
     planned = assemble(params, dataset, model, label, settings, reduced=card.reduced, notes=notes)
     comparable = planned.comparable and card.trained_on == dataset.name and not card.synthetic
     return replace(planned, synthetic=planned.synthetic or card.synthetic, comparable=comparable)
@@ -110,7 +110,7 @@ def assemble(
             weights = weights_digest(framework, model, shape, outputs_for(dataset.task, len(dataset.classes)))
         model, settings = custom.short_name(model), settings | {"source": [*source, weights]}
     reduced = reduced or dataset.reduced
-    comparable = dataset.origin == "official" and not reduced and not dataset.partial
+    comparable = dataset.origin == "official" and not reduced and not dataset.partial and not dataset.leak
     return Plan(model, framework, version, label, settings, {}, dataset.synthetic, reduced, comparable, notes)
 
 

@@ -15,6 +15,8 @@ def score_splits(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The scores, with `attrs["notes"]`; then the baseline's scores, and ours less the baseline's."""
     scores, differences, notes = [], [], []
+    if predictions.task == "binary" and len(predictions.classes) == 2:
+        notes.append(f"The positive class is {predictions.classes[1]!r}.")
     for name, split in predictions.splits.items():
         if split.labels is None:
             continue

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -88,6 +88,7 @@ class Listing:
 
     `classes` and `multilabel` are set only where they are not the modality's. `merged` lists classes that this dataset
     does not tell apart, as {its name for them: their indices}; its examples are flagged with the first of those.
+    A user's table gives each item's split in `assigned`, and the `Dataset`'s fields of a listing in `details`.
     """
 
     items: list[Item]
@@ -99,6 +100,8 @@ class Listing:
     merged: dict[str, tuple[int, ...]] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    assigned: dict[str, str] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

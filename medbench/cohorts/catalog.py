@@ -6,6 +6,7 @@ from pathlib import Path
 from medbench.cohorts import ct, cxr, dermatology, ecg, eeg, fundus, mammography, own
 from medbench.cohorts.base import Form, Listing, Modality, Reader
 from medbench.data.cases import SPLITS
+from medbench.data.choices import Choices
 from medbench.data.finding import existing_path, not_on_disk, own_name
 from medbench.errors import MedbenchError
 
@@ -37,7 +38,7 @@ def modality_of(given: str) -> str | None:
     return next((reader.modality for reader in READERS.values() if known and reader.holds(path)), None)
 
 
-def cohorts_in(given: str, modality: Modality, form: Form) -> list[Cohort]:
+def cohorts_in(given: str, modality: Modality, form: Form, choices: Choices, *, source: bool) -> list[Cohort]:
     """One for a name. A folder may hold several of the known datasets."""
     readers = readers_of(modality.name)
     if reader := READERS.get(given.lower()):
@@ -50,12 +51,9 @@ def cohorts_in(given: str, modality: Modality, form: Form) -> list[Cohort]:
     name = path.name if path.is_dir() else path.parent.name if path.stem.lower() == "cases" else path.stem
     # A target's name is its split's too.
     name = own_name(name, (*READERS, "phantom", *SPLITS))
-    if path.is_file() or own.holds(path):
-        return [Cohort(name, own.list_own(path, modality, form))]
-    if known := [Cohort(reader.name, reader.list(path, form), reader) for reader in readers if reader.holds(path)]:
-        return known
-    if modality.name == "ecg" and ecg.holds_records(path):
-        return [Cohort(name, ecg.list_records(path, form))]
-    raise MedbenchError(
-        f"{path} has no cases.csv, nor the layout of a known {modality.name} dataset. See docs/benchmd-data.md."
-    )
+    if path.is_dir() and not own.holds(path):
+        if known := [Cohort(each.name, each.list(path, form), each) for each in readers if each.holds(path)]:
+            return known
+        if modality.name == "ecg" and ecg.holds_records(path):
+            return [Cohort(name, ecg.list_records(path, form))]
+    return [Cohort(name, own.list_own(path, name, modality, choices, source=source))]

@@ -1,149 +1,135 @@
-"""A user's own cases, from a table with the columns file and label, and optionally patient and split."""
+"""A user's own cases, from a table or a folder for each class, as items to read."""
 
 import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 import numpy as np
 
+from medbench import files
 from medbench.cohorts import ecg_records
 from medbench.cohorts.base import Examples, Form, Item, Listing, Modality
 from medbench.cohorts.nights import Convention, rate_of_night, read_night
 from medbench.cohorts.pictures import Style, read_picture
+from medbench.cohorts.splits import SHARES
 from medbench.cohorts.volumes import files_of_volume, read_series, read_volume, shrunk, spans, windows
-from medbench.data.case_tables import CASES_TABLE, HEADERS, filled_column, possible_paths, splits_column
-from medbench.data.classes import canonical
-from medbench.data.faults import Fault, Unusable
-from medbench.data.labels import encode_labels
+from medbench.data import listing as listings
+from medbench.data.cases import flags_of
+from medbench.data.choices import Choices
+from medbench.data.classes import canonical, means_no_finding
+from medbench.data.faults import Unusable, in_split
+from medbench.data.identifying import identify
+from medbench.data.labels import encode_listing
+from medbench.data.listing import Entry
+from medbench.data.own import CASES_TABLE, read_listing
+from medbench.data.splitting import split_listing
 from medbench.errors import MedbenchError, listing
-from medbench.io.images import is_dicom
-from medbench.io.table import Table
-from medbench.io.table_files import read_table
+from medbench.io.images import SUFFIXES, is_dicom
 
-_FILE_HEADERS = ("file", *HEADERS["path"], "record")
+_SUFFIXES = {"ecg": (".hea",), "eeg": (".edf", ".rec")}
 _SLEEP = Convention({"w": 0, "wake": 0, "n1": 1, "n2": 2, "n3": 3, "rem": 4, "r": 4}, 125)
-_NO_FINDING = ("", "none")
 Flags = tuple[bool, ...]
 
 
 def holds(folder: Path) -> bool:
-    return _table_in(folder) is not None
+    return any(path.name.lower() == CASES_TABLE for path in folder.glob("[cC]*"))
 
 
-def list_own(path: Path, modality: Modality, form: Form) -> Listing:
-    """`path` is the table, or a folder that holds cases.csv."""
-    if (source := _table_in(path) if path.is_dir() else path) is None:
-        raise MedbenchError(f"{path} has no {CASES_TABLE}. Add one with the columns file and label.")
-    sheet = read_table(source, dict.fromkeys((*_FILE_HEADERS, *HEADERS["label"])))
-    if unlabelled := modality.name != "eeg" and sheet.find(HEADERS["label"]) is None:
-        # For a checkpoint to predict. The stand-in class is never used.
-        sheet = replace(sheet, columns=sheet.columns | {"label": np.full(len(sheet), modality.classes[0], object)})
-    file_column, label_column = sheet.require(_FILE_HEADERS, "file"), sheet.require(HEADERS["label"], "label")
-    patient_column, split_column = sheet.find(HEADERS["patient"]), sheet.find(HEADERS["split"])
-    names = [name.replace("\\", "/").removeprefix("./").rstrip("/") for name in sheet.filled(file_column)]
-    patients, splits = _patients_and_splits(sheet, patient_column, split_column)
-    result = Listing(
-        [], unlabelled=unlabelled, notes=sheet.unused((file_column, label_column, patient_column, split_column))
+def list_own(path: Path, name: str, modality: Modality, choices: Choices, *, source: bool) -> Listing:
+    """Only a `source` is split."""
+    sleep, suffixes = modality.name == "eeg", _SUFFIXES.get(modality.name, SUFFIXES)
+    task = "multilabel" if modality.multilabel else None
+    found = read_listing(path, choices, "hypnogram" if sleep else "label", task=task, suffixes=suffixes)
+    found.name, entries = name, sorted(found.entries, key=lambda entry: entry.title)
+    result = Listing([], unlabelled=not sleep and all(entry.label is None for entry in entries))
+    labels = {} if sleep else _labels(found, modality, choices, result)
+    classes, multilabel = (
+        result.classes or modality.classes,
+        result.multilabel if result.classes else modality.multilabel,
     )
-    labels = [] if modality.name == "eeg" else _labels(sheet, label_column, modality, result)
-    classes = result.classes or modality.classes
-    multilabel = result.multilabel if result.classes else modality.multilabel
-    first_rows: dict[Path, int] = {}
-    # Sorted, so that the order of the rows changes nothing.
-    for row in sorted(range(len(sheet)), key=names.__getitem__):
-        cell = sheet.texts(label_column)[row]
+    items, faults = {}, {}
+    for entry in entries:
         try:
-            file = _located(source.parent, _header_name(names[row]) if modality.name == "ecg" else names[row])
-            if (first := first_rows.setdefault(file.resolve(), row)) != row:
-                raise MedbenchError(
-                    f"{source}: lines {sheet.lines[first]} and {sheet.lines[row]} both name {names[row]}. "
-                    'Give each file one row, and join several labels with "|".'
-                )
-            if modality.name == "eeg" and cell:
-                item = _night(file, _located(source.parent, cell))
-            elif labels and (flags := labels[row]) is not None:
-                item = replace(_item(file, flags, modality), stratum="" if multilabel else classes[flags.index(True)])
-            else:
-                raise Unusable("no label", f"{file} has no usable label: it is {cell!r}.")
+            items[entry.id] = _item_of(entry, labels.get(entry.id), modality)
         except Unusable as error:
-            result.faults.append(Fault(error.fault.kind, "case", f"{sheet.where(row)}: {error}"))
+            faults[entry.id] = error.fault._replace(message=f"{entry.place or entry.title}: {error}")
+        entry.split = "val" if entry.split == "test" else entry.split
+    stated = {entry.id: entry.split for entry in entries}
+    _identify(entries, items, modality, choices)
+    if source:
+        split_listing(found, choices, SHARES)
+    for entry in entries:
+        if choices.seen and len(found.known) < len(entries):
+            entry.split = "train" if entry.id in found.known and not choices.allow_leaks else "test"
+        if fault := entry.fault or faults.get(entry.id):
+            result.faults += in_split([fault], entry.split if source else name)
             continue
-        result.items.append(replace(item, id=names[row], patient=patients[row], split=splits[row]))
+        stratum = "" if sleep or multilabel else classes[labels[entry.id].index(True)]
+        details: dict[str, Any] = {"id": entry.title, "patient": entry.patient, "split": stated[entry.id]}
+        result.items.append(replace(items[entry.id], **details, stratum=stratum))
+        result.assigned[entry.title] = entry.split or "train"
+    result.notes, result.details = [*result.notes, *found.notes], found.details
     result.rate_hz = _rate_hz(result.items, modality)
     return result
 
 
-def _table_in(folder: Path) -> Path | None:
-    return next((path for path in sorted(folder.glob("[cC]*")) if path.name.lower() == CASES_TABLE), None)
-
-
-def _patients_and_splits(
-    sheet: Table, patient_column: str | None, split_column: str | None
-) -> tuple[list[str | None], list[Literal["train", "val"] | None]]:
-    patients, stated = filled_column(sheet, patient_column), splits_column(sheet, split_column)
-    both = (
-        ()
-        if patients is None or stated is None
-        else np.intersect1d(patients[stated == "train"], patients[stated != "train"])
-    )
-    if len(both):
-        raise MedbenchError(
-            f"{sheet.source} has patients in both training and validation: {listing(both)}. "
-            "Give each one split, or remove the split column."
-        )
-    return (
-        [None] * len(sheet) if patients is None else patients.tolist(),
-        [None] * len(sheet) if stated is None else ["train" if split == "train" else "val" for split in stated],
-    )
-
-
-def _labels(sheet: Table, column: str, modality: Modality, result: Listing) -> list[Flags | None]:
-    """Each row's flags, or None where it has no usable label. Sets the listing's classes if they are the user's."""
-    cells = sheet.texts(column)
-    unsure = sheet.blanks(column) & (cells != "")  # such as ? and NA, which never mean "no finding"
-    names = [{canonical(name) for name in cell.split("|")} - set(_NO_FINDING) for cell in cells]
-    used = set().union(*(each for each, skip in zip(names, unsure, strict=True) if not skip))
+def _labels(found: listings.Listing, modality: Modality, choices: Choices, result: Listing) -> dict[str, Flags]:
+    """The flags of each entry that has a usable label. Sets the result's classes if they are the user's."""
     known = [canonical(name) for name in modality.classes]
-    if not any(cells[~unsure]):
-        raise MedbenchError(f"{sheet.source}: the {column} column is empty. Name each case's class in it.")
+    if result.unlabelled:  # for a checkpoint to predict, and never used
+        return {entry.id: tuple(name == known[0] for name in known) for entry in found.entries}
+    entries = [entry for entry in found.entries if entry.label is not None]
+    cells = [entry.label or "" for entry in entries]
+    names = [{canonical(name) for name in cell.split("|") if not means_no_finding(name)} for cell in cells]
+    used = set().union(*names)
     if used <= set(known):
-        usable = ~unsure & (modality.multilabel or np.array([len(each) == 1 for each in names]))
-        return [tuple(name in each for name in known) if ok else None for each, ok in zip(names, usable, strict=True)]
-
-    joined = [
-        len(parts := re.split("[,;+]", cell)) > 1 and set(map(canonical, parts)) <= {*known, *used} for cell in cells
-    ]
-    sheet.refuse(np.array(joined), column, 'Join several labels with "|".')
-    says_none = any(canonical(cell) == "none" for cell in cells)
-    multilabel = any("|" in cell for cell in cells) or (modality.multilabel and (says_none or len(used) == 1))
-    if multilabel:
-        cells = np.array(["|".join(name for name in cell.split("|") if canonical(name) != "none") for cell in cells])
-    rows = np.flatnonzero(~unsure & (multilabel or cells != ""))
-    encoded = encode_labels({"all": cells[rows].astype(str)}, "multilabel" if multilabel else None, sheet.source)
-    if not multilabel and len(encoded.classes) < 2:
-        raise MedbenchError(f"{sheet.source} has only the class {encoded.classes[0]!r}. Add cases of another.")
-    result.classes, result.multilabel = encoded.classes, multilabel
-    result.notes.append(
-        f"The classes are the table's own, as {modality.name} has no {listing(map(repr, sorted(used - set(known))))}."
-    )
-    table = encoded.labels["all"] if multilabel else np.eye(len(encoded.classes))[encoded.labels["all"]]
-    flags = dict(zip(rows.tolist(), map(tuple, table.astype(bool).tolist()), strict=True))
-    return [flags.get(row) for row in range(len(sheet))]
+        usable = (
+            (entry, each) for entry, each in zip(entries, names, strict=True) if modality.multilabel or len(each) == 1
+        )
+        return {entry.id: tuple(name in each for name in known) for entry, each in usable}
+    for entry, cell in zip(entries, cells, strict=True):
+        if len(parts := re.split("[,;+]", cell)) > 1 and set(map(canonical, parts)) <= set(known):
+            raise MedbenchError(f'{entry.place}: the label is {cell!r}. Join several labels with "|".')
+    if not found.label_names:
+        says_none = any(cell and means_no_finding(cell) for cell in cells)
+        found.multilabel = any("|" in cell for cell in cells) or (modality.multilabel and (says_none or len(used) == 1))
+    entries = [entry for entry in entries if entry.label or found.multilabel]
+    encoded = encode_listing(found, entries, "multilabel" if found.multilabel else "multiclass", choices)
+    if not found.multilabel and len(encoded.classes) < 2:
+        raise MedbenchError(f"{found.name} has only the class {encoded.classes[0]!r}. Add cases of another.")
+    result.classes, result.multilabel = encoded.classes, found.multilabel
+    strangers = listing(map(repr, sorted(used - set(known))))
+    result.notes += [f"The classes are the table's own, as {modality.name} has no {strangers}.", *encoded.notes]
+    flags = flags_of(encoded.labels["all"], len(encoded.classes)).tolist()
+    return {entry.id: tuple(row) for entry, row in zip(entries, flags, strict=True)}
 
 
-def _header_name(record: str) -> str:
-    return record if record.lower().endswith(".hea") else re.sub(r"(?i)\.(dat|mat)$", "", record) + ".hea"
+def _identify(entries: list[Entry], items: dict[str, Item], modality: Modality, choices: Choices) -> None:
+    if modality.name not in _SUFFIXES:
+        identify(entries, choices)
+        return
+    for entry in (entry for entry in entries if entry.id in items):
+        # The samples alone, since a record's header holds its name.
+        samples = items[entry.id].files[-1 if modality.name == "ecg" else 0]
+        with suppress(MedbenchError):
+            entry.digest = int(files.checksum(samples)[:15], 16)
 
 
-def _located(folder: Path, name: str) -> Path:
-    for path in possible_paths(folder, name):
-        with suppress(OSError):
-            if path.exists():
-                return path
-    raise Unusable("missing file", f"{folder / name} does not exist.")
+def _item_of(entry: Entry, flags: Flags | None, modality: Modality) -> Item:
+    path = entry.image
+    if modality.name == "ecg" and path.suffix.lower() != ".hea":
+        path = Path(re.sub(r"(?i)\.(dat|mat)$", "", str(path)) + ".hea")
+    for file in filter(None, (path, entry.mask if modality.name == "eeg" else None)):
+        if len(file.name) > 255 or not file.exists():
+            raise Unusable("missing file", f"{file} does not exist.")
+    if modality.name == "eeg" and entry.mask:
+        return _night(path, entry.mask)
+    if flags is None:
+        raise Unusable("no label", f"{path} has no usable label: it is {entry.label or ''!r}.")
+    return _item(path, flags, modality)
 
 
 def _night(edf: Path, hypnogram: Path) -> Item:

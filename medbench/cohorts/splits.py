@@ -1,40 +1,27 @@
-"""Which items train and which validate. It depends on the patients' ids alone, and never on a run's seed."""
+"""Which items of a named set train and which validate. It depends on the patients' ids alone."""
 
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from medbench import files
 from medbench.cohorts.base import Item
+from medbench.data.splitting import draw_splits, hash_order
 
-_VAL_SHARE = 0.2
+SHARES = {"val": 0.2}
 
 
 def split_items(items: Sequence[Item]) -> tuple[dict[str, list[Item]], bool]:
-    """And whether the split had to be drawn: a fifth of the patients, within each stratum, ranked by a hash."""
-    held_out = {item.id for item in items if item.split == "val"}
-    if drawn := not held_out:
-        stratum_of = {item.patient or item.id: item.stratum for item in sorted(items, key=lambda item: item.stratum)}
-        position = _positions(stratum_of)
-        ranked = sorted(position, key=position.__getitem__)
-        patients = set(ranked[: min(max(1, round(_VAL_SHARE * len(ranked))), len(ranked) - 1)])
-        held_out = {item.id for item in items if (item.patient or item.id) in patients}
-    parts = {name: [item for item in items if (item.id in held_out) == (name == "val")] for name in ("train", "val")}
-    return parts, drawn
+    """And whether the split had to be drawn: a fifth of the patients, within each stratum."""
+    stratum_of = {item.patient or item.id: item.stratum for item in sorted(items, key=lambda item: item.stratum)}
+    owners, stated = [item.patient or item.id for item in items], [item.split for item in items]
+    assigned, drawn = draw_splits(owners, stated, lambda _: (hash_order(stratum_of), 1), SHARES)
+    parts = {
+        name: [item for item, split in zip(items, assigned, strict=True) if split == name] for name in ("train", "val")
+    }
+    return parts, bool(drawn)
 
 
 def first_items(items: Sequence[Item], limit: int | None) -> list[Item]:
     """A fixed choice that keeps the strata's proportions."""
     if limit is None or len(items) <= limit:
         return list(items)
-    position = _positions({item.id: item.stratum for item in items})
-    chosen = set(sorted(position, key=position.__getitem__)[:limit])
+    chosen = set(hash_order({item.id: item.stratum for item in items})[:limit])
     return [item for item in items if item.id in chosen]
-
-
-def _positions(stratum_of: dict[str, str]) -> dict[str, float]:
-    """From 0 to 1 within each stratum, so that any first part of the order holds each in proportion."""
-    sizes, seen, positions = Counter(stratum_of.values()), defaultdict[str, int](int), {}
-    for name in sorted(stratum_of, key=files.fingerprint):
-        positions[name] = (seen[stratum_of[name]] + 0.5) / sizes[stratum_of[name]]
-        seen[stratum_of[name]] += 1
-    return positions

@@ -3,7 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Literal, Self, get_args
 
 import numpy as np
@@ -19,7 +19,7 @@ MEASURING_TASKS: tuple[MeasuringTask, ...] = get_args(MeasuringTask)
 TextTask = Literal["report", "retrieval"]
 TEXT_TASKS: tuple[TextTask, ...] = get_args(TextTask)
 SPLITS = ("train", "val", "test")
-DRAWN_SHARES = {"test": 0.2, "val": 0.125}  # of the patients, where we draw a split; val's is of those that test leaves
+LEAKY, POSSIBLY_LEAKY = "leaky", "possibly leaky"
 IGNORED = 255  # a true mask's value for pixels that are neither trained on nor scored
 OBJECT = ("label", "score", "crowd", "difficult")  # the columns of a box or an ellipse that precede its geometry
 _FAULTS_NAMED = 10
@@ -111,6 +111,7 @@ class Split:
 
     A region task has `truth`, a `lazy` column of masks or `objects` at each image's own resolution; `spacing_mm`
     (cases, axes), which is NaN where unknown; and `sources`, the images' paths. `texts` holds each case's report.
+    `digests` are those of the images' own pixels, where `images` holds them resized.
     """
 
     images: Images
@@ -121,6 +122,7 @@ class Split:
     spacing_mm: np.ndarray | None = None
     sources: np.ndarray | None = None
     texts: np.ndarray | None = None
+    digests: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -131,7 +133,7 @@ class Split:
         return self.ids if self.patients is None else self.patients
 
     def subset(self, index: np.ndarray) -> "Split":
-        columns = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+        columns = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
         chosen = {name: column[index] for name, column in columns.items() if column is not None}
         return replace(self, images=self.images.subset(index), **chosen)
 
@@ -163,7 +165,17 @@ class Dataset:
     notes: tuple[str, ...] = ()
     faults: tuple[Fault, ...] = ()
     files_checksum: str | None = None  # where `checksum` also covers how the files were read and split
-    partial: bool = False  # only part of a public set was on disk
+    partial: bool = False  # held-out cases were skipped, or only part of a public set was on disk
+    leak: str = ""  # LEAKY or POSSIBLY_LEAKY
+    read: tuple[str, ...] = ()  # how the user's files were read
+    objections: tuple[str, ...] = ()  # why no run may use it as it is. It can still be looked at and audited
+    full_scale: int | None = None  # the value that is white in images of over 8 bits
+    # The digests of every listed image that is no test case, whatever `limit` keeps.
+    development: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
+    # For a checkpoint: the splits to predict, the number of cases that it has seen, and its classes in our words.
+    scored: tuple[str, ...] = ()
+    withheld: int = 0
+    checkpoint_classes: tuple[str, ...] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -172,7 +184,7 @@ class Dataset:
 
     @property
     def identity(self) -> str:
-        """By which a checkpoint knows the data that it was trained on, whatever they are called."""
+        """By which a checkpoint that stores no digests knows the data that it was trained on."""
         return self.files_checksum or self.checksum
 
     @property
@@ -180,8 +192,12 @@ class Dataset:
         return self.origin == "phantom"
 
     @property
+    def positive(self) -> str | None:
+        return self.classes[1] if self.task == "binary" and len(self.classes) == 2 else None
+
+    @property
     def mark(self) -> str:
-        return mark(self.synthetic, self.reduced, self.partial)
+        return mark(self.synthetic, self.reduced, self.partial, self.leak)
 
     @property
     def shape_in_words(self) -> str:
@@ -215,8 +231,11 @@ class Dataset:
         more = " A run's skipped.csv and `medbench data audit` name them all." * (len(named) < len(self.faults))
         return (*self.notes, counts + more, *named)
 
-    def noting(self, *notes: str) -> "Dataset":
+    def noting(self, *notes: str) -> Self:
         return replace(self, notes=self.notes + notes)
+
+    def objecting(self, objection: str) -> Self:
+        return replace(self, objections=(*self.objections, objection))
 
     def balance(self) -> pd.DataFrame:
         """Cases per class and split."""
@@ -234,9 +253,9 @@ class Dataset:
         return replace(self, splits=splits, reduced=True)
 
 
-def mark(synthetic: bool, reduced: bool, partial: bool = False) -> str:
+def mark(synthetic: bool, reduced: bool, partial: bool = False, leak: str = "") -> str:
     """What every table and figure must say about a run that cannot stand for the benchmark."""
-    words = {"synthetic": synthetic, "reduced": reduced, "partial": partial}
+    words = {"synthetic": synthetic, "reduced": reduced, "partial": partial, leak: bool(leak)}
     return ", ".join(word for word, applies in words.items() if applies)
 
 

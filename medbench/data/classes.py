@@ -1,6 +1,7 @@
 """What the names of classes say by themselves: which of two is positive, which mean no finding, which are slips."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from medbench.errors import Flag, MedbenchError, ask, listing
@@ -13,8 +14,8 @@ _NEGATIONS = ("no", "non", "not", "un", "without")
 
 
 def canonical(label: str) -> str:
-    """Case, padding and a trailing ".0" make no new class."""
-    text = " ".join(label.split()).casefold()
+    """Case, padding, full-width letters and a trailing ".0" make no new class."""
+    text = " ".join(unicodedata.normalize("NFKC", label).split()).casefold()
     whole = re.fullmatch(r"\+?0*(\d+)(?:[.,]0*)?", text)
     return whole[1] if whole else text
 

@@ -1,14 +1,28 @@
-"""What is wrong in a dataset's files. A fault loses a case or a box, and the rest of the dataset is still used."""
+"""What is wrong in a dataset's files. A fault loses a case or a box."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
+
+SKIPPED_LABEL = "skipped label"  # at the user's own wish
+# What a protocol or the annotation itself leaves out. Nothing that should have been scored is lost.
+EXCLUSIONS = (
+    *("no class", "short record", "unscored epoch", "unequal lengths", "repeated slice"),
+    *("box of zero size", "in no split", "missing landmark", "not in one slice"),
+)
+# What shows that a copy of a public set is not whole.
+INCOMPLETE = (
+    *("missing image", "missing mask", "missing annotation", "missing file", "no mask", "ambiguous file"),
+    *("unreadable file", "unreadable image", "unreadable mask", "unreadable record", "corrupt file", "shapes differ"),
+)
 
 
 class Fault(NamedTuple):
-    """Something wrong in a dataset's files. `lost` is what was skipped, unless a box was only clipped."""
+    """`lost` is what was skipped, unless a box was only clipped. `split` is the case's, where that is known."""
 
     kind: str
     lost: Literal["case", "box", "clipped"]
     message: str
+    split: str | None = None
 
 
 class Unusable(Exception):
@@ -17,3 +31,7 @@ class Unusable(Exception):
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)
         self.fault = Fault(kind, "case", message)
+
+
+def in_split(faults: Iterable[Fault], split: str | None) -> list[Fault]:
+    return [fault._replace(split=split) for fault in faults]

@@ -1,101 +1,71 @@
-"""A folder of images described by a CSV: path, label, and optionally split and patient."""
-
-from pathlib import Path
+"""From a listing of labelled pictures to a dataset at one size."""
 
 import numpy as np
 
 from medbench import files
-from medbench.data.case_tables import HEADERS, TABLE_SUFFIXES, filled_column, possible_paths, splits_column
-from medbench.data.cases import DRAWN_SHARES, Dataset, Images, Split, Task, stratified_order
-from medbench.data.labels import encode_labels
-from medbench.data.pictures import decode_all
-from medbench.errors import MedbenchError, listing
-from medbench.io.table import Table
-from medbench.io.table_files import read_table
+from medbench.data.cases import Dataset, Images, Split, Task
+from medbench.data.choices import Choices
+from medbench.data.faults import Fault
+from medbench.data.identifying import Contents
+from medbench.data.labels import encode_listing
+from medbench.data.listing import Entry, Listing
+from medbench.data.pictures import decode_all, full_scale_of
+from medbench.errors import MedbenchError
 
 
-def read_folder(path: Path, size: int, task: Task | None = None, *, training: bool = True) -> Dataset:
-    """`path` is the CSV or its folder. Without `training`, cases that have no split are all test cases."""
-    source = _table_in(path) if path.is_dir() else path
-    table = read_table(source, HEADERS["path"])
-    found = {role: table.find(spellings) for role, spellings in HEADERS.items()}
-    names = table.texts(table.require(HEADERS["path"], "path"))
-    pictures = _pictures(source, table, names)
-    # Sorted, so that the order of the rows changes nothing.
-    ids = np.array([name.replace("\\", "/").removeprefix("./") for name in names])
-    order = np.argsort(ids, kind="stable")
-    notes = table.unused(found.values())
-
-    labels = _labels(table, found["label"], task)
-    encoded = encode_labels({} if labels is None else {"all": labels[order]}, task, str(source))
-    patients = filled_column(table, found["patient"])
-    splits = splits_column(table, found["split"])
-    content = files.fingerprint([files.checksum(pictures[row]) for row in order], size)
+def read_pictures(found: Listing, contents: list[Contents], size: int, task: Task | None, choices: Choices) -> Dataset:
+    """The entries have their splits, and `contents` is what `identify` found in them."""
+    faults, usable = [], []
+    for entry, each in sorted(zip(found.entries, contents, strict=True), key=lambda pair: pair[0].title):
+        if fault := entry.fault or _fault_in(entry, each):
+            faults.append(fault)
+        else:
+            usable.append((entry, each))
+    if 2 * len(usable) < len(found.entries):
+        raise MedbenchError(f"Most images of {found.name} cannot be used. {' '.join(f.message for f in faults[:3])}")
+    entries, contents = [entry for entry, _ in usable], [each for _, each in usable]
+    encoded = encode_listing(found, entries, task, choices)
+    # No held-out image may change the others.
+    full_scale = choices.seen and choices.seen.full_scale
+    full_scale = full_scale or full_scale_of(each for entry, each in usable if entry.split == "train")
+    full_scale = full_scale or full_scale_of(contents)
+    paths = [entry.image for entry in entries]
+    content = files.fingerprint([files.checksum(path) for path in paths], size)
     cases = Split(
-        Images.of(decode_all([pictures[row] for row in order], size, content)),
+        Images.of(decode_all(paths, contents, size, full_scale, content)),
         encoded.labels.get("all"),
-        ids[order],
-        None if patients is None else patients[order],
+        np.array([entry.title for entry in entries]),
+        np.array([entry.patient or entry.title for entry in entries]) if any(e.patient for e in entries) else None,
+        digests=np.array([entry.digest for entry in entries], np.uint64),
     )
-    assigned = np.full(len(cases), "train" if training else "test", "U5") if splits is None else splits[order]
-    for split, share in DRAWN_SHARES.items():
-        if training and split not in assigned and (split == "val" or splits is None):
-            _hold_out(cases, len(encoded.classes), assigned, split, share)
-            unit = "image, as no patient column was found" if patients is None else "patient"
-            notes.append(f"The {split} split was drawn by medbench, by {unit}.")
+    assigned = np.array([entry.split for entry in entries])
     columns = [None if column is None else column.tolist() for column in (cases.ids, cases.labels, cases.patients)]
+    scale = [f"In images of over 8 bits, {full_scale:,} is white."] if any(each.peak for each in contents) else []
     return Dataset(
-        source.resolve().parent.name,
+        found.name,
         encoded.task,
         encoded.classes,
         cases.divided(assigned),
-        files.fingerprint(content, columns, encoded.classes, assigned.tolist()),
+        files.fingerprint(content, columns, encoded.classes, assigned.tolist(), *scale),
         "user",
-        notes=(*notes, *encoded.notes),
+        notes=(*found.notes, *encoded.notes, *scale),
+        faults=tuple(faults),
         files_checksum=content,
+        objections=encoded.objections,
+        full_scale=full_scale,
+        **found.details,
     )
 
 
-def _table_in(folder: Path) -> Path:
-    tables = sorted(
-        path for path in folder.iterdir() if path.suffix.lower() in TABLE_SUFFIXES and not path.name.startswith(".")
-    )
-    if len(tables) != 1:
-        found = f"several tables ({listing(table.name for table in tables)})" if tables else "no CSV file"
-        raise MedbenchError(f"{folder} holds {found}. Set dataset to the path of a CSV with columns path and label.")
-    return tables[0]
-
-
-def _pictures(source: Path, table: Table, names: np.ndarray) -> list[Path]:
-    first_lines: dict[Path, int] = {}
-    missing = []
-    for line, name in zip(table.lines, names.tolist(), strict=True):
-        spellings = possible_paths(source.parent, name)
-        picture = next((path.resolve() for path in spellings if len(path.name) < 256 and path.is_file()), None)
-        if picture is None:
-            missing.append(f"{name!r} (line {line})")
-        elif first_lines.setdefault(picture, line) != line:
-            raise MedbenchError(
-                f"{source}: lines {first_lines[picture]} and {line} both name {name}. "
-                'Give each image one row; join several labels with "|".'
-            )
-    if missing:
-        raise MedbenchError(f"{source}: no image at {listing(missing)}. Paths are relative to {source.parent}.")
-    return list(first_lines)
-
-
-def _labels(table: Table, column: str | None, task: Task | None) -> np.ndarray | None:
-    if column and any(cells := table.texts(column)) and (task == "multilabel" or any("|" in cell for cell in cells)):
-        # Here an empty cell means no finding.
-        return cells.astype(str)
-    return filled_column(table, column)
-
-
-def _hold_out(cases: Split, classes: int, assigned: np.ndarray, split: str, share: float) -> None:
-    """Move a fixed, stratified share of the training patients to `split`."""
-    rows = np.flatnonzero(assigned == "train")
-    owners, owner_of = np.unique(cases.owners[rows], return_inverse=True)
-    flags = np.zeros((len(owners), classes), bool)
-    np.logical_or.at(flags, owner_of, cases.flags(classes)[rows])
-    count = min(max(round(share * len(owners)), min(classes, len(owners) // 3)), len(owners) - 1)
-    assigned[rows[np.isin(owner_of, stratified_order(flags)[: max(count, 0)])]] = split
+def _fault_in(entry: Entry, contents: Contents) -> Fault | None:
+    if len(entry.image.name) > 255 or not entry.image.exists():
+        return Fault("missing image", "case", f"{entry.place or entry.id}: there is no image at {entry.image}.")
+    if contents.error:
+        return Fault("corrupt file", "case", contents.error)
+    if len(contents.shape) != 3 or contents.shape[-1] not in (1, 3):
+        return Fault("not an image", "case", f"{entry.image} is not one 2D image. Save volumes in an .npz file.")
+    if contents.peak < 0:
+        return Fault(
+            "not an image", "case", f"{entry.image} has signed or fractional pixels. Window it, and save a PNG."
+        )
+    return None

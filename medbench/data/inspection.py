@@ -43,7 +43,7 @@ def inspect(entry: Entry, found: Listing, task: str, faults: list[Fault], coding
     kind = "corrupt file"
     try:
         scan = read_scan(entry.image, *entry.channels)
-        entry.patient = entry.patient or scan.patient
+        entry.patient, entry.digest = entry.patient or scan.patient, scan.digest
         mask = entry.mask and mask_values(entry.mask, coding)
         sources = [file for path in (entry.image, *entry.channels, entry.mask) if path for file in files_of(path)]
         checksum = files.fingerprint([files.checksum(path) for path in sources])

@@ -2,14 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from medbench.data.cases import Task
-from medbench.data.classes import canonical
-from medbench.errors import MedbenchError, listing
+from medbench.data.cases import Task, flags_of
+from medbench.data.choices import Choices
+from medbench.data.classes import canonical, comparable, means_no_finding, positive_class, refuse_strays
+from medbench.data.listing import Entry, Listing
+from medbench.errors import MedbenchError, listing, parameter
 from medbench.io.table import TRUTH_VALUES
 
 MOST_CLASSES = 1000
@@ -21,6 +23,49 @@ class Encoded:
     classes: tuple[str, ...]
     labels: dict[str, np.ndarray]
     notes: tuple[str, ...] = ()
+    objections: tuple[str, ...] = ()
+
+    def in_order(self, order: Sequence[int]) -> "Encoded":
+        labels = {
+            split: each[:, order] if each.ndim == 2 else np.argsort(order)[each] for split, each in self.labels.items()
+        }
+        return replace(self, classes=tuple(self.classes[at] for at in order), labels=labels)
+
+
+def encode_listing(found: Listing, entries: Sequence[Entry], task: Task | None, choices: Choices) -> Encoded:
+    """The entries' labels as the one split "all", or no labels if they have none."""
+    if all(entry.label is None for entry in entries):
+        return encode_labels({}, task, found.name)
+    texts = np.array([entry.label or "" for entry in entries])
+    if not found.label_names:
+        encoded = encode_labels({"all": texts}, task or ("multilabel" if found.multilabel else None), found.name)
+        counts = flags_of(encoded.labels["all"], len(encoded.classes)).sum(axis=0)
+        lone = [repr(name) for name, count in zip(encoded.classes, counts, strict=True) if count == 1]
+        notes = (f"Classes that have one case, and may be slips: {listing(lone)}.",) if lone else ()
+        return settled(replace(encoded, notes=notes), choices)
+    flags = np.array([[name in text.split("|") for name in found.label_names] for text in texts])
+    encoded = _from_flags({"all": flags}, task or ("multilabel" if found.multilabel else None), found.name)
+    return settled(replace(encoded, classes=found.label_names, notes=()), choices)
+
+
+def settled(encoded: Encoded, choices: Choices) -> Encoded:
+    """With a user's classes in an order that the names or the user establish: grades rising, the positive one last."""
+    keys, seen = [comparable(name) for name in encoded.classes], choices.seen
+    if choices.order and keys:
+        if sorted(order := [comparable(name) for name in choices.order]) != sorted(keys):
+            raise MedbenchError(f"classes must name each of these once, in order: {listing(encoded.classes, 30)}.")
+        encoded = encoded.in_order([keys.index(key) for key in order])
+    elif encoded.task == "ordinal" and not all(map(str.isdigit, keys)) and not seen:
+        flag = parameter("classes", ",".join(encoded.classes))
+        return replace(encoded, objections=(f"Named grades have no order. Give {flag}, with the lowest grade first.",))
+    if encoded.task != "binary" or len(keys) != 2 or (seen and seen.task != "binary"):
+        return encoded
+    inherited = seen.positive if seen and comparable(seen.positive or "") in keys else None
+    try:
+        positive = positive_class(encoded.classes, choices.positive or inherited, parameter)
+    except MedbenchError as error:
+        return replace(encoded, objections=(str(error),))
+    return encoded.in_order([1 - positive, positive])
 
 
 def encode_labels(labels: dict[str, np.ndarray], task: Task | None, source: str) -> Encoded:
@@ -63,7 +108,11 @@ def _from_flags(tables: dict[str, np.ndarray], task: Task | None, source: str) -
 
 
 def _from_lists(texts: dict[str, list[str]], task: Task | None, source: str) -> Encoded:
-    names = {text: [name for name in text.split("|") if name.strip()] for column in texts.values() for text in column}
+    names = {
+        text: [name for name in text.split("|") if not means_no_finding(name)]
+        for column in texts.values()
+        for text in column
+    }
     classes, index = _classes((name for parts in names.values() for name in parts), source)
     flags = {text: np.isin(range(len(classes)), [index[name] for name in parts]) for text, parts in names.items()}
     labels = {split: np.array([flags[text] for text in column], int) for split, column in texts.items()}
@@ -85,7 +134,11 @@ def _single_label_task(task: Task | None, classes: tuple[str, ...], source: str)
 def _classes(texts: Iterable[str], source: str) -> tuple[tuple[str, ...], dict[str, int]]:
     """Class names in order, and each text's index. Case, padding and a trailing ".0" make no new class."""
     counts = Counter(texts)
+    refuse_strays(counts, source)
     keys = {text: canonical(text) for text in counts}
+    # no_tumor and "No tumor" are one class.
+    first = {comparable(key): key for key in sorted(keys.values(), reverse=True) if key not in TRUTH_VALUES}
+    keys = {text: key if key in TRUTH_VALUES else first[comparable(key)] for text, key in keys.items()}
     if set(keys.values()) <= {*TRUTH_VALUES, "0", "1"}:
         keys = {text: TRUTH_VALUES.get(key, key) for text, key in keys.items()}
     distinct = set(keys.values())

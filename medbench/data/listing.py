@@ -1,14 +1,12 @@
-"""What a folder of images with masks or boxes holds, before any image is opened."""
+"""What a dataset's folder or table holds, before any image is opened."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from medbench import files
-from medbench.data.cases import DRAWN_SHARES, SPLITS
 from medbench.data.faults import Fault
 
 
@@ -25,7 +23,10 @@ class Box:
 
 @dataclass
 class Entry:
-    """One case. `boxes` is None where no annotation was found, and `stated_space` is the size that one claims."""
+    """One case. `boxes` is None where no annotation was found, and `stated_space` is the size that one claims.
+
+    `label` holds its classes, joined by "|". `name` is its file as a table writes it, and `place` that table's row.
+    """
 
     id: str
     image: Path
@@ -38,11 +39,23 @@ class Entry:
     spacing_mm: float | None = None
     fault: Fault | None = None
     channels: tuple[Path, ...] = ()  # further files of the same case: nnU-Net's other channels, or a second view
+    text: str | None = None
+    name: str | None = None
+    place: str = ""
+    digest: int = 0  # of its pixels, once they have been read
+
+    @property
+    def title(self) -> str:
+        return self.name or self.id
 
 
 @dataclass
 class Listing:
-    """`classes` is empty unless the files declare them. With `outlines`, each mask is the outline of one ellipse."""
+    """`classes` is empty unless the files declare them. With `outlines`, each mask is the outline of one ellipse.
+
+    `label_names` are the labels in their order, where columns declare them. `read` and `development` are as in a
+    `Dataset`, and `known` holds the ids that a checkpoint has seen.
+    """
 
     name: str
     root: Path
@@ -52,23 +65,18 @@ class Listing:
     outlines: bool = False
     faults: list[Fault] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    label_names: tuple[str, ...] = ()
+    multilabel: bool = False
+    read: list[str] = field(default_factory=list)
+    development: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
+    known: set[str] = field(default_factory=set)
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return {"read": tuple(self.read), "development": self.development, "withheld": len(self.known)}
 
 
 def split_named_in(path: Path | str) -> str | None:
     """The split that a relative path speaks of, as valid/ and instances_train2017.json do."""
     words = re.findall(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])", str(path).lower())
     return words[-1] if words else None
-
-
-def draw_splits(patients: Sequence[str], given: Sequence[str | None]) -> tuple[list[str], list[str]]:
-    """Each case's split, and the splits that had to be drawn.
-
-    Patients are ranked by a hash of their id, so the draw depends neither on the files' order nor on the run's seed.
-    """
-    assigned, owners = np.array([split or "train" for split in given], "U5"), np.array(patients)
-    wanted = {split: share for split, share in DRAWN_SHARES.items() if split not in assigned}
-    for split, share in wanted.items():
-        ranked = sorted(set(owners[assigned == "train"].tolist()), key=files.fingerprint)
-        count = min(max(1, round(share * len(ranked))), len(ranked) - 1)
-        assigned[(assigned == "train") & np.isin(owners, ranked[: max(count, 0)])] = split
-    return assigned.tolist(), [split for split in SPLITS if split in wanted and split in assigned]

@@ -4,14 +4,18 @@ from pathlib import Path
 
 import numpy as np
 
+from medbench import files
 from medbench.data.cases import SPLITS, Dataset, Images, Split, Task
-from medbench.data.labels import encode_labels
+from medbench.data.choices import Choices
+from medbench.data.labels import encode_labels, settled
 from medbench.errors import MedbenchError, listing
 from medbench.io.archive import Archive, cached_array, map_array
 
+_FEWEST_BRIGHT = 0.01  # of the pixels that must exceed 1 for a set to run from 0 to 255
 
-def read_npz(path: Path, checksum: str, task: Task | None = None) -> Dataset:
-    """Splits may be missing or unlabelled. `{split}_patients` is used when present."""
+
+def read_npz(path: Path, checksum: str, task: Task | None = None, choices: Choices | None = None) -> Dataset:
+    """Splits may be missing or unlabelled. `{split}_patients` is used when present. A user's file has `choices`."""
     archive = Archive(path, checksum)
     present = [split for split in SPLITS if f"{split}_images" in archive.names]
     if not present:
@@ -40,12 +44,23 @@ def read_npz(path: Path, checksum: str, task: Task | None = None) -> Dataset:
         return found
 
     encoded = encode_labels(per_case("labels"), task, str(path))
+    encoded = settled(encoded, choices) if choices else encoded
     patients = {split: ids.ravel().astype(str) for split, ids in per_case("patients").items()}
     splits = {
         split: Split(Images.of(array), encoded.labels.get(split), np.arange(len(array)), patients.get(split))
         for split, array in arrays.items()
     }
-    return Dataset(path.stem, encoded.task, encoded.classes, splits, checksum, "user", notes=(*notes, *encoded.notes))
+    return Dataset(
+        path.stem,
+        encoded.task,
+        encoded.classes,
+        splits,
+        files.fingerprint(checksum, encoded.classes) if choices else checksum,
+        "user",
+        notes=(*notes, *encoded.notes),
+        files_checksum=checksum,
+        objections=encoded.objections,
+    )
 
 
 def _images(archive: Archive, name: str) -> np.ndarray:
@@ -79,6 +94,14 @@ def _scale_to_bytes(path: Path, arrays: dict[str, np.ndarray]) -> int:
     if min(highest.values()) <= 1 < max(highest.values()):
         peaks = ", ".join(f"{split} {value:g}" for split, value in highest.items())
         raise MedbenchError(f"{path}: the splits' brightest pixels differ in scale ({peaks}). Save them all as uint8.")
+    blocks = (block for array in arrays.values() for block in Images.of(array).blocks())
+    if max(highest.values()) > 1 and next(iter(arrays.values())).dtype.kind == "f":
+        over = np.concatenate([(block.reshape(len(block), -1) > 1).mean(axis=1) for block in blocks])
+        if over.mean() < _FEWEST_BRIGHT:
+            raise MedbenchError(
+                f"{path}: nearly all pixels lie within 0-1, but the brightest is {max(highest.values()):g}. "
+                "Clip them to 0-1, or save them as uint8."
+            )
     return 255 if max(highest.values()) <= 1 else 1
 
 

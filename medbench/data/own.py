@@ -1,73 +1,143 @@
-"""A user's dataset as a listing: its folder's layout, with what its table adds."""
+"""The one way in for a user's dataset: its table, its folders of classes, or its masks and boxes, as a listing."""
 
-from collections import Counter
+import re
+from contextlib import suppress
 from pathlib import Path
 
-from medbench.data.case_tables import CASES_TABLE, HEADERS, TABLE_SUFFIXES, filled_column, possible_paths, splits_column
-from medbench.data.layouts import declared_classes, read_layout, refuse_repeats, stem_of
-from medbench.data.listing import Entry, Listing, split_named_in
-from medbench.errors import MedbenchError, listing
+from medbench.data.case_tables import described
+from medbench.data.choices import Choices
+from medbench.data.classes import refuse_strays
+from medbench.data.columns import NO_COLUMN, patient_column
+from medbench.data.faults import Fault
+from medbench.data.layouts import read_layout
+from medbench.data.listing import Listing, split_named_in
+from medbench.data.locating import Locator
+from medbench.data.roles import IMAGE_HEADERS, SPLIT_NAMES, file_columns
+from medbench.errors import MedbenchError, listing, parameter
 from medbench.io.images import SUFFIXES
+from medbench.io.table import Table, plain
 from medbench.io.table_files import read_table
 
-_MASK_HEADERS = ("mask", "maskpath", "maskfile", "segmentation", "seg")
-_SPACING_HEADERS = ("spacing", "spacingmm", "pixelsize", "pixelsizemm")
+CASES_TABLE = "cases.csv"
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".jsonl", ".gz")
+_LABELLED = ("localization", "retrieval")  # tasks that use labels if there are any
+_PATIENT_IN_PATH = re.compile(r"(?<![a-z])(?:patient|person|subject|sub)[-_ ]?\d+")
 
 
-def read_listing(path: Path, *, boxes: bool) -> Listing:
-    """`path` is a folder, a CSV or a COCO file. Where a folder has both, `boxes` prefers them to masks."""
+def read_listing(
+    path: Path,
+    choices: Choices,
+    needs: str,
+    *,
+    task: str | None = None,
+    suffixes: tuple[str, ...] = SUFFIXES,
+) -> Listing:
+    """List the cases of a folder, a table or a COCO file, sorted so that the order of a table's rows changes nothing.
+
+    `needs` is the truth that is wanted: "label", "region", "text" or "hypnogram". `suffixes` are those of the files
+    that a table may name without one.
+    """
     path = path.resolve()
-    if path.suffix.lower() in TABLE_SUFFIXES and path.is_file():
-        return _described(Listing(path.parent.name, path.parent, []), path)
-    if path.is_file() and path.suffix.lower() != ".json":
-        raise MedbenchError(f"The dataset {path} is not a folder, a CSV or a COCO file. Give the folder that holds it.")
-    found = read_layout(path, boxes=boxes)
-    tables = [file for file in found.root.iterdir() if file.name.lower() == CASES_TABLE]
-    found = _described(found, tables[0]) if tables else found
+    tabular = path.is_file() and path.suffix.lower() in TABLE_SUFFIXES and not path.name.lower().endswith(SUFFIXES)
+    if path.is_file() and not tabular and (path.suffix.lower() != ".json" or needs != "region"):
+        raise MedbenchError(
+            f"The dataset {path} is not a folder, a table or a COCO file. Give the folder that holds it."
+        )
+    root = path.parent if path.is_file() else path
+    found = Listing(root.name, root, [])
+    if needs == "region" and not tabular:
+        found = read_layout(path, boxes=task in ("detection", "localization"))
+    found.multilabel = task == "multilabel"
+    names = {entry.id: entry.image for entry in found.entries}
+    locator = Locator(found.root, suffixes, names)
+    table = read_table(path, IMAGE_HEADERS) if tabular else _table_in(found, locator, choices, needs)
+    if table is not None:
+        found = described(found, table, locator, choices, needs, labelled=needs == "label" or task in _LABELLED)
+    else:
+        found = found if needs == "region" else _by_folder(read_layout(path, boxes=False), choices, needs)
+        _refuse_columns(found, choices)
     if not found.entries:
-        raise MedbenchError(f"{found.root} holds no images ({listing(SUFFIXES, 20)}). Check the path.")
+        raise MedbenchError(
+            f"{found.root} holds no images ({listing(suffixes, 20)}) and no table of them. Check the path."
+        )
+    found.entries.sort(key=lambda entry: entry.id)
+    _patients_from_paths(found, choices)
     return found
 
 
-def _described(found: Listing, source: Path) -> Listing:
-    """Add what a table says of each case. One that names masks or labels lists the cases itself."""
-    table = read_table(source, HEADERS["path"])
-    roles = {**HEADERS, "mask": _MASK_HEADERS, "spacing": _SPACING_HEADERS}
-    headers = {role: table.find(spellings) for role, spellings in roles.items()}
-    names = table.filled(table.require(HEADERS["path"], "image"))
-    counts = Counter(entry.image.name for entry in found.entries)
-    known: dict[object, Entry] = {entry.image.name: entry for entry in found.entries if counts[entry.image.name] == 1}
-    known |= {key: entry for entry in found.entries for key in (entry.id, entry.image)}
-    rows = [known.get(_relative(source, name)) or known.get(name) or _listed(source, name) for name in names]
-    if headers["mask"] or not any(entry.mask or entry.boxes is not None for entry in found.entries):
-        found = Listing(found.name, found.root, rows, declared_classes(found.root))
-    elif unlisted := {entry.id for entry in found.entries} - {entry.id for entry in rows}:
-        raise MedbenchError(f"{source} has no row for {listing(sorted(unlisted))}. Give every image one.")
-    refuse_repeats([(entry.id, Path(table.where(row))) for row, entry in enumerate(rows)])
-    columns = {
-        "patient": filled_column(table, headers["patient"]),
-        "label": filled_column(table, headers["label"]),
-        "split": splits_column(table, headers["split"]),
-    }
-    if header := headers["spacing"]:
-        columns["spacing_mm"] = spacing = table.numbers(header)
-        table.refuse(spacing <= 0, header, "Give a pixel's side in mm.")
-    for role, cells in columns.items():
-        for entry, cell in zip(rows, () if cells is None else cells.tolist(), strict=False):
-            setattr(entry, role, cell)
-    if header := headers["mask"]:
-        for entry, name, blank in zip(rows, table.texts(header), table.blanks(header), strict=True):
-            entry.mask = None if blank else _relative(source, name)
-    found.notes += table.unused(headers.values())
+def _table_in(found: Listing, locator: Locator, choices: Choices, needs: str) -> Table | None:
+    """cases.csv, or else the one table that names the folder's images."""
+    paths = [path for path in sorted(found.root.glob("[!.]*")) if path.suffix.lower() in TABLE_SUFFIXES[:2]]
+    if named := [path for path in paths if path.name.lower() == CASES_TABLE]:
+        return read_table(named[0], IMAGE_HEADERS)
+    complete = any(entry.mask or entry.boxes is not None for entry in found.entries)
+    tables = []
+    for path in paths:
+        try:
+            table = read_table(path, IMAGE_HEADERS)
+        except MedbenchError:
+            if complete:
+                continue
+            raise
+        if (files := file_columns(table, locator)) and (not complete or _adds_to(found, table, files, choices)):
+            tables.append(table)
+        elif not complete and any(plain(header) in IMAGE_HEADERS for header in table.columns):
+            tables.append(table)  # its files are missing, which reading it will show
+    if len(tables) > 1:
+        raise MedbenchError(
+            f"{found.root} holds several tables ({listing(Path(table.source).name for table in tables)}). Set dataset "
+            f"to the path of one, or join them into one {CASES_TABLE} with a split column."
+        )
+    return next(iter(tables), None)
+
+
+def _adds_to(found: Listing, table: Table, files: list[str], choices: Choices) -> bool:
+    """Beside masks or boxes, a table counts if it has a row for each case, or says who its patients or splits are."""
+    if len(table) == len(set(table.texts(files[0]))) == len(found.entries):
+        return True
+    splits = any({text.casefold() for text in table.texts(header)} <= set(SPLIT_NAMES) for header in table.columns)
+    with suppress(MedbenchError):
+        return splits or patient_column(table, choices.patient_column, table.columns, parameter) not in (None, *files)
+    return True
+
+
+def _by_folder(layout: Listing, choices: Choices, needs: str) -> Listing:
+    """Label each image by its folder, if one level of folders varies apart from the splits."""
+    found = Listing(layout.name, layout.root, layout.entries)
+    for entry in found.entries:
+        entry.name, entry.mask, entry.boxes = entry.image.relative_to(found.root).as_posix(), None, None
+    folders = [[part for part in entry.id.split("/")[:-1] if not split_named_in(part)] for entry in found.entries]
+    common = set.intersection(*map(set, folders)) if folders else set()
+    own = [[part for part in parts if part not in common] for parts in folders]
+    if needs != "label" or plain(choices.label_column or "") == NO_COLUMN or not any(own):
+        return found
+    if deep := next((entry for entry, parts in zip(found.entries, own, strict=True) if len(parts) > 1), None):
+        raise MedbenchError(
+            f"{found.root} has folders within folders, as in {deep.name}, so it is unknown which are classes and which "
+            f"patients. Add a {CASES_TABLE} with the columns path, label and patient."
+        )
+    classes = sorted({name for parts in own for name in parts})
+    refuse_strays(classes, str(found.root))
+    for entry, parts in zip(found.entries, own, strict=True):
+        entry.label = parts[0] if parts else None
+        if not parts:
+            entry.fault = Fault("no label", "case", f"{entry.image} is in no class's folder.")
+    found.read = [f"{found.name}: {len(own):,} images; label from the folders {listing(map(repr, classes), 30)}."]
     return found
 
 
-def _listed(source: Path, name: str) -> Entry:
-    written = Path(name.replace("\\", "/"))
-    split = None if written.is_absolute() else split_named_in(written.parent)
-    return Entry(stem_of(written.as_posix()), _relative(source, name), split=split)
+def _refuse_columns(found: Listing, choices: Choices) -> None:
+    for name in ("image_column", "label_column", "patient_column", "text_column"):
+        if plain(getattr(choices, name) or NO_COLUMN) != NO_COLUMN:
+            raise MedbenchError(f"{name} is set, and {found.root} has no table of its images. Add a {CASES_TABLE}.")
 
 
-def _relative(source: Path, name: str) -> Path:
-    paths = possible_paths(source.parent, name)
-    return next((path for path in paths if len(path.name) < 256 and path.exists()), paths[0])
+def _patients_from_paths(found: Listing, choices: Choices) -> None:
+    """Where every path names one, as patient001_frame01 does, and no column does."""
+    if choices.patient_column or any(entry.patient for entry in found.entries):
+        return
+    names = [_PATIENT_IN_PATH.search(entry.id.casefold()) for entry in found.entries]
+    if all(names) and 1 < len({name[0] for name in names if name}) < len(names):
+        for entry, name in zip(found.entries, names, strict=True):
+            entry.patient = name and name[0]
+        found.read.append(f"Patients are read from the files' paths, such as {found.entries[0].patient!r}.")

@@ -1,67 +1,44 @@
-"""Decoding image files into one 8-bit array."""
+"""Image files as one 8-bit array."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 from tqdm import tqdm
 
-from medbench import settings
-from medbench.errors import MedbenchError, first_line
+from medbench import files, settings
+from medbench.data.identifying import Contents, readers_digest
 from medbench.io.archive import cached_array, map_array
-from medbench.io.images import FORMATS
+from medbench.io.images import read_image
 
 
-def decode_all(paths: Sequence[Path], size: int, key: str) -> np.ndarray:
+def full_scale_of(contents: Iterable[Contents]) -> int | None:
+    """The value that becomes white in images of over 8 bits, or None if there are none.
+
+    Scanners store 10 to 14 bits in 16-bit files. One scale for the whole set keeps its images comparable.
+    """
+    peak = max((each.peak for each in contents), default=0)
+    return next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if peak < 2**bits) if peak else None
+
+
+def decode_all(
+    paths: Sequence[Path], contents: Sequence[Contents], size: int, full_scale: int | None, key: str
+) -> np.ndarray:
     """The pictures as (cases, size, size, channels), decoded once and then memory-mapped from the cache."""
-    target = settings.cache_folder() / "arrays" / key / "images.npy"
-    shape = (len(paths), size, size)
-    with cached_array(target, 9 * int(np.prod(shape))) as partial:
+    target = settings.cache_folder() / "arrays" / files.fingerprint(key, full_scale, readers_digest()) / "images.npy"
+    shape = (len(paths), size, size, max(each.shape[-1] for each in contents))
+    with cached_array(target, int(np.prod(shape))) as partial:
         if partial:
-            scratch = partial.with_name(f".scratch{partial.name}")
-            try:
-                _decode_into(paths, np.memmap(scratch, np.uint16, "w+", shape=(*shape, 3)), partial)
-            finally:
-                scratch.unlink(missing_ok=True)
+            images = np.lib.format.open_memmap(partial, "w+", np.uint8, shape)
+            for row, path in enumerate(tqdm(paths, desc="decoding", unit="image", leave=False, mininterval=1)):
+                images[row] = _resized(read_image(path).pixels, size, full_scale or 255)
+            images.flush()
     return map_array(target)
 
 
-def _decode_into(paths: Sequence[Path], decoded: np.ndarray, target: Path) -> None:
-    deep = np.zeros(len(paths), bool)
-    colour, brightest = False, 0
-    for row, path in enumerate(tqdm(paths, desc="decoding", unit="image", leave=False, mininterval=1)):
-        decoded[row], peak = _decode(path, decoded.shape[1])
-        deep[row], brightest = peak is not None, max(brightest, peak or 0)
-        colour = colour or bool((decoded[row] != decoded[row, ..., :1]).any())
-    # Scanners store 10 to 14 bits in 16-bit files. One scale for the whole set keeps images comparable.
-    full_scale = next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if brightest < 2**bits)
-    channels = 3 if colour else 1
-    images = np.lib.format.open_memmap(target, "w+", np.uint8, (*decoded.shape[:3], channels))
-    for row, image in enumerate(decoded):
-        images[row] = np.rint(image[..., :channels] * (255 / full_scale if deep[row] else 1))
-    images.flush()
-
-
-def _decode(path: Path, size: int) -> tuple[np.ndarray, int | None]:
-    """The resized picture, and its brightest pixel if it has more than 8 bits."""
-    try:
-        with Image.open(path, formats=FORMATS) as opened:
-            if opened.format == "TIFF" and getattr(opened, "n_frames", 1) > 1:
-                raise MedbenchError(f"{path} has several pages. Save volumes in an .npz file.")
-            picture = ImageOps.exif_transpose(opened)
-            peak = None
-            if picture.mode.startswith(("I", "F")):
-                pixels = np.asarray(picture)
-                if picture.mode == "F" or pixels.min() < 0 or pixels.max() > 65535:
-                    raise MedbenchError(f"{path} has signed or fractional pixels. Window it and save it as a PNG.")
-                bands, peak = [Image.fromarray(pixels.astype(np.float32))], int(pixels.max())
-            else:
-                plain = picture if picture.mode == "L" else picture.convert("RGBA").convert("RGB")
-                bands = [band.convert("F") for band in plain.split()]
-            resized = [np.asarray(band.resize((size, size), Image.Resampling.BILINEAR)) for band in bands]
-            return np.rint(np.stack(resized, axis=-1)), peak
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise MedbenchError(
-            f"{path} is not a readable {'/'.join(FORMATS)} image ({first_line(error)}). Replace it or remove its row."
-        ) from error
+def _resized(pixels: np.ndarray, size: int, full_scale: int) -> np.ndarray:
+    white = 255 if pixels.dtype == np.uint8 else full_scale
+    bands = (Image.fromarray(np.minimum(band.astype(np.float32), white)) for band in np.moveaxis(pixels, -1, 0))
+    small = np.stack([np.asarray(band.resize((size, size), Image.Resampling.BILINEAR)) for band in bands], axis=-1)
+    return np.rint(np.rint(small) * (255 / white))

@@ -2,7 +2,7 @@
 
 import io
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -12,6 +12,7 @@ import numpy as np
 
 from medbench import files
 from medbench.data.cases import MeasuringTask, RegionTask, Split, Task, TextTask, lazy
+from medbench.data.classes import comparable
 
 _COLUMNS = ("ids", "patients", "scores", "labels", "spacing_mm", "classes", "embeddings")
 _PER_CASE = ("found", "truth")
@@ -56,6 +57,18 @@ class Predictions:
     def classes_of(self, split: str) -> tuple[str, ...]:
         own = self.splits[split].classes
         return self.classes if own is None else tuple(own.tolist())
+
+    def with_positive(self, name: str | None) -> "Predictions":
+        """With that class second, if it is the first of a binary task's."""
+        if self.task != "binary" or name is None or comparable(self.classes[0]) != comparable(name):
+            return self
+        splits = {
+            split: replace(
+                cases, scores=cases.scores[:, ::-1], labels=None if cases.labels is None else 1 - cases.labels
+            )
+            for split, cases in self.splits.items()
+        }
+        return Predictions(self.task, self.classes[::-1], splits)
 
     def save(self, path: Path) -> None:
         """An .npz file, written one array at a time."""

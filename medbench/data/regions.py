@@ -13,13 +13,16 @@ from tqdm import tqdm
 from medbench import files
 from medbench.data import geometry
 from medbench.data.cases import IGNORED, SPLITS, Dataset, RegionTask, Scans, Split, lazy, objects, packed
+from medbench.data.choices import Choices
 from medbench.data.classes import canonical
-from medbench.data.faults import Fault, Unusable
+from medbench.data.columns import NO_COLUMN
+from medbench.data.faults import Fault, Unusable, in_split
 from medbench.data.inspection import Case, inspect
-from medbench.data.listing import Entry, Listing, draw_splits
+from medbench.data.listing import Listing
+from medbench.data.splitting import split_listing, split_public
 from medbench.errors import MedbenchError, listing, unknown
 from medbench.io.images import read_scan
-from medbench.io.table import TRUTH_VALUES
+from medbench.io.table import TRUTH_VALUES, plain
 
 
 class _Labelled(NamedTuple):
@@ -93,30 +96,32 @@ def read_regions(
     *,
     classes: tuple[str, ...] = (),
     finding: str | None = None,
-    trained_on: str | None = None,
+    choices: Choices | None = None,
 ) -> Dataset:
-    """`classes` overrides the listing's. `trained_on` is the identity of a checkpoint's data.
-
-    Any other data are then an external test set: every case is a test case, and the truth may be absent.
-    """
-    entries = sorted(found.entries, key=lambda entry: entry.id)
+    """`classes` overrides the listing's. A user's data have `choices`; for a checkpoint, their truth may be absent."""
+    entries = found.entries = sorted(found.entries, key=lambda entry: entry.id)
     boxed = any(entry.boxes is not None for entry in entries)
     regions = "mask" if any(entry.mask for entry in entries) else "annotation" * boxed
     stated = _stated_labels(found, finding) if task == "localization" else None
     takes_boxes = task in ("detection", "localization")
-    if regions != "mask" and not stated and (not takes_boxes if boxed else trained_on is None):
+    if regions != "mask" and not stated and (not takes_boxes if boxed else not (choices and choices.seen)):
         raise MedbenchError(
             f"{found.root} has no {'masks or boxes' if takes_boxes else 'masks'}, which {task} needs. "
             "docs/openmedia-data.md shows the layouts; to predict without them, set checkpoint."
         )
-    faults, cases, kept = list(found.faults), [], []
+    cases, kept, troubles = [], [], {entry.id: list[Fault]() for entry in entries}
     for entry in tqdm(entries, "checking", unit="case", leave=False, delay=2, mininterval=1):
         try:
-            cases.append(inspect(entry, found, task, faults))
+            cases.append(inspect(entry, found, task, troubles[entry.id]))
         except Unusable as error:
-            faults.append(error.fault)
+            troubles[entry.id].append(error.fault)
     identity = files.fingerprint(sorted(case.checksum for case in cases))
-    notes = (*found.notes, *_assign_splits(entries, training=trained_on in (None, identity)))
+    if choices is None:
+        split_public(found)
+    else:
+        for entry in entries if plain(choices.patient_column or "") == NO_COLUMN else ():
+            entry.patient = None
+        split_listing(found, choices)
 
     names = classes or found.classes or _seen_in_training(cases)
     # Labels may name a finding that the regions do not, if those have no classes of their own to choose among.
@@ -125,9 +130,10 @@ def read_regions(
     labelling = _Labelling(task, names, regions, target, stated, found.outlines)
     for case in cases:
         try:
-            kept.append(labelling(case, faults))
+            kept.append(labelling(case, troubles[case.entry.id]))
         except Unusable as error:
-            faults.append(error.fault)
+            troubles[case.entry.id].append(error.fault)
+    faults = [*found.faults, *(fault for entry in entries for fault in in_split(troubles[entry.id], entry.split))]
     _check_usable(found, [each.case for each in kept], faults)
 
     members = {split: [each for each in kept if each.case.entry.split == split] for split in SPLITS}
@@ -141,7 +147,16 @@ def read_regions(
     if task == "localization":
         names = (finding or "finding",) if target is None else (names[target],)
     return Dataset(
-        found.name, task, names, splits, checksum, "user", notes=notes, faults=tuple(faults), files_checksum=identity
+        found.name,
+        task,
+        names,
+        splits,
+        checksum,
+        "user",
+        notes=tuple(found.notes),
+        faults=tuple(faults),
+        files_checksum=identity,
+        **found.details,
     )
 
 
@@ -150,15 +165,6 @@ def presence(truth: np.ndarray, task: RegionTask, classes: int) -> np.ndarray:
     if task in ("detection", "ellipse"):
         return np.isin(np.arange(classes), truth[:, 0])
     return np.array([(truth == index + 1).any() for index in range(1 if task == "localization" else classes)])
-
-
-def _assign_splits(entries: list[Entry], training: bool) -> list[str]:
-    """Drawn over every listed case, so that repairing a file moves no other. Returns a note on what was drawn."""
-    splits, drawn = draw_splits([entry.patient or entry.id for entry in entries], [entry.split for entry in entries])
-    for entry, split in zip(entries, splits, strict=True):
-        entry.split = split if training else "test"
-    unit = "patient" if any(entry.patient for entry in entries) else "image, as no patient ids were found"
-    return [f"Drawn by medbench, by {unit}: {' and '.join(drawn)}."] * bool(training and drawn)
 
 
 def _seen_in_training(cases: list[Case]) -> tuple[str, ...]:
@@ -214,20 +220,23 @@ def _check_usable(found: Listing, cases: list[Case], faults: list[Fault]) -> Non
         raise MedbenchError(f"The images differ in their channels: {examples}. Give them all the same ones.")
 
 
-def _pixels(path: Path) -> np.ndarray:
-    return read_scan(path).pixels
+def _pixels(*paths: Path) -> np.ndarray:
+    return read_scan(*paths).pixels
 
 
 def _split(members: list[_Labelled], known_patients: bool) -> Split:
     cases, flags, truths = zip(*members, strict=True)
     return Split(
-        Scans.of_cases([partial(_pixels, case.entry.image) for case in cases], [case.shape for case in cases]),
+        Scans.of_cases(
+            [partial(_pixels, case.entry.image, *case.entry.channels) for case in cases], [case.shape for case in cases]
+        ),
         None if flags[0] is None else np.array(flags, int),
         np.array([case.entry.id for case in cases]),
         np.array([case.entry.patient or case.entry.id for case in cases]) if known_patients else None,
         truth=None if None in truths else lazy(truths),
         spacing_mm=np.array([case.spacing_mm or [np.nan] * len(case.shape[:-1]) for case in cases]),
         sources=np.array([str(case.entry.image) for case in cases]),
+        digests=np.array([case.entry.digest for case in cases], np.uint64),
     )
 
 

@@ -65,6 +65,7 @@ class Collection:
     complete: int = 0
     faults: list[Fault] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    objections: tuple[str, ...] = ()
 
     def flags(self, films: list[Film]) -> np.ndarray:
         table = np.zeros((len(films), len(self.classes)), bool)

@@ -6,8 +6,9 @@ from medbench.cohorts.unpacked import PublishedTable
 from medbench.data.faults import Fault
 from medbench.errors import listing
 from medbench.radiographs.base import MASKED_SIDE, TASKS, Collection, Film, Source, lost
-from medbench.radiographs.joining import Pictures, rows_by_image, split_by_patient, texts_in
+from medbench.radiographs.joining import Pictures, rows_by_image, texts_in
 from medbench.radiographs.masks import MaskFile
+from medbench.radiographs.splits import split_by_patient
 
 _TABLE = PublishedTable(
     "metadata.csv", ("patientid", "finding", "modality", "filename", "clinical_notes"), "clinical_notes"

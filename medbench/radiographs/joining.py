@@ -10,10 +10,8 @@ from medbench.cohorts.picture_tables import pictures_in, stem
 from medbench.cohorts.unpacked import rivalry
 from medbench.data.classes import canonical
 from medbench.data.faults import Fault
-from medbench.data.listing import draw_splits
 from medbench.io.table import TRUTH_VALUES, Table
-from medbench.radiographs.base import Collection, Film, lost
-from medbench.radiographs.splits import drawn_note
+from medbench.radiographs.base import lost
 
 Part = TypeVar("Part")
 
@@ -79,13 +77,3 @@ def flag(sheet: Table, column: str, row: int) -> tuple[int]:
 def texts_in(sheet: Table, column: str) -> np.ndarray:
     """With nothing in place of NaN, N/A and the like."""
     return np.where(sheet.blanks(column), "", sheet.texts(column))
-
-
-def split_by_patient(found: Collection) -> Collection:
-    """By the patients' ids alone, so that every task, and OpenMedIA too, has the same split."""
-    films: list[Film] = found.films
-    splits = draw_splits([film.patient or film.id for film in films], [None] * len(films))[0]
-    for film, split in zip(films, splits, strict=True):
-        film.split = split
-    found.drawn = drawn_note(films)
-    return found

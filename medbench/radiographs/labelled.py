@@ -14,7 +14,7 @@ from medbench.io.table import Table, plain
 from medbench.io.text import read_text
 from medbench.radiographs.base import MASKED_SIDE, Collection, Film, Source, lost
 from medbench.radiographs.joining import Pictures, agreed, parsed, rows_by_image
-from medbench.radiographs.splits import drawn_note, hold_out
+from medbench.radiographs.splits import hold_out
 
 NIH_CLASSES = (
     *("Atelectasis", "Cardiomegaly", "Consolidation", "Edema", "Effusion", "Emphysema", "Fibrosis", "Hernia"),
@@ -72,8 +72,8 @@ def _list_vindr(folder: Path, task: str) -> Collection:
             marks = parsed(sheet, rows, "no label", marked)
             label = marks if isinstance(marks, Fault) else tuple(sorted(set().union(*marks)))
             found.films.append(Film(name, pictures.find(sheet.where(rows[0]), name), label, split=split))
-    hold_out(found, found.films, "val", _VINDR_VAL_SHARE)
-    found.drawn, found.faults = drawn_note(found.films, "val"), pictures.unclaimed()
+    hold_out(found, found.films, {"val": _VINDR_VAL_SHARE})
+    found.faults = pictures.unclaimed()
     return found
 
 

@@ -12,11 +12,11 @@ from medbench import files
 from medbench.cohorts.base import Examples, Form, Item
 from medbench.cohorts.cache import Cached, cached_examples
 from medbench.data.cases import SPLITS, Images, Split, lazy, stratified_order
-from medbench.data.faults import Fault
+from medbench.data.faults import Fault, in_split
 from medbench.errors import MedbenchError
 from medbench.radiographs.base import Collection, Film, Radiographs, lost
 from medbench.radiographs.masks import Drawing, MaskFile
-from medbench.radiographs.pixels import read_grey
+from medbench.radiographs.pixels import read_film
 from medbench.radiographs.splits import fractions_of
 
 
@@ -26,7 +26,7 @@ def prepare(name: str, found: Collection, task: str, limit: int | None, listed: 
     usable = []
     for film in found.films:
         if fault := _fault_in(film, task):
-            faults.append(fault)
+            faults += in_split([fault], film.split)
         else:
             usable.append(film)
     films = _limited(found, usable, limit)
@@ -57,6 +57,7 @@ def prepare(name: str, found: Collection, task: str, limit: int | None, listed: 
         notes=tuple(notes),
         faults=tuple(faults),
         files_checksum=files.fingerprint([(film.id, _images(film)[0].stat().st_size) for film in usable]),
+        objections=found.objections,
         fractions=fractions,
         official_splits=found.official,
     )
@@ -101,7 +102,9 @@ def _read(
     def cached(items: list[Item], views: int, what: str) -> tuple[Images, Cached]:
         form = Form((found.side, found.side), views)
         result = cached_examples(items, form, 1, what, np.dtype(np.uint8), Path(__file__).parent)
-        faults.extend(result.faults)
+        read = set(result.item_of.tolist())
+        unread = [film for row, film in enumerate(films) if row not in read]
+        faults.extend(fault._replace(split=film.split) for film, fault in zip(unread, result.faults, strict=True))
         if result.inputs is None:
             raise MedbenchError(f"{name} has no usable case. {summary_of(faults)}".strip())
         return result.inputs, result
@@ -109,10 +112,11 @@ def _read(
     items = [Item(film.id, _images(film), partial(_read_views, _images(film))) for film in films]
     images, read = cached(items, len(items[0].files) if items else 1, name)
     films, digests, truth = [films[at] for at in read.item_of], [read.digests], None
+    own = read.item_digests
     if task == "segmentation" and films[0].mask is not None:
         masks, drawn = cached([_mask_item(film) for film in films], 1, f"{name}'s masks")
         films, images = [films[at] for at in drawn.item_of], images.subset(drawn.item_of)
-        digests = [read.digests[drawn.item_of], drawn.digests]
+        digests, own = [read.digests[drawn.item_of], drawn.digests], own[drawn.item_of]
         labels: np.ndarray | None = drawn.flags.astype(int)
         truth = lazy([partial(_mask_at, masks, row) for row in range(len(masks))])
     else:
@@ -120,7 +124,7 @@ def _read(
     spacing_mm = np.full((len(films), 2), np.nan) if task == "segmentation" else None
     ids, patients = np.array([film.id for film in films]), np.array([film.patient or film.id for film in films])
     texts = None if films[0].text is None else np.array([film.text for film in films], object)
-    return films, Split(images, labels, ids, patients, truth, spacing_mm, texts=texts), digests
+    return films, Split(images, labels, ids, patients, truth, spacing_mm, texts=texts, digests=own), digests
 
 
 def _mask_at(masks: Images, row: int) -> np.ndarray:
@@ -139,7 +143,8 @@ def _images(film: Film) -> tuple[Path, ...]:
 
 
 def _read_views(paths: tuple[Path, ...], form: Form) -> Examples:
-    return Examples(np.stack([read_grey(path, form.space[0]) for path in paths], axis=-1)[None], np.ones((1, 1), bool))
+    views, scans = zip(*(read_film(path, form.space[0]) for path in paths), strict=True)
+    return Examples(np.stack(views, axis=-1)[None], np.ones((1, 1), bool), digest=scans[0].digest)
 
 
 def _mask_item(film: Film) -> Item:

@@ -1,44 +1,50 @@
-"""The splits and fractions that are ours. None depends on a run's seed, or on the order of a table's rows."""
+"""The named sets' splits and fractions that are ours. None depends on a run's seed."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
-from medbench.data.cases import DRAWN_SHARES, stratified_order
+from medbench.data.cases import stratified_order
 from medbench.data.faults import Fault
+from medbench.data.splitting import SHARES, draw_splits, drawn_note
 from medbench.radiographs.base import PER_CENTS, Collection, Film
 
 
 def complete_splits(found: Collection) -> None:
-    """Draw from the training films whichever of test and val the set does not state."""
+    """Draw from a named set's training films whichever of test and val it does not state."""
     for film in found.films:
         film.split = film.split or "train"
     stated = {film.split for film in found.films}
     # Over every listed film, so that restoring an image moves no other, unless too few would be left in a split.
     present = [film for film in found.films if not isinstance(film.images, Fault)]
     films = found.films if 2 * len(present) > len(found.films) else present
-    wanted = {name: share for name, share in DRAWN_SHARES.items() if name not in stated}
-    if drawn := [name for name, share in wanted.items() if hold_out(found, films, name, share)]:
-        found.official, found.drawn = False, drawn_note(found.films, " and ".join(reversed(drawn)))
+    if hold_out(found, films, {name: share for name, share in SHARES.items() if name not in stated}):
+        found.official = False
     found.notes += filter(None, [found.drawn])
 
 
-def drawn_note(films: list[Film], splits: str = "val and test") -> str:
-    unit = "patient" if any(film.patient for film in films) else "image, as no patient ids are known"
-    return f"Drawn by medbench, by {unit}: {splits}."
+def hold_out(found: Collection, films: list[Film], shares: Mapping[str, float], *, stratified: bool = True) -> bool:
+    """Move these shares of the training patients to their splits. False if there are too few."""
+    owners, flags = np.array([film.patient or film.id for film in films]), found.flags(films)
+
+    def rank(rows: np.ndarray) -> tuple[list[str], int]:
+        patients, patient_of = np.unique(owners[rows], return_inverse=True)
+        own = np.zeros((len(patients), len(found.classes)), bool)
+        np.logical_or.at(own, patient_of, flags[rows])
+        return patients[stratified_order(own)].tolist(), min(len(found.classes), len(patients) // 4)
+
+    assigned, drawn = draw_splits(owners.tolist(), [film.split for film in films], rank if stratified else None, shares)
+    for film, split in zip(films, assigned, strict=True):
+        film.split = split
+    if drawn:
+        found.drawn = drawn_note(drawn, any(film.patient for film in found.films))
+    return bool(drawn)
 
 
-def hold_out(found: Collection, films: list[Film], split: str, share: float) -> bool:
-    """Move a stratified share of the training patients to `split`. False if there are too few."""
-    training = [film for film in films if film.split == "train"]
-    patients, patient_of = np.unique([film.patient or film.id for film in training], return_inverse=True)
-    flags = np.zeros((len(patients), len(found.classes)), bool)
-    np.logical_or.at(flags, patient_of, found.flags(training))
-    fewest = max(1, min(len(found.classes), len(patients) // 4))
-    count = min(max(round(share * len(patients)), fewest), len(patients) - 1)
-    if count < 1:
-        return False
-    for row in np.flatnonzero(np.isin(patient_of, stratified_order(flags)[:count])):
-        training[row].split = split
-    return True
+def split_by_patient(found: Collection) -> Collection:
+    """By the patients' ids alone, so that every task, and OpenMedIA too, has the same split."""
+    hold_out(found, found.films, SHARES, stratified=False)
+    return found
 
 
 def fractions_of(flags: np.ndarray) -> dict[int, np.ndarray]:

@@ -93,6 +93,7 @@ class Summary:
     notes: tuple[str, ...]
     baseline: pd.DataFrame = field(default_factory=pd.DataFrame)
     failures: pd.DataFrame = field(default_factory=pd.DataFrame)
+    read: tuple[str, ...] = ()  # how the user's files were read
 
     def markdown(self) -> str:
         overall = self.scores[self.scores["group"] == "all"]
@@ -100,7 +101,7 @@ class Summary:
             overall = pd.concat(
                 [overall, self.scores[self.scores["group"] == COMMON].assign(metric="auc, common classes")]
             )
-        parts = [f"**{tables.escape(tables.titled(self.title, self.mark))}**"]
+        parts = [f"**{tables.escape(tables.titled(self.title, self.mark))}**", *map(tables.escape, self.read)]
         if overall.empty:
             parts.append("The cases have no labels, so there are predictions but no scores.")
         else:

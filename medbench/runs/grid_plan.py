@@ -7,6 +7,7 @@ from typing import Any
 
 from medbench import backends, files, settings
 from medbench.benchmarks import get_benchmark
+from medbench.benchmarks.parameters import READING
 from medbench.data.cases import Dataset
 from medbench.errors import MedbenchError, Unavailable
 from medbench.models import custom, factory_weights
@@ -41,7 +42,7 @@ def make_plan(cells: list[Cell], profile: Profile, *, every_cause: bool = False)
     sharing = defaultdict(list)
     for cell in cells:
         names = get_benchmark(cell.params["benchmark"]).data_parameters
-        sharing[tuple(cell.params[name] for name in ("benchmark", *names))].append(cell)
+        sharing[tuple(cell.params[name] for name in ("benchmark", *READING, *names))].append(cell)
     planned: dict[str, Any] = dict.fromkeys(cell_name(cell.params) for cell in cells)
     with factory_weights.remembering():
         for group in sharing.values():

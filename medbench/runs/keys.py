@@ -20,6 +20,7 @@ _STAGE_OF_CODE = (
     ("training/timing.py", None),
     ("io/*.py", "data"),
     ("data/*.py", "data"),
+    ("benchmarks/datasets.py", "data"),
     ("cohorts/*.*", "data"),
     ("radiographs/*.*", "data"),
     ("benchmarks/{benchmark}/datasets.*", "data"),
@@ -42,17 +43,23 @@ _STAGE_OF_CODE = (
 )
 
 
-def stage_keys(benchmark: Benchmark, params: Parameters, dataset: Dataset, plan: Plan) -> dict[str, str]:
-    code = _code((benchmark.name, *benchmark.builds_on), plan.framework)
+def data_keys(benchmark: Benchmark, dataset: Dataset) -> dict[str, str]:
+    """Those that need no plan, since data that no run may use can still be audited."""
+    code = _code((benchmark.name, *benchmark.builds_on), "")
     sizes = {name: len(split) for name, split in dataset.splits.items()}
     data = files.fingerprint(dataset.name, dataset.checksum, dataset.task, sizes, code["data"])
+    return {"data": data, "audit": files.fingerprint(data, code["audit"])}
+
+
+def stage_keys(benchmark: Benchmark, params: Parameters, dataset: Dataset, plan: Plan) -> dict[str, str]:
+    code = _code((benchmark.name, *benchmark.builds_on), plan.framework)
+    data, audit = data_keys(benchmark, dataset).values()
     runtime = (plan.framework, plan.framework_version, params.device, 0 if plan.remote else params.thread_count)
-    setup = files.fingerprint(data, plan.model, plan.recipe, plan.settings, runtime, code["inference"])
+    setup = files.fingerprint(data, dataset.mark, plan.model, plan.recipe, plan.settings, runtime, code["inference"])
     inference = files.fingerprint(setup, params.seed)
     has_meteor = dataset.task == "report" and meteor.program() is not None
     scoring = files.fingerprint(inference, dataset.faults, has_meteor, code["scoring"])
-    audit = files.fingerprint(data, code["audit"])
-    summary = files.fingerprint(scoring, audit, dataset.notes, plan.notes, code["summary"])
+    summary = files.fingerprint(scoring, audit, dataset.read, dataset.notes, plan.notes, code["summary"])
     return {
         "data": data,
         "audit": audit,

@@ -6,6 +6,8 @@ import pandas as pd
 
 from medbench import backends, files
 from medbench.backends.base import Network
+from medbench.benchmarks.datasets import choices_of
+from medbench.data.leaks import guarded
 from medbench.errors import MedbenchError, Unavailable
 from medbench.models import custom
 from medbench.reporting import tables
@@ -58,7 +60,9 @@ def check_port(run: Run) -> Port:
     try:
         model = params.port if own else "auto"
         other = run.but(backend=backend, model=model, port=None, checkpoint=run.folder, epochs=None, lr=None)
-        other.dataset = run.dataset
+        other.dataset = guarded(run.dataset, choices_of(other.params))
+        if other.dataset.objections:  # with no test split, only the cases that selected the weights can be compared
+            other = other.but(allow_leaks=True)
         checked = _parity(run, other)
     except Unavailable as error:
         return Port(None, nothing, str(error))

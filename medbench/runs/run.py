@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from medbench import backends, settings
 from medbench.benchmarks import get_benchmark
 from medbench.benchmarks.base import Plan
 from medbench.data.cases import Dataset, mark, task_suffix
+from medbench.data.classes import comparable
 from medbench.errors import MedbenchError
 from medbench.reporting.tables import escape
 from medbench.runs.keys import stage_keys
@@ -30,21 +32,39 @@ class PlannedRun:
 
     @cached_property
     def plan(self) -> Plan:
-        return self.benchmark.plan(self.params, self.dataset)
+        dataset, positive = self.dataset, self.params.positive
+        if dataset.objections:
+            raise MedbenchError(dataset.objections[0])
+        if positive and dataset.positive and comparable(positive) != comparable(dataset.positive):
+            raise MedbenchError(
+                f"{dataset.name} keeps its own positive class, {dataset.positive!r}. Leave positive unset; "
+                "`medbench score RUN --positive CLASS` scores a finished run by another."
+            )
+        plan = self.benchmark.plan(self.params, dataset)
+        idle = (
+            ("No score here has a positive class, so positive is not used.",)
+            if positive and not dataset.positive
+            else ()
+        )
+        return replace(plan, notes=plan.notes + idle)
 
     @cached_property
     def keys(self) -> dict[str, str]:
         return stage_keys(self.benchmark, self.params, self.dataset, self.plan)
 
     @property
+    def data_folder(self) -> Path:
+        return self._store / self.benchmark.name / slug(self.dataset.name)
+
+    @property
     def folder(self) -> Path:
         """Where the run's files are, or will be."""
         leaf = f"{self.plan.framework}-{self.params.device}-s{self.params.seed}-{self.keys['inference'][:12]}"
-        return self._store / self.benchmark.name / slug(self.dataset.name) / slug(self.plan.model) / leaf
+        return self.data_folder / slug(self.plan.model) / leaf
 
     @property
     def mark(self) -> str:
-        return mark(self.plan.synthetic, self.plan.reduced, self.dataset.partial)
+        return mark(self.plan.synthetic, self.plan.reduced, self.dataset.partial, self.dataset.leak)
 
     @property
     def title(self) -> str:
@@ -58,9 +78,14 @@ class PlannedRun:
 
     @property
     def verdict(self) -> str:
-        kind = "SYNTHETIC DATA: the scores say nothing about real images." if self.plan.synthetic else "Real data."
-        kind += " PARTIAL DATA: only part of a public set is on disk." * self.dataset.partial
-        return kind + " REDUCED RUN: fewer cases or epochs than the recipe's." * self.plan.reduced
+        words = {
+            "SYNTHETIC DATA: the scores say nothing about real images.": self.plan.synthetic,
+            "Real data.": not self.plan.synthetic,
+            "PARTIAL DATA: some of the set's cases are missing or were skipped.": self.dataset.partial,
+            f"{self.dataset.leak.upper()}: the scores may rest on cases that the model has seen.": self.dataset.leak,
+            "REDUCED RUN: fewer cases or epochs than the recipe's.": self.plan.reduced,
+        }
+        return " ".join(text for text, applies in words.items() if applies)
 
 
 class Run(PlannedRun):
@@ -93,10 +118,10 @@ class Run(PlannedRun):
         return [self.but(seed=self.params.seed + offset) for offset in range(count)]
 
     def __repr__(self) -> str:
-        return "\n".join([self.verdict, self.title, *self.notes])
+        return "\n".join([self.verdict, self.title, *self.dataset.read, *self.notes])
 
     def _repr_markdown_(self) -> str:
-        return "\n\n".join([f"**{self.verdict}**", *map(escape, [self.title, *self.notes])])
+        return "\n\n".join([f"**{self.verdict}**", *map(escape, [self.title, *self.dataset.read, *self.notes])])
 
 
 def slug(name: str) -> str:

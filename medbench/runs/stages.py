@@ -20,6 +20,7 @@ from medbench.reporting.results import Inference, Summary
 from medbench.reporting.speed import timing_table
 from medbench.runs import store
 from medbench.runs.efficiency import time_run
+from medbench.runs.keys import data_keys
 from medbench.runs.provenance import hardware, provenance
 from medbench.runs.run import Run
 from medbench.runs.store import PREDICTIONS
@@ -39,7 +40,7 @@ def audit(run: Run | Dataset) -> auditing.Audit:
     """Look for absent classes, blank images, duplicates and leaks. All runs on the same data share the result."""
     if isinstance(run, Dataset):
         return auditing.audit(run)
-    path = run.folder.parents[1] / f"audit-{run.keys['audit'][:12]}.json"
+    path = run.data_folder / f"audit-{data_keys(run.benchmark, run.dataset)['audit'][:12]}.json"
     if stored := files.read_json(path):
         return auditing.Audit(run.dataset, [tuple(row) for row in stored["findings"]])
     found = auditing.audit(run.dataset)
@@ -56,7 +57,11 @@ def infer(run: Run) -> Inference:
         if not all(np.isfinite(split.scores).all() for split in outcome.predictions.splits.values()):
             raise MedbenchError("The model's output is not finite for some cases. Check its weights, or lower lr.")
         stored = {PREDICTIONS: outcome.predictions, BASELINE_PREDICTIONS: outcome.baseline}
-        written = {run.folder / name: predictions for name, predictions in stored.items() if predictions is not None}
+        written = {
+            run.folder / name: predictions.with_positive(run.dataset.positive)
+            for name, predictions in stored.items()
+            if predictions is not None
+        }
         for path, predictions in written.items():
             predictions.save(path)
         return [*outcome.files, *written], outcome.record | {"hardware": hardware(), "threads": run.params.thread_count}
@@ -99,7 +104,9 @@ def summarize(run: Run) -> Summary:
             published = published.drop(columns=others).dropna(thresh=2)
     notes = (*run.notes, *audit(run).warnings, *scores.attrs["notes"])
     baseline, citation = stored_baseline(run.folder), f"{run.benchmark.published_as}, from {run.benchmark.citation}"
-    summary = Summary(run.title, run.mark, scores, published, citation, notes, baseline, inference.failures())
+    summary = Summary(
+        run.title, run.mark, scores, published, citation, notes, baseline, inference.failures(), run.dataset.read
+    )
 
     def work() -> Written:
         from medbench.reporting import plots
@@ -165,10 +172,14 @@ def _header(run: Run) -> dict[str, Any]:
         "data": "synthetic" if plan.synthetic else "real",
         "reduced": plan.reduced,
         "partial": dataset.partial,
+        "leak": dataset.leak,
         "comparable": plan.comparable,
         "dataset": {
             "key": run.keys["data"],
-            **{name: getattr(dataset, name) for name in ("name", "origin", "checksum", "licence", "task", "classes")},
+            **{
+                name: getattr(dataset, name)
+                for name in ("name", "origin", "checksum", "licence", "task", "classes", "positive")
+            },
             "shape": dataset.shape,
             "cases": {name: len(split) for name, split in dataset.splits.items()},
         },

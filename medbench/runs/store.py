@@ -35,7 +35,9 @@ def read_plan(folder: Path) -> dict[str, Any]:
 def mark_of(manifest: dict[str, Any]) -> str:
     from medbench.data.cases import mark  # brings in pandas, which a grid's job process does without
 
-    return mark(manifest["data"] == "synthetic", manifest["reduced"], manifest.get("partial", False))
+    return mark(
+        manifest["data"] == "synthetic", manifest["reduced"], manifest.get("partial", False), manifest.get("leak", "")
+    )
 
 
 def finished(folder: Path, stage: str, key: str | None = None) -> dict[str, Any] | None:

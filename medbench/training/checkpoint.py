@@ -1,5 +1,7 @@
 """A trained model on disk: its weights, and what is needed to rebuild it and its preprocessing."""
 
+import base64
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,9 +11,9 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationErro
 
 from medbench.backends.base import Weights
 from medbench.data.cases import REGION_TASKS, Dataset, RegionTask, Task, TextTask
-from medbench.data.classes import canonical
+from medbench.data.classes import comparable
 from medbench.data.labels import MOST_CLASSES
-from medbench.errors import MedbenchError, listing
+from medbench.errors import MedbenchError, ask, listing, parameter
 from medbench.models.weights import read_weights, write_weights
 from medbench.training.encoding import Encoding
 from medbench.training.preprocessing import Preprocessing
@@ -26,6 +28,8 @@ class Card(BaseModel):
     With `voxel_mm`, volumes are resampled to that spacing, and the preprocessing's `space` is a sliding window.
     With `encoding`, the network is an encoder with a head, and the preprocessing gives only its input's shape.
     So too with `vision`, where `head` describes what the task puts on that encoder.
+
+    `seen_images` holds a 64-bit digest of each image of the train and val splits, in base64.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -43,8 +47,15 @@ class Card(BaseModel):
     recipe: str
     trained_on: str
     data_identity: str = ""
+    data_checksum: str = ""
+    seen_images: str | None = Field(None, repr=False)
+    full_scale: int | None = Field(None, ge=1)
     synthetic: bool
     reduced: bool
+
+    @property
+    def seen_digests(self) -> np.ndarray | None:
+        return None if self.seen_images is None else np.frombuffer(base64.b64decode(self.seen_images), "<u8")
 
     @model_validator(mode="after")
     def _consistent(self) -> "Card":
@@ -52,6 +63,7 @@ class Card(BaseModel):
             raise ValueError("flips names an axis that the input does not have")
         if not self.classes and not self.vision:
             raise ValueError("classes")
+        _ = self.seen_digests
         return self
 
 
@@ -96,24 +108,22 @@ def in_terms_of(card: Card, dataset: Dataset) -> Dataset:
         raise MedbenchError(
             f"The checkpoint takes {card.preprocessing.channels} channels, and {dataset.name} has {dataset.shape[-1]}."
         )
-    if dataset.identity == card.data_identity and "train" not in dataset.splits:
-        dataset = dataset.noting(
-            "The checkpoint was trained on these images. Give them a split column to keep them apart."
-        )
+    trained = dataset.checkpoint_classes or card.classes
     if all(split.labels is None for split in dataset.splits.values()):
-        return replace(dataset, task=card.task, classes=card.classes)
+        return replace(dataset, task=card.task, classes=trained)
     if card.task in REGION_TASKS:
-        columns, note = _match_classes(card, dataset, numbered=False)
-        if columns != list(range(len(card.classes))):
-            raise MedbenchError(
-                f"The checkpoint's classes are [{listing(card.classes)}], and those of {dataset.name} are "
-                f"[{listing(dataset.classes)}]. Number the masks as the checkpoint does, and set classes."
-            )
-        return dataset.noting(*note)
+        if len(trained) == len(dataset.classes) == 1 or match_classes(trained, dataset.classes, dataset.name) == list(
+            range(len(trained))
+        ):
+            return dataset
+        raise MedbenchError(
+            f"The checkpoint's classes are [{listing(trained)}], and those of {dataset.name} are "
+            f"[{listing(dataset.classes)}]. Number the masks as the checkpoint does, and set classes."
+        )
     multilabel = card.task == "multilabel"
     if dataset.task == "multilabel" and not multilabel:
         raise MedbenchError(f"{dataset.name} is multi-label and the checkpoint is {card.task}. Choose ones that agree.")
-    columns, note = _match_classes(card, dataset)
+    columns = match_classes(trained, dataset.classes, dataset.name)
     splits = {}
     for name, split in dataset.splits.items():
         flags = np.zeros((len(split), len(card.classes)), int)
@@ -121,24 +131,21 @@ def in_terms_of(card: Card, dataset: Dataset) -> Dataset:
         splits[name] = (
             split if split.labels is None else replace(split, labels=flags if multilabel else flags.argmax(1))
         )
-    classes = dataset.classes if note else card.classes
-    return replace(dataset, task=card.task, classes=classes, splits=splits).noting(*note)
+    return replace(dataset, task=card.task, classes=trained, splits=splits)
 
 
-def _match_classes(card: Card, dataset: Dataset, numbered: bool = True) -> tuple[list[int], list[str]]:
-    """The checkpoint's column for each of the dataset's classes, and a warning if that is a guess."""
-    trained, given = ([canonical(name) for name in names] for names in (card.classes, dataset.classes))
-    if set(given) <= set(trained):
-        return [trained.index(name) for name in given], []
-    if numbered and dataset.origin == "user" and all(name.isdigit() and int(name) < len(trained) for name in given):
-        return [int(name) for name in given], []
-    crossed = any(name in trained and trained.index(name) != position for position, name in enumerate(given))
-    if len(given) != len(trained) or crossed:
+def match_classes(trained: Sequence[str], given: Sequence[str], source: str) -> list[int]:
+    """The checkpoint's column for each of a dataset's classes. They are matched by name, and never by position."""
+    ours, theirs = ([comparable(name) for name in names] for names in (trained, given))
+    if set(theirs) <= set(ours):
+        return [ours.index(name) for name in theirs]
+    cause = f"The checkpoint predicts [{listing(trained, 30)}], and {source} has [{listing(given, 30)}]."
+    if len(given) > len(trained):
         raise MedbenchError(
-            f"The checkpoint predicts [{listing(card.classes)}], and {dataset.name} has [{listing(dataset.classes)}]. "
-            "Give its labels the checkpoint's names or indices, or remove them to predict without scoring."
+            f"{cause} Give its labels the checkpoint's names, or remove them to predict without scoring."
         )
-    pairs = listing(f"{ours!r} as {theirs!r}" for ours, theirs in zip(card.classes, dataset.classes, strict=True))
-    return list(range(len(given))), [
-        f"The checkpoint's classes have other names and were matched by position: {pairs}."
-    ]
+    names = [*given, *(f"other{at}" for at in range(len(given), len(trained)))]
+    joiner = "|" if any("," in name for name in names) else ","
+    orders = [joiner.join(order) for order in ([names, names[::-1]] if len(names) == 2 else [names])]
+    advice = "Name the dataset's class for each of the checkpoint's, in the checkpoint's order."
+    raise ask(f"{cause} {advice}", parameter, "checkpoint_classes", orders)

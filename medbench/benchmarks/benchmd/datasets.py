@@ -16,12 +16,15 @@ from medbench.benchmarks.benchmd.splitting import (
     scored_items,
     source_splits,
 )
+from medbench.benchmarks.datasets import choices_of
 from medbench.cohorts import catalog, ecg_labels
 from medbench.cohorts.base import MODALITIES, Form, Modality
 from medbench.cohorts.catalog import Cohort
 from medbench.cohorts.phantoms import SITES, phantom_listing
 from medbench.data.cases import Dataset, Task
+from medbench.data.choices import Choices
 from medbench.data.finding import stand_in_note
+from medbench.data.leaks import guarded
 from medbench.errors import MedbenchError, Unavailable, listing
 from medbench.training.checkpoint import Card, find_card
 
@@ -45,11 +48,11 @@ class Study(Dataset):
 
 def load(params: BenchMDParameters) -> Study:
     card = None if params.checkpoint is None else _encoder_card(params.checkpoint)
-    modality = _modality(params, card)
+    modality, choices = _modality(params, card), choices_of(params)
     form = recipes.form_for(modality.name, params)
     if card and (stored := card.encoding):
         form = Form(stored.space, stored.channels, stored.rate_hz, stored.band_hz)
-    source, notes = _source(params, modality, form)
+    source, notes = _source(params, modality, form, choices)
     synthetic = source.name.startswith("phantom-") and not source.listing.items[0].files
     if form.rate_hz and not form.band_hz:
         form = replace(form, band_hz=min(form.rate_hz, source.listing.rate_hz or form.rate_hz))
@@ -60,22 +63,16 @@ def load(params: BenchMDParameters) -> Study:
     if source.listing.unlabelled and card is None:
         raise MedbenchError(f"{source.name} has no label column. Add one, or set checkpoint to predict without it.")
     classes = source.listing.classes or modality.classes
-    if card:
-        classes, task = card.classes, "multilabel" if card.task == "multilabel" else "multiclass"
+    if choices.seen:
+        classes, task = choices.seen.classes, "multilabel" if choices.seen.task == "multilabel" else "multiclass"
     reading = Reading(params, modality, form, classes, task, paper, notes)
     source = _relabelled(source, reading)
     sizes = [(item.id, item.split, [path.stat().st_size for path in item.files[:1]]) for item in source.listing.items]
     identity, trained_on = files.fingerprint(sizes), card.trained_on if card else None
     changed = card is not None and card.data_identity != identity
     splits = source_splits(source, reading, external=changed and source.name != trained_on)
-    targets = [
-        _relabelled(each, reading) for each in _targets(params, modality, form, source, synthetic, reading.notes)
-    ]
+    targets = [_relabelled(each, reading) for each in _targets(reading, source, synthetic, choices)]
     targets = [each for each in targets if each.name != trained_on or params.targets is not None]
-    if trained_on in [*[source.name] * changed, *(each.name for each in targets)]:
-        reading.notes.append(
-            f"The checkpoint was trained on a {trained_on} too, so it may have seen cases that are scored."
-        )
     for target in targets:
         if (split := reading.split(target.name, target, scored_items(target, reading), foreign=True)) is not None:
             splits[target.name] = split
@@ -91,7 +88,7 @@ def load(params: BenchMDParameters) -> Study:
         (name, files.array_digest(reading.digests[name], each.labels, each.ids, each.patients))
         for name, each in splits.items()
     ]
-    return Study(
+    study = Study(
         source.name,
         task,
         classes,
@@ -108,7 +105,11 @@ def load(params: BenchMDParameters) -> Study:
         form=form,
         merged={name: merged_classes(by_name.get(name, source), reading) for name in splits},
         train_inputs=files.array_digest(reading.digests.get("train")),
+        **source.listing.details,
     )
+    study = replace(study, read=tuple(line for each in cohorts for line in each.listing.details.get("read", ())))
+    own = [fault for cohort in cohorts if not cohort.reader for fault in cohort.listing.faults]
+    return guarded(study, choices, own_faults=[*own, *reading.own_faults])
 
 
 def catalogue() -> pd.DataFrame:
@@ -146,12 +147,12 @@ def _modality(params: BenchMDParameters, card: Card | None) -> Modality:
     return MODALITIES[name]
 
 
-def _source(params: BenchMDParameters, modality: Modality, form: Form) -> tuple[Cohort, list[str]]:
+def _source(params: BenchMDParameters, modality: Modality, form: Form, choices: Choices) -> tuple[Cohort, list[str]]:
     name, notes = params.dataset.lower(), list[str]()
     if name != "phantom":
         try:
             given = catalog.readers_of(modality.name)[0].name if name == "auto" else params.dataset
-            return catalog.cohorts_in(given, modality, form)[0], notes
+            return catalog.cohorts_in(given, modality, form, choices, source=True)[0], notes
         except Unavailable as error:
             if name != "auto":
                 raise
@@ -159,9 +160,8 @@ def _source(params: BenchMDParameters, modality: Modality, form: Form) -> tuple[
     return Cohort(f"phantom-{modality.name}", phantom_listing(modality, SITES[0])), notes
 
 
-def _targets(
-    params: BenchMDParameters, modality: Modality, form: Form, source: Cohort, synthetic: bool, notes: list[str]
-) -> list[Cohort]:
+def _targets(reading: Reading, source: Cohort, synthetic: bool, choices: Choices) -> list[Cohort]:
+    params, modality = reading.params, reading.modality
     if params.targets is not None:
         names = [name.strip() for name in params.targets.split(",") if name.strip()]
     elif synthetic:
@@ -174,12 +174,12 @@ def _targets(
         ]
         names = [each.name for each in others if each.folder()]
         if absent := [each.name for each in others if each.name not in names]:
-            notes.append(
+            reading.notes.append(
                 f"Targets that are not on disk: {listing(absent)}. `medbench data list` says where to get them."
             )
     targets: dict[str, Cohort] = {}
     for name in names:
-        found = catalog.cohorts_in(name, modality, form)
+        found = catalog.cohorts_in(name, modality, reading.form, choices, source=False)
         for cohort in [each for each in found if not each.reader or each.reader is not source.reader] or found:
             if targets.setdefault(cohort.name, cohort) is not cohort:
                 raise MedbenchError(f"Two targets are called {cohort.name}. Name each once, or rename a folder.")

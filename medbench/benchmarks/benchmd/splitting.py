@@ -10,10 +10,12 @@ from medbench.cohorts.base import Form, Item, Modality
 from medbench.cohorts.cache import cached_examples
 from medbench.cohorts.catalog import Cohort
 from medbench.cohorts.splits import first_items, split_items
-from medbench.data.cases import Split, Task, stratified_order
-from medbench.data.classes import canonical
-from medbench.data.faults import Fault
+from medbench.data.cases import SPLITS, Split, Task, stratified_order
+from medbench.data.classes import canonical, comparable
+from medbench.data.faults import Fault, in_split
+from medbench.data.splitting import drawn_note
 from medbench.errors import MedbenchError, listing
+from medbench.training.checkpoint import match_classes
 
 _LABEL_SEED = 20_234
 
@@ -30,13 +32,15 @@ class Reading:
     paper: bool
     notes: list[str] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
+    own_faults: list[Fault] = field(default_factory=list)  # those among them of a user's files
     digests: dict[str, np.ndarray] = field(default_factory=dict)
     reduced: bool = False
 
     def split(self, name: str, cohort: Cohort, items: list[Item], *, foreign: bool = False) -> Split | None:
         chosen, own = first_items(items, self.params.limit), cohort.listing.classes or self.modality.classes
         cached = cached_examples(chosen, self.form, len(own), cohort.name)
-        self.faults += cached.faults
+        self.faults += in_split(cached.faults, name)
+        self.own_faults += [] if cohort.reader else in_split(cached.faults, name)
         if cached.inputs is None:
             return None
         # Two hospitals may both have a patient 1.
@@ -48,7 +52,9 @@ class Reading:
             ids = np.char.add(np.char.add(ids, ":"), place.astype(f"U{len(str(place.max()))}"))
         pooled, labels = self.modality.name == "ct", self._labels(cached.flags, own, ids, cohort)
         split, rows = (
-            Split(cached.inputs, labels, ids, patients, sources=sources if pooled else None),
+            Split(
+                cached.inputs, labels, ids, patients, sources=sources if pooled else None, digests=cached.item_digests
+            ),
             np.arange(len(ids)),
         )
         if self.params.limit and len(ids) > self.params.limit and not pooled:
@@ -62,14 +68,15 @@ class Reading:
     ) -> np.ndarray | None:
         if cohort.listing.unlabelled:
             return None
-        known = [canonical(name) for name in self.classes]
-        if strangers := [name for name in own if canonical(name) not in known]:
+        known = [comparable(name) for name in self.classes]
+        strangers = [name for name in own if comparable(name) not in known]
+        if strangers and self.params.checkpoint is None:
             raise MedbenchError(
                 f"{cohort.name} has the classes [{listing(strangers)}], and the model [{listing(self.classes, 10)}]. "
                 "Give them the same names."
             )
         flags = np.zeros((len(ids), len(known)), np.uint8)
-        flags[:, [known.index(canonical(name)) for name in own]] = own_flags
+        flags[:, match_classes(self.classes, own, cohort.name)] = own_flags
         if self.task == "multilabel":
             return flags
         counts = flags.sum(axis=1)
@@ -87,12 +94,15 @@ class Reading:
 
 def source_splits(source: Cohort, reading: Reading, *, external: bool) -> dict[str, Split]:
     """To a checkpoint from other data, every case is a test case."""
-    parts, drawn = ({"test": source.listing.items}, False) if external else split_items(source.listing.items)
-    if drawn:
-        known = any(item.patient for item in source.listing.items)
-        reading.notes.append(
-            f"Drawn by medbench, by {'patient' if known else 'case, as no patient ids are known'}: val."
-        )
+    items, assigned = source.listing.items, source.listing.assigned
+    if assigned:
+        parts = {name: [item for item in items if assigned[item.id] == name] for name in SPLITS}
+        parts = {
+            name: each for name, each in parts.items() if each or (name != "test" and not reading.params.checkpoint)
+        }
+    else:
+        parts, drawn = ({"test": items}, False) if external else split_items(items)
+        reading.notes += [drawn_note(["val"], any(item.patient for item in items))] if drawn else []
     if reading.params.label_files is not None:
         reading.notes.append("The labels and splits are the reference's, which split by record and not by patient.")
     splits = {}

@@ -7,7 +7,17 @@ from medbench.benchmarks.benchx.parameters import BenchXParameters
 BENCHMARK = Benchmark(
     name="benchx",
     parameters=BenchXParameters,
-    data_parameters=("dataset", "task", "splits", "strict", "limit", "checkpoint", "transfer", "shuffle_images"),
+    data_parameters=(
+        "dataset",
+        "task",
+        "splits",
+        "strict",
+        "limit",
+        "checkpoint",
+        "transfer",
+        "shuffle_images",
+        "text_column",
+    ),
     catalogue=datasets.catalogue,
     load=shuffling.load,
     plan=planning.plan,

@@ -1,27 +1,39 @@
 """What `dataset` means for each task: a public set, the phantom, a user's table, or "auto"."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from safetensors import safe_open
 
 from medbench.benchmarks.benchx.parameters import BenchXParameters
+from medbench.benchmarks.datasets import choices_of
 from medbench.benchmarks.openmedia.public import SETS
-from medbench.data.case_tables import CASES_TABLE
-from medbench.data.cases import SPLITS
+from medbench.data.cases import SPLITS, Split
+from medbench.data.choices import Choices
 from medbench.data.faults import Fault
 from medbench.data.finding import check_suits, existing_path, own_name, stand_in_note
+from medbench.data.identifying import identify
+from medbench.data.leaks import guarded
+from medbench.data.listing import Listing
+from medbench.data.own import CASES_TABLE, read_listing
+from medbench.data.splitting import split_listing
 from medbench.errors import MedbenchError, listing
 from medbench.radiographs import case_reports, labelled, masked, own, reported
 from medbench.radiographs.base import MASKED_SIDE, TASKS, Collection, Film, Radiographs, Source, lost
-from medbench.radiographs.joining import split_by_patient
 from medbench.radiographs.lists import apply_lists, find_lists
 from medbench.radiographs.masks import MaskFile
 from medbench.radiographs.phantom import phantom
 from medbench.radiographs.prepare import prepare, summary_of
-from medbench.radiographs.splits import complete_splits
+from medbench.radiographs.splits import complete_splits, split_by_patient
+from medbench.training.checkpoint import find_checkpoint
+from medbench.training.features import digests_of
 
+SEEN = "seen"  # a checkpoint's array of the images that trained or selected it
 _KERMANY = SETS["kermany_lung_cxr"]
 _BENCHX = (*labelled.SOURCES, *masked.SOURCES, *reported.SOURCES)
 
@@ -57,6 +69,35 @@ NAMES = {name: source.tasks for name, source in SOURCES.items()}
 
 
 def load(params: BenchXParameters) -> Radiographs:
+    choices = choices_of(params)
+    dataset = _resolve(params, choices)
+    dataset = guarded(
+        dataset, choices, also_seen=partial(_prepared_alike, params.checkpoint) if params.checkpoint else None
+    )
+    trains = params.checkpoint is None and params.task != "retrieval" and params.transfer != "zero_shot"
+    needed = SPLITS if trains else () if params.checkpoint else ["test"]
+    if absent := [split for split in needed if split not in dataset.splits]:
+        untrained = "" if "test" in absent else ', or set checkpoint or transfer="zero_shot" to do without training'
+        message = (
+            f"{dataset.name} has no usable case in {listing(absent)}. Add some{untrained}. {summary_of(dataset.faults)}"
+        )
+        raise MedbenchError(message.strip())
+    return dataset
+
+
+def seen_in(*splits: Split) -> np.ndarray:
+    """Digests of the images as they were prepared."""
+    digests = b"".join(digest[:8] for split in splits for digest in digests_of(split.images))
+    return np.frombuffer(digests, np.uint64)
+
+
+def _prepared_alike(checkpoint: str, split: Split) -> np.ndarray:
+    with safe_open(find_checkpoint(checkpoint), framework="numpy") as file:
+        seen = file.get_tensor(SEEN) if SEEN in file.keys() else []  # noqa: SIM118
+    return np.isin(seen_in(split), seen) & (split.digests != 0)
+
+
+def _resolve(params: BenchXParameters, choices: Choices) -> Radiographs:
     name = params.dataset.lower()
     if name == "auto":
         source = SOURCES[_KERMANY.name if params.task in NAMES[_KERMANY.name] else "covid_cxr_notes"]
@@ -67,7 +108,7 @@ def load(params: BenchXParameters) -> Radiographs:
         return _phantom(params)
     if name in SOURCES:
         return _public(SOURCES[name], SOURCES[name].folder(), params)
-    return _from_path(existing_path(params.dataset, ["auto", "phantom", *NAMES]).resolve(), params)
+    return _from_path(existing_path(params.dataset, ["auto", "phantom", *NAMES]).resolve(), params, choices)
 
 
 def catalogue() -> pd.DataFrame:
@@ -91,7 +132,7 @@ def _phantom(params: BenchXParameters, *notes: str) -> Radiographs:
     return replace(phantom(params.task, params.limit), notes=notes)
 
 
-def _from_path(path: Path, params: BenchXParameters) -> Radiographs:
+def _from_path(path: Path, params: BenchXParameters, choices: Choices) -> Radiographs:
     """A folder is a public set if it has that set's layout, unless it holds cases.csv."""
     sources = list(SOURCES.values()) if path.is_dir() and not (path / CASES_TABLE).is_file() else []
     known = [each for each in sources if path.name in (each.name, *each.aliases) and each.holds(path)]
@@ -101,15 +142,28 @@ def _from_path(path: Path, params: BenchXParameters) -> Radiographs:
         raise MedbenchError(f"{path} holds several sets ({listing(each.name for each in known)}). Name one's folder.")
     if known:
         return _public(known[0], path, params)
-    table = own.table_in(path) if path.is_dir() else path
-    name = table.parent.name if path.is_dir() or table.name.lower() == CASES_TABLE else table.stem
-    found = own.list_own(table, params.task, predicting=params.checkpoint is not None)
-    dataset = _prepared(own_name(name, (*SOURCES, "phantom")), found, params)
+    listed = read_listing(path, choices, own.NEEDS[params.task], task=params.task)
+    name = listed.name if path.is_dir() or path.name.lower() == CASES_TABLE else path.stem
+    listed.name = own_name(name, (*SOURCES, "phantom"))
+    found = own.collection_of(listed, identify(listed.entries, choices), params.task, choices)
+    dataset = _prepared(listed.name, found, params, partial(_split_own, listed, choices))
     if 2 * len(dataset.faults) > len(found.films):
         raise MedbenchError(
-            f"Most of the {len(found.films):,} cases in {table} cannot be used. {summary_of(dataset.faults)}"
+            f"Most of the {len(found.films):,} cases in {path} cannot be used. {summary_of(dataset.faults)}"
         )
-    return replace(dataset, official_splits=False)
+    return replace(dataset, official_splits=False, **listed.details)
+
+
+def _split_own(listed: Listing, choices: Choices, found: Collection) -> None:
+    """Split lists may have set the films' splits, and left some out."""
+    films = {film.id: film for film in found.films}
+    listed.entries = [
+        replace(entry, split=films[entry.title].split) for entry in listed.entries if entry.title in films
+    ]
+    split_listing(listed, choices)
+    for entry in listed.entries:
+        films[entry.title].split = entry.split
+    found.notes += listed.notes
 
 
 def _public(source: Source, folder: Path | None, params: BenchXParameters) -> Radiographs:
@@ -119,14 +173,16 @@ def _public(source: Source, folder: Path | None, params: BenchXParameters) -> Ra
     found = source.list(folder.resolve(), params.task)
     dataset = _prepared(source.name, found, params)
     notes, present = list(dataset.notes), sum(not isinstance(film.images, Fault) for film in found.films)
-    if partial := present < (whole := max(found.complete, len(found.films))):
+    if incomplete := present < (whole := max(found.complete, len(found.films))):
         notes.append(f"{source.name} is partial: {present:,} of {whole:,}.")
     if source in _BENCHX and not found.official:
         notes.append("The splits are not BenchX's, so its published scores are not comparable.")
-    return replace(dataset, origin="official", licence=source.licence, partial=partial, notes=tuple(notes))
+    return replace(dataset, origin="official", licence=source.licence, partial=incomplete, notes=tuple(notes))
 
 
-def _prepared(name: str, found: Collection, params: BenchXParameters) -> Radiographs:
+def _prepared(
+    name: str, found: Collection, params: BenchXParameters, split: Callable[[Collection], None] = complete_splits
+) -> Radiographs:
     if not found.films:
         raise MedbenchError(f"{name} lists no usable case. {summary_of(found.faults) or 'Check its files.'}")
     found.films.sort(key=lambda film: film.id)
@@ -134,14 +190,9 @@ def _prepared(name: str, found: Collection, params: BenchXParameters) -> Radiogr
         raise MedbenchError(f"{name} lists these cases twice: {listing(repeated)}. Give each one entry, in one split.")
     lists = find_lists(name, params.splits, found.notes)
     fractions = {} if lists is None else apply_lists(found, lists, required=params.splits is not None)
-    complete_splits(found)
+    split(found)
     dataset = prepare(name, found, params.task, params.limit, fractions)
     if params.strict and dataset.faults:
         faults = " ".join(dataset.remarks[len(dataset.notes) :])
         raise MedbenchError(f"{name} has faults. {faults} Repair them, or unset strict.")
-    trains = params.checkpoint is None and params.task != "retrieval" and params.transfer != "zero_shot"
-    if absent := [split for split in (SPLITS if trains else ["test"]) if split not in dataset.splits]:
-        untrained = ', or set checkpoint or transfer="zero_shot" to do without training' * ("test" not in absent)
-        message = f"{name} has no usable case in {listing(absent)}. Add some{untrained}. {summary_of(dataset.faults)}"
-        raise MedbenchError(message.strip())
     return dataset

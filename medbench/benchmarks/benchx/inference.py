@@ -9,12 +9,12 @@ from medbench.backends.base import Backend
 from medbench.benchmarks import inference as shared
 from medbench.benchmarks.base import Outcome, Plan
 from medbench.benchmarks.benchx import classification, reports, retrieval, segmentation
-from medbench.benchmarks.benchx.datasets import Radiographs
+from medbench.benchmarks.benchx.datasets import SEEN, Radiographs, seen_in
 from medbench.benchmarks.benchx.encoders import Encoder, open_encoder
 from medbench.benchmarks.benchx.heads import Head, Job
 from medbench.benchmarks.benchx.parameters import SMALL, BenchXParameters
 from medbench.benchmarks.benchx.planning import own_pairs, training_cases
-from medbench.benchmarks.benchx.reusing import SEEN, fitted, seen_in
+from medbench.benchmarks.benchx.reusing import fitted
 from medbench.data.cases import Dataset, Split
 from medbench.data.predictions import Predictions
 from medbench.models.catalog import parameter_count
@@ -38,7 +38,7 @@ def infer(params: BenchXParameters, dataset: Radiographs, plan: Plan, folder: Pa
             card, encoder, head = _load(backend, params.checkpoint, params.model)
         in_terms = dataset if params.checkpoint is None else fitted(params, card, dataset)
         predict = task.predictor(encoder, head, in_terms, params)
-        splits = {name: predict(split) for name, split in shared.held_out(params, card, in_terms).items()}
+        splits = {name: predict(split) for name, split in shared.held_out(in_terms).items()}
     predictions = Predictions(in_terms.task, in_terms.classes, splits)
     weights = joined(encoder=encoder.weights(), head=head.weights)
     checkpoint.save_checkpoint(
@@ -76,7 +76,7 @@ def _train(
         head=head.details | {"task": params.task, "identity": plan.settings["identity"], "comparable": plan.comparable},
         variant=plan.model.removeprefix(name),
     )
-    return card, encoder, head
+    return card if len(head.seen) else card.model_copy(update={"seen_images": ""}), encoder, head
 
 
 def _load(backend: Backend, given: str, model: str) -> tuple[Card, Encoder, Head]:

@@ -15,6 +15,7 @@ class BenchXParameters(Parameters):
     fraction: int = 100
     splits: str | None = None
     strict: bool = False
+    text_column: str | None = None
     mapping: str | None = None
     text_model: str | None = None
     tokenizer: str | None = None

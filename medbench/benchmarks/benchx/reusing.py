@@ -3,27 +3,21 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-from safetensors import safe_open
-
 from medbench import files
 from medbench.benchmarks import planning
 from medbench.benchmarks.base import Plan
 from medbench.benchmarks.benchx import choosing, prompts
 from medbench.benchmarks.benchx.datasets import Radiographs
 from medbench.benchmarks.benchx.parameters import BenchXParameters
-from medbench.benchmarks.inference import held_out
-from medbench.data.cases import TEXT_TASKS, Dataset, Split
+from medbench.data.cases import TEXT_TASKS, Dataset
 from medbench.errors import MedbenchError
 from medbench.training.checkpoint import Card, find_checkpoint, in_terms_of, read_card
-from medbench.training.features import digests_of
 
-SEEN = "seen"  # the checkpoint's array of the images that trained or selected it
 _IDLE = ("fraction", "layer_norm", "truncated_normal", "encoder_rate", "search", "size", "pretrain_steps")
 
 
 def plan(params: BenchXParameters, dataset: Radiographs, checkpoint: str) -> Plan:
-    card = read_card(path := find_checkpoint(checkpoint))
+    card = read_card(find_checkpoint(checkpoint))
     _check_suits(params, card)
     # The shared steps would call zero-shot transfer unused.
     plain = params.model_copy(update={"transfer": None}) if params.needs_text else params
@@ -48,15 +42,14 @@ def plan(params: BenchXParameters, dataset: Radiographs, checkpoint: str) -> Pla
         ]
     if card.vision and card.vision.views > dataset.shape[-1]:
         notes.append("The checkpoint takes two views, and these cases have one, so that is shown twice.")
-    leaks = _leaks(path, held_out(params, card, dataset))
-    comparable = planned.comparable and card.head["comparable"] and dataset.official_splits and not leaks
+    comparable = planned.comparable and card.head["comparable"] and dataset.official_splits
     return replace(
         planned,
         model=planned.model + card.variant,
         recipe=", ".join([planned.recipe, *changes]),
         settings=settings,
         comparable=comparable,
-        notes=(*notes, *leaks),
+        notes=tuple(notes),
     )
 
 
@@ -65,11 +58,6 @@ def fitted(params: BenchXParameters, card: Card, dataset: Dataset) -> Dataset:
     if params.transfer == "zero_shot":
         return prompts.with_classes(params, dataset, card)
     return dataset if dataset.task in TEXT_TASKS else in_terms_of(card.model_copy(update={"vision": None}), dataset)
-
-
-def seen_in(*splits: Split) -> np.ndarray:
-    digests = b"".join(digest[:8] for split in splits for digest in digests_of(split.images))
-    return np.frombuffer(digests, np.uint64)
 
 
 def _check_suits(params: BenchXParameters, card: Card) -> None:
@@ -94,15 +82,3 @@ def _same_model(params: BenchXParameters, card: Card, name: str) -> str:
     if params.model == "auto" or (choice := choosing.choose(params)).source is None:
         return name
     return card.model if choice.identity == card.head["identity"] else choice.name
-
-
-def _leaks(checkpoint: Path, splits: dict[str, Split]) -> list[str]:
-    with safe_open(checkpoint, framework="numpy") as file:
-        seen = file.get_tensor(SEEN)
-    counts = {name: np.isin(seen_in(split), seen).sum() for name, split in splits.items() if name != "val"}
-    return [
-        f"The checkpoint was trained or selected on {count} of the {len(splits[name])} {name} images, so those scores "
-        "are inflated."
-        for name, count in counts.items()
-        if count
-    ]

@@ -7,7 +7,7 @@ from medbench.benchmarks.medmnist.parameters import MedMNISTParameters
 BENCHMARK = Benchmark(
     name="medmnist",
     parameters=MedMNISTParameters,
-    data_parameters=("dataset", "task", "size", "limit", "checkpoint"),
+    data_parameters=("dataset", "task", "size", "limit", "checkpoint", "classes"),
     catalogue=datasets.catalogue,
     load=datasets.load,
     plan=planning.plan,

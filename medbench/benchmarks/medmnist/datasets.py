@@ -6,14 +6,19 @@ from pathlib import Path
 import pandas as pd
 
 from medbench import files
+from medbench.benchmarks.datasets import choices_of
 from medbench.benchmarks.medmnist.official import BY_STEM, SETS, OfficialSet
 from medbench.benchmarks.medmnist.parameters import MedMNISTParameters
-from medbench.data.case_tables import TABLE_SUFFIXES
 from medbench.data.cases import Dataset
+from medbench.data.choices import Choices
 from medbench.data.finding import existing_path, own_name, stand_in_note
-from medbench.data.folder import read_folder
+from medbench.data.folder import read_pictures
+from medbench.data.identifying import identify
+from medbench.data.leaks import guarded
 from medbench.data.npz import read_npz
+from medbench.data.own import read_listing
 from medbench.data.phantom import phantom
+from medbench.data.splitting import split_listing
 from medbench.errors import MedbenchError, Unavailable
 
 # Name: spatial dimensions, channels.
@@ -29,7 +34,11 @@ _KNOWN_FAULTS = {
 
 
 def load(params: MedMNISTParameters) -> Dataset:
-    return _resolve(params).limited(params.limit)
+    choices = choices_of(params, params.classes)
+    dataset = _resolve(params, choices)
+    if dataset.origin != "user" and params.classes:
+        raise MedbenchError(f"{dataset.name} has its own order of classes. Leave classes unset.")
+    return guarded(dataset, choices).limited(params.limit)
 
 
 def catalogue() -> pd.DataFrame:
@@ -48,7 +57,7 @@ def catalogue() -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _resolve(params: MedMNISTParameters) -> Dataset:
+def _resolve(params: MedMNISTParameters, choices: Choices) -> Dataset:
     name = params.dataset.lower()
     if name == "auto":
         try:
@@ -62,7 +71,7 @@ def _resolve(params: MedMNISTParameters) -> Dataset:
         if size != 28 and params.size not in (28, size):
             raise MedbenchError(f'dataset="{name}" and size={params.size} disagree. Use dataset="{entry.name}".')
         return _official(entry, params.size if size == 28 else size, params)
-    return _own(existing_path(params.dataset, ["auto", *SETS, *PHANTOMS]), params)
+    return _own(existing_path(params.dataset, ["auto", *SETS, *PHANTOMS]), params, choices)
 
 
 def _phantom(name: str, params: MedMNISTParameters) -> Dataset:
@@ -84,17 +93,18 @@ def _official(entry: OfficialSet, size: int, params: MedMNISTParameters, path: P
     )
 
 
-def _own(path: Path, params: MedMNISTParameters) -> Dataset:
-    suffix = path.suffix.lower()
-    if path.is_dir() or suffix in TABLE_SUFFIXES:
-        return read_folder(path, params.size, params.task, training=params.checkpoint is None)
-    if suffix != ".npz":
-        raise MedbenchError(f"The dataset {path} is not an .npz file, a CSV or a folder with a CSV. Convert it to one.")
+def _own(path: Path, params: MedMNISTParameters, choices: Choices) -> Dataset:
+    if path.suffix.lower() != ".npz":
+        found = read_listing(path, choices, "label", task=params.task)
+        found.name = own_name(found.name, (*BY_STEM, *PHANTOMS))
+        contents = identify(found.entries, choices)
+        split_listing(found, choices)
+        return read_pictures(found, contents, params.size, params.task, choices)
     if path.stem in BY_STEM:
         entry, size = BY_STEM[path.stem]
         if files.checksum(path, "md5") == entry.md5[size]:
             return _official(entry, size, params, path)
-    dataset = read_npz(path, files.checksum(path), params.task)
+    dataset = read_npz(path, files.checksum(path), params.task, choices)
     if params.size not in (28, dataset.shape[0]):
         raise MedbenchError(
             f"An .npz file is used at its own size, so size={params.size} does not apply. Leave it out."

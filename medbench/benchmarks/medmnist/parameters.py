@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from medbench.benchmarks.parameters import Parameters
+from medbench.benchmarks.parameters import ClassNames, Parameters
 from medbench.data.cases import Task
 
 
@@ -10,3 +10,4 @@ class MedMNISTParameters(Parameters):
     task: Task | None = None
     size: int = Field(28, ge=8, le=1024)
     shape_transform: bool = False
+    classes: ClassNames = None

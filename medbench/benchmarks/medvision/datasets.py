@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from medbench import files
+from medbench.benchmarks.datasets import choices_of
 from medbench.benchmarks.medvision import building, landmarks, official
 from medbench.benchmarks.medvision.building import Subject
 from medbench.benchmarks.medvision.parameters import SPECIALIST, MedVisionParameters
@@ -22,7 +23,6 @@ from medbench.data.own import read_listing
 from medbench.errors import MedbenchError
 from medbench.io.images import read_scan
 from medbench.measuring.tasks import AD, TASKS
-from medbench.training.checkpoint import find_card
 from medbench.training.preprocessing import sample_rows
 
 _PRACTICE_CASES = 64
@@ -72,13 +72,12 @@ def _named(params: MedVisionParameters) -> tuple[Dataset, Subject]:
 
 
 def _own_landmarks(folder: Path, params: MedVisionParameters) -> tuple[Dataset, Subject]:
-    trained_on = params.checkpoint and find_card(params.checkpoint).data_identity
-    regions, probes = landmarks.read_landmarks(folder, params.slice_dim, trained_on)
+    regions, probes = landmarks.read_landmarks(folder, params.slice_dim, choices_of(params))
     return regions.limited(params.limit), Subject(_UNSTATED, {1: "landmark"}, landmarks=probes)
 
 
 def _own_masks(path: Path, params: MedVisionParameters) -> tuple[Dataset, Subject]:
-    regions = openmedia.load(params.for_segmenter(f"segmentation{_dimensions(path)}d"))
+    regions = openmedia.load(params.for_segmenter(f"segmentation{_dimensions(path, params)}d"))
     names = [f"structure labelled {each}" if each.isdecimal() else each for each in regions.classes]
     if names != list(regions.classes):
         regions = regions.noting(f"The masks' values have no names, which all but the {SPECIALIST} need. Set classes.")
@@ -101,10 +100,10 @@ def _filled(ellipses: Dataset) -> Dataset:
     return replace(ellipses, task="segmentation2d", splits=splits)
 
 
-def _dimensions(path: Path) -> int:
+def _dimensions(path: Path, params: MedVisionParameters) -> int:
     """Of the first image that can be read."""
     errors = []
-    for entry in read_listing(path, boxes=False).entries:
+    for entry in read_listing(path, choices_of(params), "region").entries:
         try:
             return len(read_scan(entry.image).space)
         except MedbenchError as error:
@@ -114,6 +113,11 @@ def _dimensions(path: Path) -> int:
 
 def _questionnaire(regions: Dataset, subject: Subject, params: MedVisionParameters) -> Questionnaire:
     split = regions.splits.get(params.split)
+    if params.checkpoint and params.split not in regions.scored:
+        unseen = (
+            f"The checkpoint may have been selected on the {params.split} cases of {regions.name}, or there are none."
+        )
+        raise MedbenchError(regions.objections[0] if regions.objections else f"{unseen} Choose another split.")
     if split is None or split.truth is None or not subject.names:
         raise MedbenchError(f"{regions.name} has no {params.split} cases with masks, so there is nothing to ask about.")
     everything = building.questions_on(regions, split, subject, params)

@@ -14,8 +14,13 @@ from medbench.benchmarks.medvision.building import Probe, key_for
 from medbench.benchmarks.medvision.questions import Numbers
 from medbench.data import calipers
 from medbench.data.cases import SPLITS, Dataset, RegionTask, Scans, Split, lazy
+from medbench.data.choices import Choices
 from medbench.data.faults import Fault
-from medbench.data.listing import draw_splits
+from medbench.data.identifying import identify
+from medbench.data.layouts import stem_of
+from medbench.data.leaks import guarded
+from medbench.data.listing import Entry, Listing
+from medbench.data.splitting import split_listing
 from medbench.errors import MedbenchError, listing
 from medbench.io.images import read_scan
 from medbench.io.text import parse_json, read_text, tidy
@@ -44,7 +49,7 @@ class _Marked(NamedTuple):
     path: Path
     layout: slices.Layout
     points: dict[str, np.ndarray]
-    patient: str
+    patient: str | None
 
     @property
     def axes(self) -> list[int]:
@@ -55,13 +60,8 @@ class _Marked(NamedTuple):
         return tuple(self.layout.shape[axis] for axis in self.axes)
 
 
-def read_landmarks(
-    folder: Path, slice_dim: int, trained_on: str | None
-) -> tuple[Dataset, Callable[[str], list[Probe]]]:
-    """The cases with a disc at each landmark as their masks, and a function that gives a case's probes.
-
-    `trained_on` is the identity of a checkpoint's data. Any other data are all test cases.
-    """
+def read_landmarks(folder: Path, slice_dim: int, choices: Choices) -> tuple[Dataset, Callable[[str], list[Probe]]]:
+    """The cases with a disc at each landmark as their masks, and a function that gives a case's probes."""
     path = folder / FILE_NAME
     try:
         content = msgspec.convert(parse_json(read_text(path), path), _File, strict=False)
@@ -83,10 +83,13 @@ def read_landmarks(
     faults: list[Fault] = []
     probes = {name: _probes(case, wanted, names, slice_dim, faults) for name, case in cases.items()}
     identity = files.fingerprint(sorted(files.checksum(case.path) for case in cases.values()))
-    drawn = draw_splits([case.patient for case in cases.values()], [None] * len(cases))[0]
-    assigned = dict(zip(cases, drawn if trained_on in (None, identity) else ["test"] * len(cases), strict=True))
+    entries = [Entry(stem_of(name), case.path, patient=case.patient, name=name) for name, case in cases.items()]
+    found = Listing(folder.resolve().name, folder, entries)
+    identify(entries, choices)
+    split_listing(found, choices)
+    assigned, digests = {each.title: each.split for each in entries}, {each.title: each.digest for each in entries}
     splits = {
-        split: _split({name: case for name, case in cases.items() if assigned[name] == split}, names)
+        split: _split({name: case for name, case in cases.items() if assigned[name] == split}, names, digests)
         for split in SPLITS
         if split in assigned.values()
     }
@@ -94,19 +97,19 @@ def read_landmarks(
     checksum = files.fingerprint(
         [files.checksum(case.path) for case in cases.values()], msgspec.to_builtins(content), assigned
     )
-    notes = ("Drawn by medbench, by patient: the val and test splits.",) * (len(splits) > 1)
     dataset = Dataset(
-        folder.resolve().name,
+        found.name,
         task,
         names,
         splits,
         checksum,
         "user",
-        notes=notes,
+        notes=tuple(found.notes),
         faults=tuple(faults),
         files_checksum=identity,
+        **found.details,
     )
-    return dataset, probes.__getitem__
+    return guarded(dataset, choices), probes.__getitem__
 
 
 def _marked(source: Path, name: str, image: _Image) -> _Marked:
@@ -122,7 +125,7 @@ def _marked(source: Path, name: str, image: _Image) -> _Marked:
                 f"{source}: {landmark} lies outside {name}, which is {layout.stored_shape}. Give voxel indices."
             )
         points[landmark] = layout.upright(np.array(indices))
-    return _Marked(path, layout, points, name if image.patient is None else tidy(str(image.patient)))
+    return _Marked(path, layout, points, None if image.patient is None else tidy(str(image.patient)))
 
 
 def _probes(
@@ -188,7 +191,7 @@ def _first_channel(path: Path) -> np.ndarray:
     return read_scan(path).pixels[..., :1]
 
 
-def _split(cases: dict[str, _Marked], names: tuple[str, ...]) -> Split:
+def _split(cases: dict[str, _Marked], names: tuple[str, ...], digests: dict[str, int]) -> Split:
     members = list(cases.values())
     return Split(
         Scans.of_cases(
@@ -196,8 +199,9 @@ def _split(cases: dict[str, _Marked], names: tuple[str, ...]) -> Split:
         ),
         np.array([[name in case.points for name in names] for case in members], int),
         np.array(list(cases)),
-        np.array([case.patient for case in members]),
+        np.array([case.patient or name for name, case in cases.items()]),
         truth=lazy([partial(_discs, case, names) for case in members]),
         spacing_mm=np.array([[case.layout.spacing_mm[axis] for axis in case.axes] for case in members]),
         sources=np.array([str(case.path) for case in members]),
+        digests=np.array([digests[name] for name in cases], np.uint64),
     )

@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from medbench.benchmarks.openmedia.parameters import ClassNames, OpenMedIAParameters
-from medbench.benchmarks.parameters import Parameters
+from medbench.benchmarks.openmedia.parameters import OpenMedIAParameters
+from medbench.benchmarks.parameters import READING, ClassNames, Parameters
 from medbench.measuring.indices import parse_range
 from medbench.measuring.tasks import PLANES
 
@@ -51,7 +51,7 @@ class MedVisionParameters(Parameters):
 
     def for_segmenter(self, task: str, **changes: Any) -> OpenMedIAParameters:
         """The specialist's U-Net is OpenMedIA's."""
-        shared = self.model_dump(include={*_FOR_THE_SEGMENTER, "checkpoint", "classes"})
+        shared = self.model_dump(include={*_FOR_THE_SEGMENTER, *READING, "checkpoint", "classes"})
         return OpenMedIAParameters.parse(shared | {"task": task} | changes)
 
     @field_validator("recipe")

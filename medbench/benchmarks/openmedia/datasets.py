@@ -3,23 +3,25 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from medbench import files
+from medbench.benchmarks.datasets import choices_of
 from medbench.benchmarks.medmnist import datasets as medmnist
 from medbench.benchmarks.openmedia.parameters import OpenMedIAParameters
 from medbench.benchmarks.openmedia.public import SETS, PublicSet
-from medbench.data.cases import Dataset, Images, RegionTask, Split
+from medbench.data.cases import Dataset, RegionTask
+from medbench.data.choices import Choices
 from medbench.data.finding import check_suits, existing_path, own_name, stand_in_note
-from medbench.data.labels import encode_labels
-from medbench.data.listing import Listing, draw_splits
+from medbench.data.folder import read_pictures
+from medbench.data.identifying import identify
+from medbench.data.leaks import guarded
+from medbench.data.listing import Listing
 from medbench.data.own import read_listing
-from medbench.data.pictures import decode_all
 from medbench.data.region_phantom import region_phantom
 from medbench.data.regions import read_regions
+from medbench.data.splitting import split_public
 from medbench.errors import MedbenchError, Unavailable
-from medbench.training.checkpoint import Card, find_card
 
 _PICTURE_SIDE = 64  # for classifying pictures that come in no size of their own
 
@@ -28,10 +30,11 @@ def load(params: OpenMedIAParameters) -> Dataset:
     name = params.dataset.lower()
     if name in SETS:
         check_suits(name, SETS[name].tasks, params.task)
+    choices = choices_of(params)
     if params.task != "classification":
-        dataset = _regions(params, params.task)
+        dataset = guarded(_regions(params, params.task, choices), choices)
     elif name in SETS:
-        dataset = _labelled(SETS[name], params.size or _PICTURE_SIDE)
+        dataset = guarded(_labelled(SETS[name], params.size or _PICTURE_SIDE, choices), choices)
     else:
         path = Path(params.dataset).expanduser()
         pictures = path.exists() and path.suffix.lower() != ".npz"
@@ -50,59 +53,65 @@ def catalogue() -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["dataset", "tasks", "on disk", "licence", "source"])
 
 
-def _regions(params: OpenMedIAParameters, task: RegionTask) -> Dataset:
+def _regions(params: OpenMedIAParameters, task: RegionTask, choices: Choices) -> Dataset:
     name = params.dataset.lower()
-    card = None if params.checkpoint is None else find_card(params.checkpoint)
     suitable = [entry for entry in SETS.values() if task in entry.tasks]
     if name == "auto":
         try:
-            return _public(suitable[0], task, params, card)
+            return _public(suitable[0], task, params, choices)
         except Unavailable as error:
             return region_phantom(task).noting(stand_in_note(error))
     if name == "phantom":
         return region_phantom(task)
     if name in SETS:
-        return _public(SETS[name], task, params, card)
+        return _public(SETS[name], task, params, choices)
     path = existing_path(params.dataset, ["auto", "phantom", *(entry.name for entry in suitable)])
-    return _own(path, task, params, card)
+    return _own(path, task, params, choices)
 
 
-def _public(entry: PublicSet, task: RegionTask, params: OpenMedIAParameters, card: Card | None) -> Dataset:
+def _public(entry: PublicSet, task: RegionTask, params: OpenMedIAParameters, choices: Choices) -> Dataset:
     found = entry.listing()
     found.ignore = found.ignore if params.ignore is None else params.ignore
-    dataset = read_regions(found, task, classes=_classes(found, params, card), finding=params.finding or entry.finding)
-    return replace(dataset, origin="official", licence=entry.licence)
+    dataset = read_regions(
+        found, task, classes=_classes(found, params, choices), finding=params.finding or entry.finding
+    )
+    return _official(dataset, entry, len(found.entries))
 
 
-def _own(path: Path, task: RegionTask, params: OpenMedIAParameters, card: Card | None) -> Dataset:
-    found = read_listing(path, boxes=task in ("detection", "localization"))
+def _official(dataset: Dataset, entry: PublicSet, listed: int) -> Dataset:
+    dataset = replace(dataset, origin="official", licence=entry.licence)
+    if listed >= entry.cases:
+        return dataset
+    return replace(dataset, partial=True).noting(f"{entry.name} is partial: {listed:,} of {entry.cases:,}.")
+
+
+def _own(path: Path, task: RegionTask, params: OpenMedIAParameters, choices: Choices) -> Dataset:
+    found = read_listing(path, choices, "region", task=task)
     found = replace(found, name=own_name(found.name, (*SETS, "phantom")), ignore=params.ignore)
-    trained_on = None if card is None else card.data_identity
-    return read_regions(
-        found, task, classes=_classes(found, params, card), finding=params.finding, trained_on=trained_on
-    )
+    return read_regions(found, task, classes=_classes(found, params, choices), finding=params.finding, choices=choices)
 
 
-def _classes(found: Listing, params: OpenMedIAParameters, card: Card | None) -> tuple[str, ...]:
-    """Boxes are matched to a checkpoint's classes by name, and masks that name none of their own by number."""
-    if params.class_names or card is None or card.task != params.task or card.task == "localization":
+def _classes(found: Listing, params: OpenMedIAParameters, choices: Choices) -> tuple[str, ...]:
+    """Boxes take a checkpoint's classes by name. Unnamed masks take them only where no pairing is guessed."""
+    seen = choices.seen
+    if params.class_names or seen is None or seen.task != params.task or seen.task == "localization":
         return params.class_names
-    return card.classes if not found.classes or any(entry.boxes is not None for entry in found.entries) else ()
+    if any(entry.boxes is not None for entry in found.entries):
+        return seen.classes
+    certain = len(seen.classes) == 1 or all(map(str.isdecimal, seen.classes)) or params.checkpoint_classes
+    return seen.classes if certain and not found.classes else ()
 
 
-def _labelled(entry: PublicSet, size: int) -> Dataset:
+def _labelled(entry: PublicSet, size: int, choices: Choices) -> Dataset:
     """The set's images by their labels, in the splits that its masks have too."""
-    cases = sorted(entry.listing().entries, key=lambda case: case.id)
-    ids, patients = np.array([(case.id, case.patient or case.id) for case in cases]).T
-    encoded = encode_labels({"all": np.array([case.label for case in cases])}, None, entry.name)
-    content = files.fingerprint([files.checksum(case.image) for case in cases], size)
-    everyone = Split(
-        Images.of(decode_all([case.image for case in cases], size, content)), encoded.labels["all"], ids, patients
-    )
-    assigned = np.array(draw_splits(patients.tolist(), [None] * len(cases))[0])
-    splits = everyone.divided(assigned)
-    checksum = files.fingerprint(content, ids.tolist(), encoded.labels["all"].tolist())
-    note = "Drawn by medbench, by patient: the val and test splits."
-    return Dataset(
-        entry.name, encoded.task, encoded.classes, splits, checksum, "official", entry.licence, notes=(note,)
-    )
+    found = entry.listing()
+    for case in found.entries:
+        case.name = None
+    contents = identify(found.entries, choices)
+    split_public(found)
+    dataset = read_pictures(found, contents, size, None, replace(choices, positive=None))
+    labels = {
+        case.id: dataset.classes.index(str(case.label)) for case in found.entries if case.label in dataset.classes
+    }
+    checksum = files.fingerprint(dataset.identity, sorted(labels), [labels[case] for case in sorted(labels)])
+    return _official(replace(dataset, checksum=checksum, files_checksum=None), entry, len(found.entries))

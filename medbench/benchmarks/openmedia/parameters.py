@@ -1,22 +1,11 @@
 """OpenMedIA's parameters, beyond the common ones."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import Field, field_validator
 
 from medbench.benchmarks.medmnist.parameters import MedMNISTParameters
-from medbench.benchmarks.parameters import Parameters
-from medbench.data.classes import canonical
-
-
-def _distinct(classes: str | None) -> str | None:
-    names = [canonical(name) for name in (classes or "?").split(",")]
-    if not all(names) or len(set(names)) < len(names):
-        raise ValueError("Name each class once, with commas between")
-    return classes
-
-
-ClassNames = Annotated[str | None, AfterValidator(_distinct)]
+from medbench.benchmarks.parameters import ClassNames, Parameters, names_in
 
 
 class OpenMedIAParameters(Parameters):
@@ -33,7 +22,7 @@ class OpenMedIAParameters(Parameters):
 
     @property
     def class_names(self) -> tuple[str, ...]:
-        return tuple(name.strip() for name in self.classes.split(",")) if self.classes else ()
+        return names_in(self.classes)
 
     def for_medmnist(self, size: int = 28) -> MedMNISTParameters:
         """Classification is MedMNIST's, with another network and recipe."""

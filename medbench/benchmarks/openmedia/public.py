@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from medbench.data.choices import Choices
+from medbench.data.columns import NO_COLUMN
 from medbench.data.finding import folders_named
 from medbench.data.listing import Listing
 from medbench.data.own import read_listing
@@ -14,7 +16,10 @@ from medbench.io.table_files import read_table
 
 @dataclass(frozen=True)
 class PublicSet:
-    """`marker` is a path within the set's folder that shows it to be there. `finding` is the class to localise."""
+    """`marker` is a path within the set's folder that shows it to be there. `finding` is the class to localise.
+
+    `cases` is how many a whole copy has.
+    """
 
     name: str
     tasks: tuple[str, ...]
@@ -22,6 +27,7 @@ class PublicSet:
     read: Callable[[Path], Listing]
     licence: str
     source: str
+    cases: int
     finding: str | None = None
 
     def folder(self) -> Path | None:
@@ -36,8 +42,12 @@ class PublicSet:
         return replace(self.read(folder), name=self.name)
 
 
+def _listing(path: Path, task: str | None = None) -> Listing:
+    return replace(read_listing(path, Choices(patient_column=NO_COLUMN), "region", task=task), read=[])
+
+
 def _hc18(folder: Path) -> Listing:
-    found = read_listing(folder / "training_set", boxes=False)
+    found = _listing(folder / "training_set")
     table = read_table(folder / "training_set_pixel_size_and_HC.csv", ["filename"])
     names, sizes = table.require(["filename"], "filename"), table.require(["pixelsizemm"], "pixel size(mm)")
     spacing = dict(zip(table.filled(names), table.numbers(sizes).tolist(), strict=True))
@@ -48,7 +58,7 @@ def _hc18(folder: Path) -> Listing:
 
 
 def _kermany(folder: Path) -> Listing:
-    found = read_listing(folder / "pairs.csv", boxes=False)
+    found = _listing(folder / "pairs.csv")
     for entry in found.entries:
         child = re.match(r"person\d+|.*IM-\d+", entry.image.stem)
         # All come from the collection's training split, so ours are drawn afresh.
@@ -57,7 +67,7 @@ def _kermany(folder: Path) -> Listing:
 
 
 def _hippocampus(folder: Path) -> Listing:
-    found = read_listing(folder / "Task04_Hippocampus", boxes=False)
+    found = _listing(folder / "Task04_Hippocampus")
     for entry in found.entries:
         number = re.search(r"\d+$", entry.id)
         entry.patient = number and f"{(int(number[0]) + 1) // 2:03}"
@@ -67,13 +77,15 @@ def _hippocampus(folder: Path) -> Listing:
 
 def _bccd(folder: Path) -> Listing:
     note = "BCCD has no patient ids, so its own split lists are used, and intervals resample images."
-    return replace(read_listing(folder / "BCCD", boxes=True), classes=("RBC", "WBC", "Platelets"), notes=[note])
+    return replace(_listing(folder / "BCCD", "detection"), classes=("RBC", "WBC", "Platelets"), notes=[note])
 
 
 SETS = {
     entry.name: entry
     for entry in (
-        PublicSet("hc18", ("segmentation2d", "ellipse"), "training_set", _hc18, "CC BY 4.0", "Zenodo record 1327317"),
+        PublicSet(
+            "hc18", ("segmentation2d", "ellipse"), "training_set", _hc18, "CC BY 4.0", "Zenodo record 1327317", 999
+        ),
         PublicSet(
             "kermany_lung_cxr",
             ("classification", "segmentation2d"),
@@ -81,6 +93,7 @@ SETS = {
             _kermany,
             "CC BY 4.0",
             "doi:10.17632/rscbjbr9sj.2 and V7 Labs' covid-19-xray-dataset",
+            172,
         ),
         PublicSet(
             "msd_hippocampus",
@@ -89,9 +102,17 @@ SETS = {
             _hippocampus,
             "CC BY-SA 4.0",
             "the Medical Segmentation Decathlon",
+            260,
         ),
         PublicSet(
-            "bccd", ("localization", "detection"), "BCCD", _bccd, "MIT", "Shenggan/BCCD_Dataset on GitHub", "Platelets"
+            "bccd",
+            ("localization", "detection"),
+            "BCCD",
+            _bccd,
+            "MIT",
+            "Shenggan/BCCD_Dataset on GitHub",
+            364,
+            "Platelets",
         ),
     )
 }
