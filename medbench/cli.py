@@ -223,10 +223,10 @@ def _grid(options: argparse.Namespace) -> Result:
 
 def _report(options: argparse.Namespace) -> Result:
     from medbench.runs.report import report
-    from medbench.runs.store import PLAN
+    from medbench.runs.store import read_plan
 
     result = report(options.dir)
-    if (options.dir / PLAN).exists():
+    if read_plan(options.dir):
         result.save(options.dir)
     return result.markdown(), 0
 

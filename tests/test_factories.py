@@ -40,6 +40,10 @@ def perturbed():
     net.bias.data += torch.tensor(stored() + np.random.rand(4))
     return net
 
+def exact(shape, classes):
+    assert shape in ((3, 12, 12), (1, 32, 32))
+    return pytorch(shape[0], classes)
+
 def mindspore(channels, classes):
     from mindspore import Tensor, nn
     net = nn.SequentialCell(nn.Dense(channels, 4), nn.Dense(4, classes))
@@ -130,6 +134,8 @@ def save_weights(monkeypatch):
         ("unregistered", QUICK),
         ("perturbed", QUICK),
         ("pytorch", {"benchmark": "openmedia", "dataset": "phantom", "limit": 4}),
+        ("exact", QUICK | {"recipe": "paper"}),
+        ("exact", {"benchmark": "openmedia", "dataset": "phantom", "limit": 4, "size": 16}),
         ("pytorch", BENCHMD),
         ("pytorch", BENCHX),
     ],

@@ -75,7 +75,7 @@ class Inference:
         epoch = f"; epoch {self.record['selected_epoch']} selected" if "selected_epoch" in self.record else ""
         title = tables.titled(self.title, self.mark)
         size = f"{self.record['parameters']:,} parameters{epoch}; " if self.record["parameters"] else ""
-        return f"{title}\n{size}predictions for {counts}"
+        return "\n".join(filter(None, [title, f"{size}predictions for {counts}", self.record.get("answered")]))
 
 
 @dataclass(frozen=True, repr=False)

@@ -85,9 +85,7 @@ def _side(params: BenchXParameters, choice: Choice) -> int:
         return params.size or recipes.SMALL_SIDE
     if choosing.uses_own_head(params, choice) and choice.source and choice.source.image:
         return params.size or choice.source.image.embedding_side or recipes.SIDE
-    return params.size or (
-        recipes.PAPER_SEGMENTATION_SIDE if (params.task, params.recipe) == ("segmentation", "paper") else recipes.SIDE
-    )
+    return choosing.usual_side(params)
 
 
 def _corpus_name(dataset: Dataset) -> str:

@@ -6,7 +6,7 @@ from functools import partial
 from medbench.benchmarks import planning
 from medbench.benchmarks.base import Plan
 from medbench.benchmarks.medmnist.parameters import MedMNISTParameters
-from medbench.benchmarks.medmnist.recipes import DEFAULT_MODELS, RECIPES, SHAPE_SETS
+from medbench.benchmarks.medmnist.recipes import DEFAULT_MODELS, RECIPES, SHAPE_SETS, preprocessing_for
 from medbench.data.cases import Dataset
 from medbench.models import catalog, custom
 from medbench.training import baseline
@@ -36,5 +36,13 @@ def plan(params: MedMNISTParameters, dataset: Dataset) -> Plan:
             overrides["size"] = dataset.shape[0]
     label = planning.recipe_label(params.recipe, overrides)
     settings = {"recipe": params.recipe, "training": asdict(recipe), "shape_transform": params.shape_transform}
-    planned = planning.assemble(params, dataset, model, label, settings, reduced=recipe.epochs < standard.epochs)
+    planned = planning.assemble(
+        params,
+        dataset,
+        model,
+        label,
+        settings,
+        reduced=recipe.epochs < standard.epochs,
+        input_shape=lambda: preprocessing_for(params.recipe, model, dataset.splits["train"]).shape,
+    )
     return replace(planned, overrides=overrides)

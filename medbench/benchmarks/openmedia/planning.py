@@ -6,8 +6,8 @@ from functools import partial
 from medbench.benchmarks import planning
 from medbench.benchmarks.base import Plan
 from medbench.benchmarks.openmedia.parameters import OpenMedIAParameters
-from medbench.benchmarks.openmedia.recipes import recipe_for
-from medbench.data.cases import Dataset
+from medbench.benchmarks.openmedia.recipes import framing, recipe_for
+from medbench.data.cases import REGION_TASKS, Dataset
 
 
 def plan(params: OpenMedIAParameters, dataset: Dataset) -> Plan:
@@ -26,7 +26,11 @@ def plan(params: OpenMedIAParameters, dataset: Dataset) -> Plan:
         label = planning.recipe_label(params.recipe, overrides)
         settings = {"training": asdict(recipe), "size": params.size or task_recipe.size}
         reduced = recipe.epochs < standard.epochs
-        planned = planning.assemble(params, dataset, resolve(params.model), label, settings, reduced=reduced)
+        model, size = resolve(params.model), params.size or task_recipe.size
+        shape = (
+            (lambda: framing(dataset.splits["train"], size, model)[0].shape) if dataset.task in REGION_TASKS else None
+        )
+        planned = planning.assemble(params, dataset, model, label, settings, reduced=reduced, input_shape=shape)
         planned = replace(planned, overrides=overrides)
     # The paper's tables could not be obtained, so there is nothing to stand beside.
     return replace(planned, comparable=False)
