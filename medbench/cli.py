@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import medbench
 from medbench.errors import MedbenchError
+from medbench.io.pipes import closed_pipe_exits
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from medbench.runs.run import Run
     from medbench.training.parity.api import Parity
 
-USER_ERROR, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
+USER_ERROR, INTERRUPTED = 2, 130
 Result = tuple[str, int]  # what to print, and the exit status
 
 
@@ -68,16 +68,8 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    try:
-        try:
-            return _answer(arguments)
-        finally:
-            sys.stdout.flush()  # also after --help, which exits
-    except BrokenPipeError:
-        # The reader has gone, as `head` does. Python flushes both streams again at exit.
-        for stream in (sys.stdout, sys.stderr):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-        return PIPE_CLOSED
+    with closed_pipe_exits():
+        return _answer(arguments)
 
 
 def _answer(arguments: Sequence[str] | None) -> int:
@@ -172,6 +164,8 @@ def _run(options: argparse.Namespace) -> Result:
         data="synthetic" if run.plan.synthetic else "real",
         reduced=run.plan.reduced,
         partial=run.dataset.partial,
+        leak=run.dataset.leak,
+        read=summary.read,
         recipe=run.plan.recipe,
         notes=summary.notes,
         skipped=run.dataset.skipped,
@@ -258,14 +252,14 @@ def _list(options: argparse.Namespace) -> Result:
 
 def _fetch(options: argparse.Namespace) -> Result:
     dataset = _dataset_run(options).dataset
-    return "\n".join([repr(dataset), *dataset.remarks]), 0
+    return "\n".join([repr(dataset), *dataset.read, *dataset.remarks]), 0
 
 
 def _audit(options: argparse.Namespace) -> Result:
     found = medbench.stages.audit(_dataset_run(options).dataset)
     faults = [(fault.kind, fault.message) for fault in found.dataset.faults]
     findings = "\n".join(f"{check}: {cases}" for check, cases in [*found.rows, *faults])
-    heading = "\n".join([repr(found.dataset), *found.dataset.notes])
+    heading = "\n".join([repr(found.dataset), *found.dataset.read, *found.dataset.notes, *found.dataset.objections])
     return "\n\n".join([heading, found.dataset.balance().to_string(), repr(found), findings]), 0
 
 

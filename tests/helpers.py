@@ -68,7 +68,7 @@ def wait_for(condition, process, seconds=300):
 
 def hub_model(monkeypatch, fetch):
     """What `fetch` gives, with downloads kept between tests. The test is skipped where the hub cannot be reached."""
-    import huggingface_hub
+    import huggingface_hub.constants
 
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", HUB_CACHE)
     try:

@@ -174,7 +174,7 @@ def test_a_changed_source_does_not_become_a_checkpoints_test_set():
     stages.infer(run := own_run(pretrain="scratch", targets=None))
     save_site("home", 26)
     study = Run("benchmd", dataset="home", checkpoint=run.folder).dataset
-    assert "test" not in study.splits and "may have seen cases that are scored" in " ".join(study.notes)
+    assert study.scored == ("test",) and study.splits["test"].ids.tolist() == ["24.png", "25.png"]
 
 
 def test_another_batch_size_keeps_the_number_of_steps():
@@ -291,7 +291,7 @@ def test_the_cache_is_reused_renewed_and_repaired():
 def test_mistakes_are_named(params, cause, capsys):
     save_site("home", 12)
     save_site("away", 12, 1, ("cat", "cow"))
-    Path("bare.csv").write_text("file,grade\nhome/0.png,1")
+    Path("bare.csv").write_text("file,age\nhome/0.png,1")
     assert cause in refused(capsys, "run", "benchmd", *flags(**params))
 
 

@@ -226,11 +226,11 @@ def test_pixels_follow_the_protocol():
     noise = np.random.default_rng(0).integers(256, size=(40, 30, 3), dtype=np.uint8)
     save_picture(Path("colour.png"), noise)
     expected = Image.fromarray(noise).convert("L").resize((16, 16), Image.Resampling.LANCZOS)
-    assert np.array_equal(pixels.read_grey(Path("colour.png"), 16), expected)
+    assert np.array_equal(pixels.read_film(Path("colour.png"), 16)[0], expected)
     # The window runs from 100 to 200, and MONOCHROME1 shows its foot as white.
     stored = np.array([[0, 100], [150, 4000]], np.uint16)
     save_dicom("film.dcm", stored, "MONOCHROME1", WindowCenter=150.5, WindowWidth=101)
-    assert pixels.read_grey(Path("film.dcm"), 2).tolist() == [[255, 255], [127, 0]]
+    assert pixels.read_film(Path("film.dcm"), 2)[0].tolist() == [[255, 255], [127, 0]]
 
 
 @pytest.mark.parametrize(
@@ -461,10 +461,11 @@ def test_test_cases_alone_and_unlabelled_ones(table):
     save_checkpoint(Path("run/weights.safetensors"), {}, card)
     assert list(load_own(table.assign(split="test"), "retrieval").splits) == ["test"]
     assert list(load_own(table.assign(split="test"), transfer="zero_shot").splits) == ["test"]
+    assert load_own(table.assign(lateral=table["mask"]), "report").shape == (32, 32, 2)
+    shutil.rmtree("mine/masks")
     for task in TASKS[:3]:
         (name, split), *others = load_own(table[["image"]], task, checkpoint="run").splits.items()
         assert (name, len(split), others, split.labels, split.truth, split.texts) == ("test", 24, [], None, None, None)
-    assert load_own(table.assign(lateral=table["mask"]), "report").shape == (32, 32, 2)
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,9 @@ from PIL import Image, ImageFilter
 from medbench import MedbenchError, score
 from medbench.cohorts.volumes import read_volume
 from medbench.data.faults import Unusable
-from medbench.io.images import pixel_digest, read_image, read_scan
+from medbench.io.images import read_image, read_scan
 from medbench.io.masks import read_mask
+from medbench.io.scan import pixel_digest
 
 # An 8×12 object, found 2 columns off, and a 6×6 one, found 3 rows off: Dice is 10/12 and 1/2.
 TRUE, PRED = np.zeros((2, 3, 32, 32), np.uint8)

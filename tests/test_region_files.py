@@ -380,11 +380,3 @@ def test_a_flat_nifti_mask_is_turned_to_fit_its_picture_unless_that_is_ambiguous
     assert "case10.nii and its image are square" in fault.message
     del before["case10"]
     np.testing.assert_equal(cases(dataset), before)
-
-
-def test_a_second_channel_in_a_file_of_its_own_is_refused():
-    save_volumes("mine")
-    for channel in range(2):
-        shutil.copy("mine/imagesTr/case0.nii.gz", f"mine/imagesTr/other_000{channel}.nii.gz")
-    with pytest.raises(MedbenchError, match="other_0001.nii.gz is a case's second channel"):
-        load("mine", "segmentation3d")

@@ -10,8 +10,9 @@ import numpy as np
 
 from medbench.cohorts.base import Examples, Form, Item, Listing
 from medbench.cohorts.unpacked import PublishedTable, by_name, files_below
-from medbench.cohorts.volumes import files_of_volume, read_volume, shrunk, spans, voxels, window_flags, windows
+from medbench.cohorts.volumes import read_volume, shrunk, spans, voxels, window_flags, windows
 from medbench.data.faults import Fault, Unusable
+from medbench.io.volumes import files_of_volume
 
 FINDINGS = PublishedTable("trainNodules.csv", ("LNDbID", "RadID", "FindingID", "x", "y", "z", "Nodule", "Volume"))
 _SMALL_MM = 3.0

@@ -15,7 +15,7 @@ from medbench.cohorts.base import Examples, Form, Item, Listing, Modality
 from medbench.cohorts.nights import Convention, rate_of_night, read_night
 from medbench.cohorts.pictures import Style, read_picture
 from medbench.cohorts.splits import SHARES
-from medbench.cohorts.volumes import files_of_volume, read_series, read_volume, shrunk, spans, windows
+from medbench.cohorts.volumes import read_series, read_volume, shrunk, spans, windows
 from medbench.data import listing as listings
 from medbench.data.cases import flags_of
 from medbench.data.choices import Choices
@@ -28,6 +28,7 @@ from medbench.data.own import CASES_TABLE, read_listing
 from medbench.data.splitting import split_listing
 from medbench.errors import MedbenchError, listing
 from medbench.io.images import SUFFIXES, is_dicom
+from medbench.io.volumes import files_of_volume
 
 _SUFFIXES = {"ecg": (".hea",), "eeg": (".edf", ".rec")}
 _SLEEP = Convention({"w": 0, "wake": 0, "n1": 1, "n2": 2, "n3": 3, "rem": 4, "r": 4}, 125)

@@ -16,7 +16,6 @@ from medbench.data.geometry import resize
 from medbench.io.dicom import dataset_in, modality_values, parsing
 from medbench.io.grids import upright
 from medbench.io.scan import decoding
-from medbench.io.volumes import files_of_volume as files_of_volume
 from medbench.io.volumes import is_nifti, open_nifti, read_itk, simple_itk
 
 _LOWEST_HU, _HIGHEST_HU, _AIR_HU = -1350, 150, -1000

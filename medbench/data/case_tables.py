@@ -10,11 +10,12 @@ from medbench.data.choices import Choices
 from medbench.data.classes import canonical, refuse_strays, says_negative
 from medbench.data.columns import flag_columns, one_spelling
 from medbench.data.faults import SKIPPED_LABEL, Fault
-from medbench.data.layouts import declared_classes, stem_of
+from medbench.data.layouts import declared_classes
 from medbench.data.listing import Entry, Listing, split_named_in
 from medbench.data.locating import Locator, as_written
 from medbench.data.roles import SPLIT_NAMES, Roles, find_roles
 from medbench.errors import MedbenchError, ask, listing, parameter
+from medbench.io.names import stem_of
 from medbench.io.table import Table
 
 
@@ -68,8 +69,9 @@ def _entries(found: Listing, table: Table, roles: Roles, locator: Locator) -> li
     for row, name in enumerate(table.filled(roles.image)):
         image = locator.find(name, table.where(row))
         if (first := first_rows.setdefault(image.resolve(), row)) != row:
+            rows = f"{table.unit}s {table.lines[first]} and {table.lines[row]}"
             raise MedbenchError(
-                f"{table.source}: {table.unit}s {table.lines[first]} and {table.lines[row]} both name {name}. "
+                f"{table.source}: {rows} both name {as_written(name)}. "
                 'Give each file one row, and join several labels with "|".'
             )
         inside = image.relative_to(locator.folder) if image.is_relative_to(locator.folder) else Path()
@@ -130,13 +132,15 @@ def _named(found: Listing, table: Table, headers: tuple[str, ...], choices: Choi
     found.multilabel = found.multilabel or any("|" in cell for cell in set(cells))
     if found.multilabel:
         blank &= cells != ""  # a list of no classes
+    if not blank.any():
+        return cells.tolist(), blank
     negatives = [""] if found.multilabel else sorted(name for name in names if says_negative(name, names))
     negatives = negatives or ["0" if singles == {"1"} else f"no {name}" for name in names if len(singles) == 1]
     possible = ["negative", "skip"] if len(set(map(canonical, negatives))) == 1 else ["skip"]
-    if blank.any() and choices.blank not in possible:
+    if choices.blank not in possible:
         lines = listing(np.sort(table.lines[blank]))
         cause = f"{table.source}: no {header} on {table.unit} {lines}. Fill it in, or say what a blank means."
         raise ask(cause, parameter, "blank", possible)
-    if choices.blank == "negative" and blank.any():
+    if choices.blank == "negative":
         cells[blank] = negatives[0]
     return cells.tolist(), blank & (choices.blank == "skip")

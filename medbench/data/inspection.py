@@ -21,13 +21,12 @@ _SLACK_PIXELS = 1  # VOC counts from 1, so a box may end one pixel past the edge
 
 @dataclass(frozen=True)
 class Case:
-    """`digest` is the image's `pixel_digest`. `mask` gives the file's values, and `values` those above 0 in it."""
+    """`mask` gives the file's values, and `values` those above 0 in it."""
 
     entry: Entry
     shape: tuple[int, ...]
     spacing_mm: tuple[float, ...] | None
     checksum: str
-    digest: int
     mask: Callable[[], np.ndarray] | None = None
     values: tuple[int, ...] = ()
     boxes: list[Box] | None = None
@@ -63,7 +62,7 @@ def inspect(entry: Entry, found: Listing, task: str, faults: list[Fault], coding
         raise Unusable(kind, str(error)) from error
     # One figure cannot describe a volume whose slices are thick.
     spacing = (entry.spacing_mm,) * 2 if entry.spacing_mm and dims == 2 else scan.spacing_mm
-    case = Case(entry, scan.pixels.shape, spacing, checksum, scan.digest)
+    case = Case(entry, scan.pixels.shape, spacing, checksum)
     if indices is not None:
         values = np.flatnonzero(np.bincount(indices[indices > 0])[:IGNORED])
         case = replace(case, mask=packed(indices), values=tuple(values.tolist()))

@@ -150,6 +150,8 @@ def _classes(texts: Iterable[str], source: str) -> tuple[tuple[str, ...], dict[s
         names = order = sorted(distinct, key=int)
     else:
         order = sorted(distinct)
-        spelling = {keys[text]: " ".join(text.split()) for text in sorted(counts, key=lambda t: (counts[t], t))}
+        spelling = {
+            keys[text]: " ".join(text.split()) for text in sorted(counts, key=lambda t: (counts[t], t.isascii(), t))
+        }
         names = [spelling[key] for key in order]
     return tuple(names), {text: order.index(key) for text, key in keys.items()}

@@ -31,7 +31,7 @@ def read_layout(path: Path, *, boxes: bool) -> Listing:
     root = path if path.is_dir() else path.parents[path.parent.name.lower() == "annotations"]
     everything = list(_walk(root))
     scans = [file for file in everything if file.is_dir() or file.name.lower().endswith(_SUFFIXES)]
-    masks = [file for file in scans if _is_mask(file.relative_to(root))]
+    masks = [file for file in scans if is_mask(file.relative_to(root))]
     masks = masks or masks_by_content(root, [file for file in scans if file.is_file()])
     images = sorted(set(scans) - set(masks))
     boxed = boxes or not masks
@@ -65,7 +65,7 @@ def _is_series(files: list[Path]) -> bool:
     return bool(files) and len(series) < 2
 
 
-def _is_mask(relative: Path) -> bool:
+def is_mask(relative: Path) -> bool:
     folders = {part.lower() for part in relative.parts[:-1]}
     return bool(folders & set(_MASK_FOLDERS) or _MASK_ENDING.search(stem_of(relative.name).lower()))
 
@@ -157,7 +157,10 @@ def _paired(root: Path, images: list[Path], masks: list[Path]) -> Listing:
     for at, other in partners.items():
         found.entries[at].mask = masks[other]
     unclaimed = sorted(set(masks) - {entry.mask for entry in found.entries})
-    found.faults += [Fault("missing image", "case", f"{mask} has no image.") for mask in unclaimed]
+    found.faults += [
+        Fault("missing image", "case", f"{mask} has no image.", split_named_in(mask.relative_to(root).parent))
+        for mask in unclaimed
+    ]
     withheld = [entry for entry in found.entries if _decathlon(entry.image.relative_to(root)) == "ts"]
     if withheld and not any(entry.mask for entry in withheld):
         found.entries = [entry for entry in found.entries if entry not in withheld]

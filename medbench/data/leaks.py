@@ -12,7 +12,7 @@ from medbench.data.choices import Choices, Seen
 from medbench.data.faults import EXCLUSIONS, INCOMPLETE, SKIPPED_LABEL, Fault
 from medbench.data.splitting import linked
 from medbench.errors import listing, parameter
-from medbench.io.images import pixel_digest
+from medbench.io.scan import pixel_digest
 
 Data = TypeVar("Data", bound=Dataset)
 _DEVELOPMENT = ("train", "val")

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from medbench.data.classes import canonical
-from medbench.data.layouts import _is_mask as is_mask
+from medbench.data.layouts import is_mask
 from medbench.errors import MedbenchError, listing
 
 

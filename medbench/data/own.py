@@ -37,7 +37,7 @@ def read_listing(
     `needs` is the truth that is wanted: "label", "region", "text" or "hypnogram". `suffixes` are those of the files
     that a table may name without one.
     """
-    path = path.resolve()
+    path = path.resolve().parent if path.suffix.lower() in (".yaml", ".yml") else path.resolve()
     tabular = path.is_file() and path.suffix.lower() in TABLE_SUFFIXES and not path.name.lower().endswith(SUFFIXES)
     if path.is_file() and not tabular and (path.suffix.lower() != ".json" or needs != "region"):
         raise MedbenchError(
@@ -60,6 +60,8 @@ def read_listing(
         raise MedbenchError(
             f"{found.root} holds no images ({listing(suffixes, 20)}) and no table of them. Check the path."
         )
+    if found.classes[-1:] == ("ignore",):  # nnU-Net reserves that name for pixels that nobody annotated
+        found.classes, found.ignore = found.classes[:-1], len(found.classes)
     found.entries.sort(key=lambda entry: entry.id)
     _patients_from_paths(found, choices)
     return found

@@ -19,6 +19,7 @@ from medbench.data.columns import NO_COLUMN
 from medbench.data.faults import Fault, Unusable, in_split
 from medbench.data.inspection import Case, inspect
 from medbench.data.listing import Listing
+from medbench.data.mask_files import set_coding
 from medbench.data.splitting import split_listing, split_public
 from medbench.errors import MedbenchError, listing, unknown
 from medbench.io.images import read_scan
@@ -109,10 +110,12 @@ def read_regions(
             f"{found.root} has no {'masks or boxes' if takes_boxes else 'masks'}, which {task} needs. "
             "docs/openmedia-data.md shows the layouts; to predict without them, set checkpoint."
         )
+    masks = (entry.mask for entry in entries if entry.mask)
+    coding = set_coding(masks, found.ignore, named=bool(classes or found.classes)) if choices else None
     cases, kept, troubles = [], [], {entry.id: list[Fault]() for entry in entries}
     for entry in tqdm(entries, "checking", unit="case", leave=False, delay=2, mininterval=1):
         try:
-            cases.append(inspect(entry, found, task, troubles[entry.id]))
+            cases.append(inspect(entry, found, task, troubles[entry.id], coding))
         except Unusable as error:
             troubles[entry.id].append(error.fault)
     identity = files.fingerprint(sorted(case.checksum for case in cases))

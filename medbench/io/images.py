@@ -8,11 +8,8 @@ import numpy as np
 from medbench.errors import MedbenchError
 from medbench.io import dicom, pictures, volumes
 from medbench.io.dicom import is_dicom
-from medbench.io.grids import as_stored, gap_mm, turn_of, upright
-from medbench.io.pictures import FORMATS
-from medbench.io.scan import Scan, decoding, pixel_digest
-
-__all__ = ["FORMATS", "Scan", "as_stored", "is_dicom", "pixel_digest", "read_image", "read_scan", "scaled"]
+from medbench.io.grids import gap_mm, turn_of, upright
+from medbench.io.scan import Scan, decoding
 
 SUFFIXES = (*volumes.SUFFIXES, *pictures.SUFFIXES, *dicom.SUFFIXES)
 MOST_CHANNELS = 16

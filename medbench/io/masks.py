@@ -9,9 +9,6 @@ import numpy as np
 from medbench.errors import MedbenchError
 from medbench.io import pictures, volumes
 from medbench.io.scan import check_size, decoding
-from medbench.io.volumes import is_nifti, millimetres_per_unit
-
-__all__ = ["Mask", "is_nifti", "millimetres_per_unit", "read_mask"]
 
 SUFFIXES = (*pictures.SUFFIXES, *volumes.SUFFIXES, ".npy")
 _JPEG_WHITE = 192

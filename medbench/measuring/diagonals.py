@@ -111,7 +111,7 @@ def read_header(path: str | None) -> Header | None:
 def _header(path: str, version: tuple[int, ...]) -> Header | None:
     import nibabel
 
-    from medbench.io.masks import millimetres_per_unit
+    from medbench.io.volumes import millimetres_per_unit
 
     try:
         image = nibabel.load(path)

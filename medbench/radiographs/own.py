@@ -14,7 +14,7 @@ from medbench.data.labels import encode_listing
 from medbench.data.listing import Entry, Listing
 from medbench.errors import MedbenchError
 from medbench.radiographs.base import MASKED_SIDE, PLAIN_SIDE, Collection, Film, lost
-from medbench.radiographs.masks import Boxes, MaskFile
+from medbench.radiographs.masks import Boxes, MaskFile, check_coded_alike
 
 NEEDS = {"classification": "label", "segmentation": "region", "report": "text", "retrieval": "text"}
 _SIZED_BY, _SIDE_STEP = 16, 32
@@ -30,6 +30,8 @@ def collection_of(listed: Listing, contents: list[Contents], task: str, choices:
         film = Film(entry.title, images, text=entry.text, patient=entry.patient, split=entry.split, place=entry.place)
         film.listed_as, film.mask = stem(entry.title), _mask(entry, names) if masked else None
         found.films.append(film)
+    if task == "segmentation":
+        check_coded_alike(film.mask for film in found.films)
     if task in ("classification", "retrieval"):
         _label(found, listed, task, choices)
     truths = {"label": found.classes, "region": masked, "text": any(entry.text for entry in entries)}

@@ -10,10 +10,6 @@ from medbench.io import dicom
 from medbench.io.images import Scan, image_space, scaled
 
 
-def read_grey(path: Path, side: int) -> np.ndarray:
-    return read_film(path, side)[0]
-
-
 def read_film(path: Path, side: int) -> tuple[np.ndarray, Scan]:
     """The grey square, and the image that it was made from."""
     with unusable_as("unreadable image"):

@@ -67,6 +67,7 @@ class Manifest(TypedDict):
     data: Literal["real", "synthetic"]
     reduced: bool
     partial: NotRequired[bool]
+    leak: NotRequired[str]
     comparable: bool
     dataset: _Dataset
     model: str
@@ -143,6 +144,10 @@ class _Checks(TypedDict):
 
 class ParityRecord(TypedDict):
     parity: _Checks
+
+
+class AuditRecord(TypedDict):
+    findings: list[tuple[str, str]]
 
 
 def fits(record: object, form: type) -> bool:

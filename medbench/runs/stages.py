@@ -22,6 +22,7 @@ from medbench.runs import store
 from medbench.runs.efficiency import time_run
 from medbench.runs.keys import data_keys
 from medbench.runs.provenance import hardware, provenance
+from medbench.runs.records import AuditRecord, read_record
 from medbench.runs.run import Run
 from medbench.runs.store import PREDICTIONS
 from medbench.training.loop import RESUME_FILE
@@ -41,7 +42,7 @@ def audit(run: Run | Dataset) -> auditing.Audit:
     if isinstance(run, Dataset):
         return auditing.audit(run)
     path = run.data_folder / f"audit-{data_keys(run.benchmark, run.dataset)['audit'][:12]}.json"
-    if stored := files.read_json(path):
+    if stored := read_record(path, AuditRecord):
         return auditing.Audit(run.dataset, [tuple(row) for row in stored["findings"]])
     found = auditing.audit(run.dataset)
     files.write_json(path, {"format": store.FORMAT, "findings": found.rows})

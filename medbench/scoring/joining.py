@@ -20,7 +20,7 @@ ID_HEADERS = ("id", "ids", "caseid", "imageid", "sampleid", "case", "image", "fi
 LABEL_HEADERS = ("label", "labels", "truth", "ytrue", "truelabel", "target", "groundtruth", "class", "category")
 SCORE_HEADERS = ("score", "scores", "probability", "prob", "probs", "yscore", "yprob", "confidence", "logit")
 DECISION_HEADERS = ("prediction", "pred", "predicted", "ypred", "predictedlabel")
-_FILE_ENDING = re.compile(r"\.(png|jpe?g|tiff?|bmp|dcm|npy|xml|nii(\.gz)?)$", re.IGNORECASE)
+_FILE_ENDING = re.compile(r"\.(png|jpe?g|tiff?|bmp|webp|dcm|mha|mhd|nrrd|nhdr|npy|xml|nii(\.gz)?)$", re.IGNORECASE)
 
 
 def as_path(given: Any) -> Path | None:

@@ -8,8 +8,9 @@ from typing import Any
 from medbench import files, judging
 from medbench.benchmarks import get_benchmark
 from medbench.data.cases import MEASURING_TASKS, REGION_TASKS, TEXT_TASKS
+from medbench.data.classes import positive_class
 from medbench.data.predictions import Predictions
-from medbench.errors import MedbenchError
+from medbench.errors import MedbenchError, option
 from medbench.measuring.scorer import run_metrics
 from medbench.runs import store
 from medbench.scoring.classification import cases_of, from_predictions
@@ -30,6 +31,11 @@ def from_run(folder: Path, options: Options, truth: Any = None) -> Problem:
     if predictions.task in REGION_TASKS and not options.metrics and (cases := predictions.splits.get(options.split)):
         usual = get_benchmark(manifest["benchmark"]).metrics(predictions.task, cases)
         options = options.model_copy(update={"metrics": usual})
+    own = manifest["dataset"]["origin"] == "user" and "positive" not in manifest["dataset"]
+    if own and predictions.task == "binary" and len(predictions.classes) == 2:
+        # A run that does not state its positive class has its classes in alphabetical order.
+        positive = predictions.classes[positive_class(predictions.classes, options.positive, option)]
+        options = options.model_copy(update={"positive": positive})
     read = readers.get(predictions.task, from_predictions)
     problem = read(predictions, options.split, str(folder), options)
     if marks := store.mark_of(manifest):

@@ -16,7 +16,7 @@ from medbench.benchmarks.medvision.questions import Numbers, Question
 from medbench.data import calipers
 from medbench.data.cases import Dataset, Split
 from medbench.errors import MedbenchError
-from medbench.io.masks import is_nifti
+from medbench.io.volumes import is_nifti
 from medbench.measuring.diagonals import in_plane_of
 from medbench.measuring.labels import LabelTables
 from medbench.measuring.tasks import AD, DETECTION, PLANES, TASKS, TL

@@ -17,12 +17,12 @@ from medbench.data.cases import SPLITS, Dataset, RegionTask, Scans, Split, lazy
 from medbench.data.choices import Choices
 from medbench.data.faults import Fault
 from medbench.data.identifying import identify
-from medbench.data.layouts import stem_of
 from medbench.data.leaks import guarded
 from medbench.data.listing import Entry, Listing
 from medbench.data.splitting import split_listing
 from medbench.errors import MedbenchError, listing
 from medbench.io.images import read_scan
+from medbench.io.names import stem_of
 from medbench.io.text import parse_json, read_text, tidy
 from medbench.measuring.diagonals import in_plane_of
 

@@ -87,7 +87,8 @@ def _official(dataset: Dataset, entry: PublicSet, listed: int) -> Dataset:
 
 def _own(path: Path, task: RegionTask, params: OpenMedIAParameters, choices: Choices) -> Dataset:
     found = read_listing(path, choices, "region", task=task)
-    found = replace(found, name=own_name(found.name, (*SETS, "phantom")), ignore=params.ignore)
+    found = replace(found, name=own_name(found.name, (*SETS, "phantom")))
+    found.ignore = found.ignore if params.ignore is None else params.ignore
     return read_regions(found, task, classes=_classes(found, params, choices), finding=params.finding, choices=choices)
 
 

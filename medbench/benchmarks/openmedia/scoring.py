@@ -13,7 +13,8 @@ from medbench import judging
 from medbench.data.cases import REGION_TASKS, Dataset
 from medbench.data.geometry import resize
 from medbench.data.predictions import Predicted, Predictions
-from medbench.io.images import as_stored, read_scan
+from medbench.io.grids import as_stored
+from medbench.io.images import read_scan
 
 
 def metrics(task: str, cases: Predicted) -> tuple[str, ...]:

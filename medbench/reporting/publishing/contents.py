@@ -19,7 +19,7 @@ HOW_TO_READ = (
     "A difference from the leader is paired on the same cases, and counts both patients and seeds. The leader was "
     "chosen by these very scores, so p is corrected by Holm's method for every pair on its board. The intervals are "
     "not corrected.",
-    "Synthetic, reduced and partial runs have boards of their own, and never stand beside published figures.",
+    "Synthetic, reduced, partial and leaky runs have boards of their own, and never stand beside published figures.",
 )
 
 
