@@ -1,6 +1,8 @@
 """No score rests, unmarked, on cases that the model has seen, or on what is left of a test split."""
 
+import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import benchmd_files
@@ -10,7 +12,9 @@ import pytest
 from helpers import QUICK, arrays, flags, printed, save_npz
 from own_files import clinic, numbers, picture, save, saved
 
-from medbench import MedbenchError, Run, report, stages
+from medbench import MedbenchError, Run, report, score, stages
+from medbench.data.predictions import Predictions
+from medbench.files import checksum
 from medbench.models.weights import read_weights, write_weights
 
 FORMAT_1 = Path(__file__).with_name("format_1")
@@ -112,6 +116,16 @@ def test_a_released_checkpoints_training_cases_do_not_become_test_cases():
     for checkpoint in (old, alone):
         other = Run(dataset="elsewhere", checkpoint=checkpoint)
         assert len(scored(other)["test"]) == 20 and "possibly leaky" in stages.summarize(other).markdown()
+
+
+def test_a_released_run_whose_classes_were_alphabetical_is_scored_by_the_right_positive_class():
+    old = shutil.copytree(FORMAT_1, Path("old"))
+    assert "positive class is malignant" in score(None, old, resamples=0).attrs["read"][0]
+    replace(Predictions.load(old / "predictions.npz"), classes=("melanoma", "normal")).save(old / "predictions.npz")
+    manifest = json.loads((old / "manifest.json").read_text())
+    manifest["stages"]["inference"]["files"]["predictions.npz"] = checksum(old / "predictions.npz")
+    (old / "manifest.json").write_text(json.dumps(manifest))
+    assert "positive class is melanoma" in score(None, old, resamples=0).attrs["read"][0]
 
 
 def test_a_checkpoint_whose_classes_were_alphabetical_gives_the_right_positive_class():

@@ -247,12 +247,13 @@ def test_skip_existing_loses_nothing_that_a_judge_added():
     assert [each.read_text() for each in output.parent.glob("*.old")] == [judged]
 
 
-def test_one_models_bad_files_stop_no_other_and_an_outdated_parse_is_named(capsys):
+def test_one_models_bad_files_stop_no_other_and_an_outdated_parse_is_refused(capsys):
     save("TL", ["22, 12"], "Mine_TumorLesionSize_Task01_Axial", folder=Path("results/first"))
     save("TL", ["22, 12"])
     parse("TL")
-    save("TL", ["22, 12"] * 2)
     with pytest.raises(medbench.MedbenchError, match="first: 1 samples are left out, for unknown: dataset Mine"):
         summarizer("TL").main(task_dir="results")
-    said = capsys.readouterr()
-    assert "Model: model" in said.out and "has changed since it was parsed" in said.err
+    assert "Model: model" in capsys.readouterr().out
+    save("TL", ["22, 12"] * 2)
+    with pytest.raises(medbench.MedbenchError, match="has changed since it was parsed"):
+        summarizer("TL").main(task_dir="results")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import flags, printed, refused, save_dicom, save_npz
-from own_files import clinic, numbers, picture, save, saved, suggested
+from own_files import clinic, numbers, picture, save, saved, square, suggested
 
 from medbench import MedbenchError, Run, stages
 
@@ -154,6 +154,23 @@ def test_patients_in_paths_and_in_dicom_files_are_kept_together():
         for folder in ("named", "tagged"):
             train = numbers(run_on(benchmark, folder).dataset.splits["train"].ids)
             assert all(number ^ 1 in train for number in train), (benchmark, folder)
+
+
+def test_a_language_model_is_not_asked_about_masks_that_have_no_names():
+    clinic(count=20)
+    run = Run("medvision", dataset="clinic", task="Detection", model="openai:any", base_url="http://127.0.0.1:1/v1")
+    with pytest.raises(MedbenchError, match="values 1 have no names.*-p classes"):
+        _ = run.plan
+    assert run.but(classes="cyst").plan
+
+
+def test_nnunets_ignore_label_is_no_class():
+    for number in range(10):
+        save(f"task/imagesTr/case{number}_0000.png", picture(number))
+        save(f"task/labelsTr/case{number}.png", square() + np.pad(np.full((2, 2), 2, np.uint8), (0, 14)))
+    Path("task/dataset.json").write_text('{"labels": {"background": 0, "cyst": 1, "ignore": 2}}')
+    dataset = Run("openmedia", dataset="task").dataset
+    assert dataset.classes == ("cyst",) and set(np.unique(dataset.splits["test"].truth[0]())) == {0, 1, 255}
 
 
 def test_fractions_with_one_bright_pixel_are_not_taken_for_8_bits():

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from medbench.errors import listing
+from medbench.errors import MedbenchError, listing
 from medbench.io.text import parse_json, read_text
 from medbench.measuring import evidence, labels, samples
 from medbench.measuring.columns import Columns, NoMetricKey, Place, first, stored_readings
@@ -73,7 +73,7 @@ def gather_file(file: SampleFile, request: Request, removed: Removed | None = No
     else:
         found = read_samples(first(read_records(file.path, request.resps_key), request.limit), file, request)
     if evidence.outdated(note, file.path):
-        found.warnings.append(f"{file.path.name} has changed since it was parsed. Run parse_outputs again.")
+        raise MedbenchError(f"{file.path.name} has changed since it was parsed. Run parse_outputs again.")
     if removed := _read_removed(file, request) if removed is None else removed:
         wanted = [_removal_key(meta, file) not in removed for meta in found.columns.metas]
         found.columns = found.columns.where(np.array(wanted, bool))

@@ -151,7 +151,8 @@ def _from_path(path: Path, params: BenchXParameters, choices: Choices) -> Radiog
         raise MedbenchError(
             f"Most of the {len(found.films):,} cases in {path} cannot be used. {summary_of(dataset.faults)}"
         )
-    return replace(dataset, official_splits=False, **listed.details)
+    # Split lists may name cases that the table lacks.
+    return replace(dataset, official_splits=False, partial=found.complete > len(found.films), **listed.details)
 
 
 def _split_own(listed: Listing, choices: Choices, found: Collection) -> None:

@@ -13,7 +13,7 @@ from medbench import files
 from medbench.benchmarks.datasets import choices_of
 from medbench.benchmarks.medvision import building, landmarks, official
 from medbench.benchmarks.medvision.building import Subject
-from medbench.benchmarks.medvision.parameters import SPECIALIST, MedVisionParameters
+from medbench.benchmarks.medvision.parameters import MedVisionParameters
 from medbench.benchmarks.medvision.questions import Question, Questionnaire, selected
 from medbench.benchmarks.openmedia import datasets as openmedia
 from medbench.data.cases import OBJECT, Dataset, lazy
@@ -79,8 +79,6 @@ def _own_landmarks(folder: Path, params: MedVisionParameters) -> tuple[Dataset, 
 def _own_masks(path: Path, params: MedVisionParameters) -> tuple[Dataset, Subject]:
     regions = openmedia.load(params.for_segmenter(f"segmentation{_dimensions(path, params)}d"))
     names = [f"structure labelled {each}" if each.isdecimal() else each for each in regions.classes]
-    if names != list(regions.classes):
-        regions = regions.noting(f"The masks' values have no names, which all but the {SPECIALIST} need. Set classes.")
     return regions, Subject(_UNSTATED, dict(enumerate(names, start=1)))
 
 
@@ -143,6 +141,7 @@ def _questionnaire(regions: Dataset, subject: Subject, params: MedVisionParamete
         asked_of=params.split,
         regions=regions,
         practice=partial(_practice, regions, subject, params),
+        unnamed=() if subject.landmarks else tuple(filter(str.isdecimal, regions.classes)),
         label_tables=building.label_tables(regions, subject),
     )
 

@@ -90,6 +90,7 @@ def read_official(path: Path, params: MedVisionParameters) -> Questionnaire:
         reduced=len(questions) < len(everything),
         notes=tuple(notes),
         faults=tuple(faults),
+        partial=bool(faults),
         questions=tuple(questions),
         label_tables=parse_json(read_text(own_tables[-1]), own_tables[-1]) if own_tables else {},
     )

@@ -10,7 +10,7 @@ from medbench.benchmarks.medvision.parameters import HUB, SERVER, SPECIALIST, Me
 from medbench.benchmarks.medvision.questions import Questionnaire
 from medbench.benchmarks.openmedia import planning as openmedia
 from medbench.benchmarks.planning import unused
-from medbench.errors import MedbenchError
+from medbench.errors import MedbenchError, listing, parameter
 
 _TRAINING, _ASKING = ("epochs", "lr", "batch_size"), ("size", "restate_spacing", "max_tokens")
 _REQUESTS = ("base_url", "concurrency", "timeout", "retries", "count_refusals", "asking")
@@ -41,6 +41,11 @@ def _specialist(params: MedVisionParameters, dataset: Questionnaire) -> Plan:
 def _language_model(params: MedVisionParameters, dataset: Questionnaire) -> Plan:
     if params.checkpoint is not None:
         raise MedbenchError(f"checkpoint holds the {SPECIALIST}'s weights. For a model in a folder, use {HUB}:FOLDER.")
+    if dataset.unnamed:
+        raise MedbenchError(
+            f"The masks' values {listing(dataset.unnamed)} have no names, so no prompt can say what to measure. "
+            f"Name them in order, as in {parameter('classes', 'liver,tumour')}."
+        )
     settings: dict[str, Any] = {name: getattr(params, name) for name in _ASKING}
     notes = []
     if params.kind == HUB:

@@ -61,6 +61,7 @@ class Questionnaire(Dataset):
     regions: Dataset | None = None
     practice: Callable[[], list[Question]] = list
     label_tables: dict[str, Any] = field(default_factory=dict)
+    unnamed: tuple[str, ...] = ()  # the masks' values that have no name to put in a prompt
 
     def __repr__(self) -> str:
         groups, patients = ({getattr(each, name) for each in self.questions} for name in ("group", "patient"))
