@@ -279,6 +279,7 @@ def _dataset_run(options: argparse.Namespace) -> "Run":
     from medbench.benchmarks.openmedia.public import SETS
     from medbench.cohorts.catalog import READERS
     from medbench.data.cases import MEASURING_TASKS, REGION_TASKS, TEXT_TASKS
+    from medbench.data.own import region_task
 
     given, public = dict(options.p), SETS.get(options.dataset.lower())
     implied, asks_for_benchx = (
@@ -293,6 +294,8 @@ def _dataset_run(options: argparse.Namespace) -> "Run":
         implied = {"benchmark": "benchx"} | ({"task": tasks[0]} if tasks else {})
     elif public or given.get("task") in ("classification", *REGION_TASKS):
         implied = {"benchmark": "openmedia"} | ({"task": public.tasks[-1]} if public else {})
+    elif not {"task", "benchmark"} & set(given) and (task := region_task(Path(options.dataset).expanduser())):
+        implied = {"benchmark": "openmedia", "task": task}
     options.p = [*options.p, *((name, value) for name, value in implied.items() if name not in given)]
     return _configured(options, dataset=options.dataset)
 

@@ -109,7 +109,7 @@ def test_a_photographs_rotation_is_applied():
         (CLEAN.replace("05.png", "gone.png"), "line 7: there is no image at"),
         (CLEAN.replace("05.png", "04.png"), "lines 6 and 7 both name"),
         (CLEAN.replace("benign", "", 1), "no label on line 2"),
-        (CLEAN.replace(",003", ",N/A"), "no patient on line 8, 9"),
+        (CLEAN.replace(",003", ",N/A"), "line 8: patient is 'N/A' (2 rows are wrong)"),
         (CLEAN.replace("train", "holdout", 1), "line 2: split is 'holdout'"),
         (CLEAN.replace("benign", "benign, mostly", 1), "line 2: 5 cells under 4 headers"),
         ("\n".join(ROWS), "no header row"),

@@ -86,7 +86,53 @@ def test_a_checkpoint_that_has_seen_everything_scores_only_on_request(capsys):
     with pytest.raises(MedbenchError, match="trained or selected on every case.*-p allow_leaks true"):
         stages.infer(run.but(checkpoint=run.folder))
     result = printed(capsys, "run", "medmnist", *flags(dataset="clinic", checkpoint=run.folder, allow_leaks=True))
-    assert result["leak"] == "leaky" and "leaky" in report([result["run_dir"]]).markdown().lower()
+    assert result["leak"] == "leaky" and "leaky" in report("runs").markdown().lower()
+
+
+def test_benchmd_keeps_its_source_apart_from_a_target_and_a_checkpoint_scores_the_target_alone():
+    table = clinic()
+    # The target has one of the first patient's images, and other images of the second patient.
+    away = pd.concat([clinic("away", 20, first=100), clinic("away", 1)])
+    away.iloc[:2, away.columns.get_loc("patient")] = "P001"
+    saved(away, "away")
+    saved(table.assign(split=np.where(table.index < 48, "train", "val")))
+    run = run_on("benchmd", targets="away")
+    assert numbers(run.dataset.splits["train"].ids) == set(range(4, 48))
+    stages.infer(run)
+    saved(away.iloc[2:-1], "away")
+    assert scored(run.but(checkpoint=run.folder)) == {"away": set(range(102, 120))}
+
+
+def test_a_class_that_the_new_data_do_not_label_is_not_scored_as_absent():
+    flags = np.random.default_rng(0).integers(2, size=(60, 3))
+    saved(clinic()[["image"]].join(pd.DataFrame(flags, columns=list("ABC"))))
+    run = run_on("medmnist")
+    stages.infer(run)
+    saved(clinic("other", first=100)[["image"]].assign(A=flags[:, 0], C=flags[:, 2]), "other")
+    inference = stages.infer(Run(dataset="other", checkpoint=run.folder))
+    assert (
+        inference.predictions.classes == ("A", "C") and inference.split()[1].labels.tolist() == flags[:, ::2].tolist()
+    )
+
+
+def test_masks_follow_a_checkpoints_classes_by_name_or_as_the_user_says():
+    for folder, first, names in (
+        ("home", 0, ("liver", "tumour")),
+        ("away", 100, ("tumour", "liver")),
+        ("bare", 200, ()),
+    ):
+        for number in range(first, first + 10):
+            save(f"{folder}/images/{number}.png", picture(number))
+            save(f"{folder}/masks/{number}.png", square() + (np.arange(16) == 8) * square())
+        if names:
+            Path(folder, "dataset.json").write_text(json.dumps({"labels": dict(enumerate(["background", *names]))}))
+    run = run_on("openmedia", dataset="home")
+    stages.infer(run)
+    with pytest.raises(MedbenchError, match="-p checkpoint_classes 1,2 or -p checkpoint_classes 2,1"):
+        stages.infer(run.but(dataset="bare", checkpoint=run.folder))
+    for other in ({"dataset": "away"}, {"dataset": "bare", "checkpoint_classes": "2,1"}):
+        truth = stages.infer(run.but(checkpoint=run.folder, **other)).split()[1].truth[0]()
+        assert truth[8, 7:9].tolist() == [2, 1]
 
 
 def test_a_checkpoint_knows_its_images_in_another_format():
@@ -110,6 +156,8 @@ def test_a_released_checkpoints_training_cases_do_not_become_test_cases():
     alone = shutil.copy(old / "weights.safetensors", "alone.safetensors")
     with pytest.raises(MedbenchError, match="does not say on which cases"):
         stages.infer(same.but(checkpoint=alone))
+    with_splits(table)
+    assert same.but(checkpoint=alone).mark == "possibly leaky", "a split that was added later vouches for nothing"
     saved(pd.concat([table, clinic(count=2, first=100)]))
     assert scored(same.but()) == {"test": tested} and same.but().mark == "possibly leaky"
     clinic("elsewhere", 20, first=500)

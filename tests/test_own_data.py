@@ -11,6 +11,7 @@ from helpers import flags, printed, refused, save_dicom, save_npz
 from own_files import clinic, numbers, picture, save, saved, square, suggested
 
 from medbench import MedbenchError, Run, stages
+from medbench.cli import main
 
 CLASSIFYING = {
     "medmnist": {},
@@ -171,6 +172,86 @@ def test_nnunets_ignore_label_is_no_class():
     Path("task/dataset.json").write_text('{"labels": {"background": 0, "cyst": 1, "ignore": 2}}')
     dataset = Run("openmedia", dataset="task").dataset
     assert dataset.classes == ("cyst",) and set(np.unique(dataset.splits["test"].truth[0]())) == {0, 1, 255}
+
+
+def classes_in_folders(names=("benign", "malignant"), count=24):
+    paths = [f"{names[number % len(names)]}/{number}.png" for number in range(count)]
+    for number, path in enumerate(paths):
+        save(f"set/{path}", picture(number))
+    return pd.DataFrame({"file": [Path(path).name for path in paths]})
+
+
+def test_folders_give_the_labels_that_a_table_lacks():
+    table = saved(classes_in_folders().assign(patient_id=np.arange(24) // 2), "set")
+    assert Run(dataset="set").dataset.classes == ("benign", "malignant")
+    saved(table.assign(source=["web", "web", "clinic"] * 8), "set")
+    with pytest.raises(MedbenchError, match="-p label_column source or -p label_column folders"):
+        stages.data(Run(dataset="set"))
+    assert Run(dataset="set", label_column="folders").dataset.classes == ("benign", "malignant")
+
+
+@pytest.mark.parametrize("names", [("cap", "mask", "none"), ("covid_test_negative", "covid_test_positive")])
+def test_a_classs_folder_may_sound_like_masks_or_a_split(names):
+    classes_in_folders(names)
+    assert Run(dataset="set").dataset.classes == names
+
+
+def test_masks_beside_the_images_of_a_class_are_no_cases():
+    classes_in_folders()
+    for name in ("0_mask", "0_mask_1", "2_mask"):
+        save(f"set/benign/{name}.png", square())
+    assert len(labels_of(Run(dataset="set").dataset)) == sum(map(len, Run(dataset="set").dataset.splits.values())) == 24
+    with pytest.raises(MedbenchError, match="0_mask_1.png are further masks"):
+        stages.data(Run("openmedia", dataset="set"))
+
+
+def test_a_folder_for_each_patient_is_asked_about(capsys):
+    for number in range(30):
+        save(f"set/TCGA_{number // 3}/slice_{number}.png", picture(number))
+        save(f"set/TCGA_{number // 3}/slice_{number}_mask.png", square())
+    assert "-p patient_column folders or -p patient_column none" in refused(capsys, "data", "audit", "set")
+    test = Run("openmedia", dataset="set", patient_column="folders").dataset.splits["test"]
+    assert len(test) == 3 * len(set(test.patients)) == 6
+
+
+def test_folders_of_images_and_masks_may_start_with_their_split(capsys):
+    for number in range(12):
+        save(f"set/{'test' if number < 3 else 'train'}_images/{number}.png", picture(number))
+        save(f"set/{'test' if number < 3 else 'train'}_masks/{number}.png", square())
+    assert numbers(Run("openmedia", dataset="set").dataset.splits["test"].ids) == {0, 1, 2}
+    assert main(["data", "audit", "set"]) == 0 and "segmentation2d" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        (
+            {"label": None, "pathology": ["a", "b", "c"], "implant": [0, 1], "biopsy": [0, 0, 1]},
+            "-p label_column pathology",
+        ),
+        ({"label": None, "malignant": [0, 1], "category": ["a", "b", "c"]}, "-p label_column malignant"),
+        ({"label": ["a", "b", "a b"]}, "Join several labels"),
+        ({"label": [1, 0, -1]}, "-p uncertain negative"),
+        ({"label": ["stable", "unstable"]}, "-p positive"),
+        ({"Usage": ["Training", "Testing", ""]}, "no Usage on line"),
+        ({"partition": ["train", "holdout"]}, "partition is 'holdout'"),
+        ({"is_valid": [False, True]}, "is_valid may give the split"),
+        ({"patient": ["P1", "P2", ""]}, "-p patient_column patient"),
+    ],
+)
+def test_a_table_that_can_mean_two_things_is_refused(columns, message):
+    changed = {name: cells and cells * (24 // len(cells)) for name, cells in columns.items()}
+    saved(clinic(count=24).assign(**changed).dropna(axis=1))
+    with pytest.raises(MedbenchError, match=message):
+        _ = Run(dataset="clinic").plan
+
+
+def test_lists_as_pandas_writes_them_and_one_findings_flags():
+    table = saved(clinic(count=24).assign(label=[["Mass", "Edema"], [], ["Mass"]] * 8))
+    assert [labels_of(Run(dataset="clinic").dataset)[at] for at in range(3)] == [{"Mass", "Edema"}, set(), {"Mass"}]
+    saved(table.drop(columns="label").assign(Edema=[0, 1] * 12))
+    labels = labels_of(run_on("benchmd", modality="cxr").dataset)
+    assert (labels[0], labels[1]) == (set(), {"Edema"})
 
 
 def test_fractions_with_one_bright_pixel_are_not_taken_for_8_bits():

@@ -43,10 +43,18 @@ def _held_out_ids(checkpoint: Path, card: Card) -> dict[str, Any]:
     if not path.is_file() or not isinstance(params, dict) or params.get("checkpoint"):
         return {}
     archive = Archive(path, files.checksum(path))
-    ids = {name: archive.read(f"{name}_ids").astype(str) for name in ("val", "test") if f"{name}_ids" in archive.names}
+    # MedVision's ids are those of its questions, which name their cases' patients.
+    column = "patients" if manifest.get("benchmark") == "medvision" else "ids"
+    ids = {
+        name: archive.read(f"{name}_{column}").astype(str) for name in ("val", "test") if f"{name}_ids" in archive.names
+    }
     # BenchMD numbers the examples of one file after a colon.
     cases = {
         name: frozenset(case.rpartition(":")[0] or case if card.encoding else case for case in each.tolist())
         for name, each in ids.items()
     }
-    return {"held_out": frozenset().union(*cases.values()), "tested": cases.get("test", frozenset())}
+    return {
+        "by_patient": column == "patients",
+        "held_out": frozenset().union(*cases.values()),
+        "tested": cases.get("test", frozenset()),
+    }

@@ -85,6 +85,13 @@ def _labels(found: listings.Listing, modality: Modality, choices: Choices, resul
     entries = [entry for entry in found.entries if entry.label is not None]
     cells = [entry.label or "" for entry in entries]
     names = [{canonical(name) for name in cell.split("|") if not means_no_finding(name)} for cell in cells]
+    if (
+        modality.multilabel
+        and len(found.label_names) == 2
+        and found.label_names[0] == f"no {found.label_names[1]}"
+        and canonical(found.label_names[1]) in known
+    ):
+        names = [each - {canonical(found.label_names[0])} for each in names]  # one finding's own column of flags
     used = set().union(*names)
     if used <= set(known):
         usable = (

@@ -26,7 +26,7 @@ def described(
 
     Unless the task is `labelled`, labels only balance the splits, and no fault in them stops it.
     """
-    roles = find_roles(table, locator, choices, needs=needs)
+    given, (table, roles) = table, find_roles(table, locator, choices, needs=needs)
     entries = _entries(found, table, roles, locator)
     if roles.mask or not any(entry.mask or entry.boxes is not None for entry in found.entries):
         classes = declared_classes(found.root) if needs == "region" else ()
@@ -35,7 +35,13 @@ def described(
         raise MedbenchError(f"{table.source} has no row for {listing(sorted(unlisted))}. Give every image one.")
     columns: dict[str, list[object]] = {}
     if roles.patient:
-        columns["patient"] = one_spelling(table.filled(roles.patient)).tolist()
+        blank = table.blanks(roles.patient)
+        if not choices.patient_column:
+            flag = parameter("patient_column", roles.patient)
+            table.refuse(blank, roles.patient, f"Fill it in, or count each such case as a patient with {flag}.")
+        columns["patient"] = [
+            None if gap else name for name, gap in zip(one_spelling(table.texts(roles.patient)), blank, strict=True)
+        ]
     if roles.split:
         names = [text.casefold() for text in table.filled(roles.split)]
         table.refuse(~np.isin(names, list(SPLIT_NAMES)), roles.split, "Use train, val or test.")
@@ -59,7 +65,7 @@ def described(
         for entry, cell in zip(entries, cells, strict=True):
             setattr(entry, role, cell)
     uses = "; ".join(f"{role} from {listing(map(repr, headers), 30)}" for role, headers in roles.used.items())
-    found.read = [" ".join([f"{Path(table.source).name}: {len(table):,} rows; {uses}.", *table.unused(roles.taken)])]
+    found.read = [" ".join([f"{Path(table.source).name}: {len(table):,} rows; {uses}.", *given.unused(roles.taken)])]
     return found
 
 
@@ -94,7 +100,10 @@ def _labels(
 ) -> list[str | None]:
     """Each case's classes joined by "|", or None where it has none that can be used."""
     try:
-        cells, skipped = (_flagged if roles.flagged else _named)(found, table, roles.labels, choices)
+        # Among class numbers, -1 can only be a flag's "uncertain".
+        values = set(table.numbers_or_nan(roles.labels[0])[~table.blanks(roles.labels[0])])
+        flagged = roles.flagged or (-1 in values and values <= {-1, 0, 1})
+        cells, skipped = (_flagged if flagged else _named)(found, table, roles.labels, choices)
     except MedbenchError:
         if needed:
             raise
@@ -109,7 +118,7 @@ def _flagged(found: Listing, table: Table, headers: tuple[str, ...], choices: Ch
     flags, skipped = flag_columns(table, headers, choices.blank, choices.uncertain, parameter)
     names = [header.replace("|", "/") for header in headers]
     if len(names) == 1:
-        found.label_names = (f"no {names[0]}", names[0])
+        found.label_names, found.multilabel = (f"no {names[0]}", names[0]), False
         return [found.label_names[flag] for flag in flags[:, 0]], skipped
     found.label_names, found.multilabel = tuple(names), bool((flags[~skipped].sum(axis=1) != 1).any())
     return ["|".join(name for name, flag in zip(names, row, strict=True) if flag) for row in flags], skipped
@@ -118,17 +127,15 @@ def _flagged(found: Listing, table: Table, headers: tuple[str, ...], choices: Ch
 def _named(found: Listing, table: Table, headers: tuple[str, ...], choices: Choices) -> tuple[list[str], np.ndarray]:
     (header,) = headers
     cells, blank = table.texts(header).copy(), table.blanks(header).copy()
+    if all(cell[0] + cell[-1] == "[]" for cell in set(cells[~blank])):  # lists, as pandas writes them
+        cells = np.array([re.sub(r"""['"]?, *['"]?""", "|", cell.strip("[]'\"")) for cell in cells], object)
+        found.multilabel = True
     names = {name.strip() for cell in set(cells[~blank]) for name in cell.split("|")} - {""}
     refuse_strays(names, table.source)
     singles = set(map(canonical, names))
-    joined = [
-        cell
-        for cell in set(cells)
-        if len(parts := re.split("[,;+] ?(?=.)", cell)) > 1
-        and not canonical(cell).isdigit()
-        and singles & set(map(canonical, parts))
-    ]
-    table.refuse(np.isin(cells, joined), header, 'Join several labels with "|".')
+    table.refuse(
+        np.isin(cells, [name for name in names if _joins(name, singles)]), header, 'Join several labels with "|".'
+    )
     found.multilabel = found.multilabel or any("|" in cell for cell in set(cells))
     if found.multilabel:
         blank &= cells != ""  # a list of no classes
@@ -144,3 +151,10 @@ def _named(found: Listing, table: Table, headers: tuple[str, ...], choices: Choi
     if choices.blank == "negative":
         cells[blank] = negatives[0]
     return cells.tolist(), blank & (choices.blank == "skip")
+
+
+def _joins(name: str, singles: set[str]) -> bool:
+    """Whether the name is several of the other labels, with commas or spaces between."""
+    parts, words = (set(map(canonical, re.split(mark, name))) for mark in ("[,;+] ?(?=.)", " "))
+    whole = canonical(name)
+    return not whole.isdigit() and (bool(parts & singles - {whole}) or (len(words) > 1 and words <= singles))

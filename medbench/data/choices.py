@@ -13,7 +13,8 @@ class Seen:
     """The data on which a checkpoint was trained and selected.
 
     `digests` are its images'. A checkpoint that stores none is known by its run's predictions, if those lie beside it:
-    `held_out` are all their ids, and `tested` those of the test split. `classes` are in the new dataset's words.
+    `held_out` are all their ids, and `tested` those of the test split, or their patients' if `by_patient`.
+    `classes` are in the new dataset's words.
     """
 
     name: str
@@ -27,6 +28,7 @@ class Seen:
     digests: np.ndarray | None = None
     held_out: frozenset[str] = frozenset()
     tested: frozenset[str] = frozenset()
+    by_patient: bool = False
 
     def lists(self, name: str, ids: Collection[str]) -> bool:
         """Whether the held-out ids show these to be the checkpoint's own data."""

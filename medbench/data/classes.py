@@ -10,7 +10,7 @@ from medbench.io.table import TRUTH_VALUES, plain
 _NO_FINDING = ("", "none", "nofinding", "nofindings")
 _NEGATIVE = (*_NO_FINDING, "negative", "neg", "normal", "healthy", "control", "absent", "benign", "uninfected")
 _POSITIVE = ("positive", "pos", "present", "abnormal", "malignant")
-_NEGATIONS = ("no", "non", "not", "un", "without")
+_NEGATIONS = ("no", "non", "not", "without")
 
 
 def canonical(label: str) -> str:

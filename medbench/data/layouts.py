@@ -10,7 +10,7 @@ from pathlib import Path
 from medbench.data import box_layouts
 from medbench.data.faults import Fault
 from medbench.data.listing import Entry, Listing, split_named_in
-from medbench.data.mask_names import masks_by_content, partners_of
+from medbench.data.mask_names import is_flat, masks_by_content, partners_of
 from medbench.errors import MedbenchError, listing
 from medbench.io.dicom import dataset_in, parsing
 from medbench.io.images import MOST_CHANNELS, is_dicom
@@ -22,6 +22,7 @@ from medbench.io.text import parse_json, read_text
 _IMAGE_FOLDERS = ("images", "image", "imgs", "img", "imagestr", "imagests", "jpegimages")
 _MASK_FOLDERS = ("masks", "mask", "labels", "label", "labelstr", "labelsts", "segmentations", "annotations")
 _MASK_ENDING = re.compile(r"[_.-](mask|seg|segmentation|label|gt|annotation)$")
+_SPLIT_PREFIX = re.compile(r"^(train|val|test)(ing|id|idation)?[_ -]")
 _SUFFIXES = (*IMAGE_SUFFIXES, *MASK_SUFFIXES)
 _CHANNEL = re.compile(r"(.+)_(\d{4})")
 
@@ -31,12 +32,47 @@ def read_layout(path: Path, *, boxes: bool) -> Listing:
     root = path if path.is_dir() else path.parents[path.parent.name.lower() == "annotations"]
     everything = list(_walk(root))
     scans = [file for file in everything if file.is_dir() or file.name.lower().endswith(_SUFFIXES)]
-    masks = [file for file in scans if is_mask(file.relative_to(root))]
-    masks = masks or masks_by_content(root, [file for file in scans if file.is_file()])
+    masks, further = _masks_among(root, scans)
+    if further:
+        raise MedbenchError(f"{listing(further)} are further masks of images that have one. Join each image's masks.")
     images = sorted(set(scans) - set(masks))
     boxed = boxes or not masks
     found = box_layouts.read(path, root, everything, images, lambda: _distinct(_cases(root, images))) if boxed else None
     return found or (_paired(root, images, masks) if masks else _plain(root, images))
+
+
+def read_images(root: Path) -> Listing:
+    """The folder's images, without their masks. A folder that is called mask may also be a class."""
+    scans = [file for file in _walk(root) if file.is_dir() or file.name.lower().endswith(IMAGE_SUFFIXES)]
+    masks, further = _masks_among(root, scans)
+    by_folder = defaultdict(list)
+    for mask in masks:
+        by_folder[mask.parent].append(mask)
+    for folder, members in by_folder.items():
+        beside_images = any(_role_of(other.name) in _IMAGE_FOLDERS for other in folder.parent.iterdir())
+        if (
+            folder != root
+            and _role_of(folder.name) in _MASK_FOLDERS
+            and not beside_images
+            and not any(map(is_flat, members[:3]))
+        ):
+            members.clear()
+    return _plain(root, sorted(set(scans).difference(further, *by_folder.values())))
+
+
+def _masks_among(root: Path, scans: list[Path]) -> tuple[list[Path], list[Path]]:
+    """The masks, and those such as a_mask_1.png that add to another."""
+    masks = [file for file in scans if is_mask(file.relative_to(root))]
+    named = {(mask.parent, stem_of(mask.name)) for mask in masks if _MASK_ENDING.search(stem_of(mask.name).lower())}
+    further = [file for file in scans if (file.parent, re.sub(r"_\d+$", "", stem_of(file.name), count=1)) in named]
+    return masks or masks_by_content(root, [file for file in scans if file.is_file()]), sorted(
+        set(further) - set(masks)
+    )
+
+
+def _role_of(folder: str) -> str:
+    """A folder's name without the split that it may start with, as train_masks does."""
+    return _SPLIT_PREFIX.sub("", folder.lower())
 
 
 def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -66,13 +102,17 @@ def _is_series(files: list[Path]) -> bool:
 
 
 def is_mask(relative: Path) -> bool:
-    folders = {part.lower() for part in relative.parts[:-1]}
+    folders = set(map(_role_of, relative.parts[:-1]))
     return bool(folders & set(_MASK_FOLDERS) or _MASK_ENDING.search(stem_of(relative.name).lower()))
 
 
 def _case_id(relative: Path) -> str:
     """The path without the folder that gives its role."""
-    folders = [part for part in relative.parts[:-1] if part.lower() not in (*_IMAGE_FOLDERS, *_MASK_FOLDERS)]
+    roles = (*_IMAGE_FOLDERS, *_MASK_FOLDERS)
+    folders = [
+        part[: -len(role)].rstrip("_- ") if (role := _role_of(part)) in roles else part for part in relative.parts[:-1]
+    ]
+    folders = list(filter(None, folders))
     folders += ["test"] if any(part.lower() in ("imagests", "labelsts") for part in relative.parts) else []
     return "/".join([*folders, stem_of(relative.name)])
 

@@ -103,9 +103,8 @@ def _unseen(dataset: Data, choices: Choices, also_seen: Callable[[Split], np.nda
             f"patient. Give it other cases, or set {_ALLOW_LEAKS}."
         )
     if count:
-        dataset = dataset.noting(
-            f"Not scored, as the checkpoint was trained or selected on them or their patients: {count:,} cases."
-        )
+        cause = f"The checkpoint was trained or selected on {count:,} of the cases, or on their patients."
+        dataset = dataset.noting(f"{cause} Those are not scored, and nor is the train split.")
     cut = {name: np.flatnonzero(~known[name]) for name in scored if known[name].any()}
     splits = dataset.splits | {name: dataset.splits[name].subset(rows) for name, rows in cut.items()}
     checksum = files.fingerprint(dataset.checksum, files.array_digest(*cut.values())) if cut else dataset.checksum
@@ -129,7 +128,7 @@ def _known(dataset: Dataset, seen: Seen, also_seen: Callable[[Split], np.ndarray
         if seen.digests is not None:
             known[name] |= np.isin(digests[name], seen.digests)
         elif listed and name == "test":
-            known[name] |= ~np.isin(split.ids.astype(str), list(seen.tested))
+            known[name] |= ~np.isin((split.owners if seen.by_patient else split.ids).astype(str), list(seen.tested))
         if also_seen:
             known[name] |= also_seen(split)
     patients = [
@@ -148,10 +147,12 @@ def _without_digests(dataset: Data, choices: Choices) -> Data:
     unchanged = dataset.identity == seen.identity
     if unchanged and "train" not in dataset.splits:
         cause = f"The checkpoint was trained on {dataset.name}, and does not say on which cases."
-        remedy = f"Give its run's folder, which lists the test cases; or add a split column; or set {_ALLOW_LEAKS}."
+        remedy = f"Give its run's folder, which lists the test cases, or set {_ALLOW_LEAKS}."
         dataset = replace(dataset, leak=LEAKY)
         return dataset.noting(f"Leak: {cause}") if choices.allow_leaks else dataset.objecting(f"{cause} {remedy}")
-    if unchanged and set(dataset.splits) <= set(SPLITS):
+    # A table's splits may have changed although its files have not, unless the run's predictions vouch for them.
+    listed = dataset.origin == "user" and any(split.digests is not None for split in dataset.splits.values())
+    if unchanged and set(dataset.splits) <= set(SPLITS) and (dataset.withheld or not listed):
         return dataset
     note = "The checkpoint stores no digests of its training images, so it may have seen cases that are scored."
     return replace(dataset, leak=POSSIBLY_LEAKY).noting(f"{note} Train it again to rule that out.")

@@ -3,19 +3,29 @@
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from medbench.data.classes import canonical
 from medbench.data.layouts import is_mask
+from medbench.data.listing import split_named_in
 from medbench.errors import MedbenchError, listing
 
 
 def as_written(name: str) -> str:
     """A table's path with forward slashes, and nothing before or after it."""
     return name.replace("\\", "/").removeprefix("./").rstrip("/")
+
+
+def folders_of(paths: Sequence[Path], root: Path) -> list[list[str]]:
+    """The folders between the root and each file, without those that all share or that name its split."""
+    inside = [path.parent.relative_to(root) if path.is_relative_to(root) else path.parent for path in paths]
+    divided = len(set(map(split_named_in, set(inside)))) > 1
+    parts = {each: [part for part in each.parts if not (divided and split_named_in(part))] for each in set(inside)}
+    common = set.intersection(*map(set, parts.values())) if parts else set()
+    return [[part for part in parts[each] if part not in common] for each in inside]
 
 
 class Locator:

@@ -27,13 +27,13 @@ def masks_by_content(root: Path, scans: list[Path]) -> list[Path]:
         rest = sorted({path for path in scans if path.parent in folders} - set(group))
         names = ([stem_of(path.relative_to(root).as_posix()) for path in side] for side in (rest, group))
         pairs = [(rest[at], group[other]) for at, other in partners_of(*names).items()] if rest else []
-        tried = (_is_flat(mask) and not _is_flat(image) for image, mask in pairs[:_FILES_TRIED])
+        tried = (is_flat(mask) and not is_flat(image) for image, mask in pairs[:_FILES_TRIED])
         if 2 * len(pairs) > len(group) and 2 * sum(tried) > min(len(pairs), _FILES_TRIED):
             return group
     return []
 
 
-def _is_flat(path: Path) -> bool:
+def is_flat(path: Path) -> bool:
     try:
         mask = restored(read_mask(path))
     except MedbenchError:

@@ -4,17 +4,19 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from medbench.data.case_tables import described
 from medbench.data.choices import Choices
 from medbench.data.classes import refuse_strays
 from medbench.data.columns import NO_COLUMN, patient_column
 from medbench.data.faults import Fault
-from medbench.data.layouts import read_layout
-from medbench.data.listing import Listing, split_named_in
-from medbench.data.locating import Locator
-from medbench.data.roles import IMAGE_HEADERS, SPLIT_NAMES, file_columns
+from medbench.data.layouts import read_images, read_layout
+from medbench.data.listing import Listing
+from medbench.data.locating import Locator, folders_of
+from medbench.data.roles import FOLDERS, IMAGE_HEADERS, SPLIT_NAMES, file_columns
 from medbench.errors import MedbenchError, listing, parameter
-from medbench.io.images import SUFFIXES
+from medbench.io.images import SUFFIXES, image_space
 from medbench.io.table import Table, plain
 from medbench.io.table_files import read_table
 
@@ -54,7 +56,7 @@ def read_listing(
     if table is not None:
         found = described(found, table, locator, choices, needs, labelled=needs == "label" or task in _LABELLED)
     else:
-        found = found if needs == "region" else _by_folder(read_layout(path, boxes=False), choices, needs)
+        found = found if needs == "region" else _by_folder(read_images(root), choices, needs)
         _refuse_columns(found, choices)
     if not found.entries:
         raise MedbenchError(
@@ -63,8 +65,21 @@ def read_listing(
     if found.classes[-1:] == ("ignore",):  # nnU-Net reserves that name for pixels that nobody annotated
         found.classes, found.ignore = found.classes[:-1], len(found.classes)
     found.entries.sort(key=lambda entry: entry.id)
-    _patients_from_paths(found, choices)
+    _patients_from_paths(found, choices, tabled=table is not None)
     return found
+
+
+def region_task(path: Path) -> str | None:
+    """The task that a folder's masks or boxes imply, unless its images have labels."""
+    with suppress(MedbenchError):
+        if not path.is_dir() or any(
+            entry.label for entry in read_listing(path, Choices(patient_column=NO_COLUMN), "label").entries
+        ):
+            return None
+        for entry in read_layout(path, boxes=False).entries:
+            if entry.mask or entry.boxes is not None:
+                return f"segmentation{len(image_space(entry.image))}d" if entry.mask else "detection"
+    return None
 
 
 def _table_in(found: Listing, locator: Locator, choices: Choices, needs: str) -> Table | None:
@@ -103,14 +118,12 @@ def _adds_to(found: Listing, table: Table, files: list[str], choices: Choices) -
     return True
 
 
-def _by_folder(layout: Listing, choices: Choices, needs: str) -> Listing:
+def _by_folder(found: Listing, choices: Choices, needs: str) -> Listing:
     """Label each image by its folder, if one level of folders varies apart from the splits."""
-    found = Listing(layout.name, layout.root, layout.entries)
+    own = folders_of([entry.image for entry in found.entries], found.root)
+    undivided = len({entry.split for entry in found.entries}) == 1
     for entry in found.entries:
-        entry.name, entry.mask, entry.boxes = entry.image.relative_to(found.root).as_posix(), None, None
-    folders = [[part for part in entry.id.split("/")[:-1] if not split_named_in(part)] for entry in found.entries]
-    common = set.intersection(*map(set, folders)) if folders else set()
-    own = [[part for part in parts if part not in common] for parts in folders]
+        entry.name, entry.split = entry.image.relative_to(found.root).as_posix(), None if undivided else entry.split
     if needs != "label" or plain(choices.label_column or "") == NO_COLUMN or not any(own):
         return found
     if deep := next((entry for entry, parts in zip(found.entries, own, strict=True) if len(parts) > 1), None):
@@ -130,16 +143,25 @@ def _by_folder(layout: Listing, choices: Choices, needs: str) -> Listing:
 
 def _refuse_columns(found: Listing, choices: Choices) -> None:
     for name in ("image_column", "label_column", "patient_column", "text_column"):
-        if plain(getattr(choices, name) or NO_COLUMN) != NO_COLUMN:
+        if plain(getattr(choices, name) or NO_COLUMN) not in (NO_COLUMN, FOLDERS):
             raise MedbenchError(f"{name} is set, and {found.root} has no table of its images. Add a {CASES_TABLE}.")
 
 
-def _patients_from_paths(found: Listing, choices: Choices) -> None:
-    """Where every path names one, as patient001_frame01 does, and no column does."""
-    if choices.patient_column or any(entry.patient for entry in found.entries):
+def _patients_from_paths(found: Listing, choices: Choices, *, tabled: bool) -> None:
+    """Where no column has them: from names such as patient001_frame01, or from folders that the user vouches for."""
+    entries = found.entries
+    if any(entry.patient for entry in entries) or plain(choices.patient_column or "") == NO_COLUMN:
         return
-    names = [_PATIENT_IN_PATH.search(entry.id.casefold()) for entry in found.entries]
-    if all(names) and 1 < len({name[0] for name in names if name}) < len(names):
-        for entry, name in zip(found.entries, names, strict=True):
-            entry.patient = name and name[0]
-        found.read.append(f"Patients are read from the files' paths, such as {found.entries[0].patient!r}.")
+    patients = [match and match[0] for match in (_PATIENT_IN_PATH.search(entry.id.casefold()) for entry in entries)]
+    named = [patient for patient in patients if patient]
+    if choices.patient_column or 2 * len(named) <= len(entries) or not 1 < len(set(named)) < len(named):
+        if tabled or any(entry.label for entry in entries):
+            return
+        patients = ["/".join(parts) for parts in folders_of([entry.image for entry in entries], found.root)]
+        table = Table(str(found.root), {FOLDERS: np.array(patients, object)}, np.arange(len(entries)))
+        if not patient_column(table, choices.patient_column, (), parameter):
+            return
+    for entry, patient in zip(entries, patients, strict=True):
+        entry.patient = patient or None
+    example = next(filter(None, patients), None)
+    found.read.append(f"Patients are read from the files' paths, such as {example!r}.")

@@ -11,7 +11,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import numpy as np
 
 from medbench import files
-from medbench.data.cases import MeasuringTask, RegionTask, Split, Task, TextTask, lazy
+from medbench.data.cases import Dataset, MeasuringTask, RegionTask, Split, Task, TextTask, lazy
 from medbench.data.classes import comparable
 
 _COLUMNS = ("ids", "patients", "scores", "labels", "spacing_mm", "classes", "embeddings")
@@ -58,17 +58,24 @@ class Predictions:
         own = self.splits[split].classes
         return self.classes if own is None else tuple(own.tolist())
 
-    def with_positive(self, name: str | None) -> "Predictions":
-        """With that class second, if it is the first of a binary task's."""
-        if self.task != "binary" or name is None or comparable(self.classes[0]) != comparable(name):
+    def in_classes_of(self, dataset: Dataset) -> "Predictions":
+        """From a checkpoint's classes to the data's own: their positive one second, or only those that they label."""
+        keys, own = ([comparable(name) for name in names] for names in (self.classes, dataset.classes))
+        if self.task == "binary" and dataset.positive and own == keys[::-1]:
+            columns = [1, 0]
+        elif self.task == "multilabel" and own and set(own) < set(keys):
+            columns = [at for at, key in enumerate(keys) if key in own]
+        else:
             return self
-        splits = {
-            split: replace(
-                cases, scores=cases.scores[:, ::-1], labels=None if cases.labels is None else 1 - cases.labels
-            )
-            for split, cases in self.splits.items()
-        }
-        return Predictions(self.task, self.classes[::-1], splits)
+
+        def chosen(cases: Predicted) -> Predicted:
+            labels = cases.labels
+            if labels is not None:
+                labels = labels[:, columns] if labels.ndim == 2 else 1 - labels
+            return replace(cases, scores=cases.scores[:, columns], labels=labels)
+
+        splits = {name: chosen(cases) for name, cases in self.splits.items()}
+        return Predictions(self.task, tuple(self.classes[at] for at in columns), splits)
 
     def save(self, path: Path) -> None:
         """An .npz file, written one array at a time."""

@@ -14,7 +14,7 @@ from medbench import files
 from medbench.data import geometry
 from medbench.data.cases import IGNORED, SPLITS, Dataset, RegionTask, Scans, Split, lazy, objects, packed
 from medbench.data.choices import Choices
-from medbench.data.classes import canonical
+from medbench.data.classes import canonical, comparable
 from medbench.data.columns import NO_COLUMN
 from medbench.data.faults import Fault, Unusable, in_split
 from medbench.data.inspection import Case, inspect
@@ -35,7 +35,7 @@ class _Labelled(NamedTuple):
 @dataclass(frozen=True)
 class _Labelling:
     """`regions` is "mask", "annotation" or empty. To localise, `stated` gives each label's meaning, or else `target`
-    the class to find.
+    the class to find. `values` holds each class's value in the masks.
     """
 
     task: RegionTask
@@ -44,6 +44,7 @@ class _Labelling:
     target: int | None = None
     stated: dict[str, bool] | None = None
     outlines: bool = False
+    values: tuple[int, ...] = ()
 
     def __call__(self, case: Case, faults: list[Fault]) -> _Labelled:
         truth = self._from_mask(case) if case.mask else None if case.boxes is None else self._from_boxes(case, faults)
@@ -58,9 +59,7 @@ class _Labelling:
 
     def _from_mask(self, case: Case) -> np.ndarray:
         assert case.mask is not None
-        # A class that is named by a number stands for that value in a mask, and others for their position.
-        numbered = all(map(str.isdecimal, self.classes))
-        values = [int(name) if numbered else index for index, name in enumerate(self.classes, start=1)]
+        values = self.values
         if strangers := sorted(set(case.values) - set(values)):
             known = f"the classes are {listing(values, 20)}"
             raise Unusable("unknown class", f"{case.entry.mask} holds the value {listing(strangers)}, and {known}.")
@@ -127,10 +126,21 @@ def read_regions(
         split_listing(found, choices)
 
     names = classes or found.classes or _seen_in_training(cases)
+    # A class that is named by a number stands for that value in a mask, and others for their position.
+    numbered = all(map(str.isdecimal, names))
+    value_of = {comparable(name): int(name) if numbered else at for at, name in enumerate(names, start=1)}
+    if (
+        choices
+        and choices.seen
+        and choices.seen.task == task != "localization"
+        and set(value_of) == set(map(comparable, choices.seen.classes))
+    ):
+        names = choices.seen.classes
     # Labels may name a finding that the regions do not, if those have no classes of their own to choose among.
     chosen = task == "localization" and (not stated or len(names) > 1)
     target = _target(names, finding, found) if chosen else None
-    labelling = _Labelling(task, names, regions, target, stated, found.outlines)
+    values = tuple(value_of[comparable(name)] for name in names)
+    labelling = _Labelling(task, names, regions, target, stated, found.outlines, values)
     for case in cases:
         try:
             kept.append(labelling(case, troubles[case.entry.id]))
@@ -146,7 +156,8 @@ def read_regions(
         if labelled
     }
     contents = [[_content(each.case) for each in labelled] for labelled in members.values()]
-    checksum = files.fingerprint(contents, names, found.ignore, found.outlines, target, stated)
+    reordered = [] if values == tuple(value_of.values()) else [values]
+    checksum = files.fingerprint(contents, names, found.ignore, found.outlines, target, stated, *reordered)
     if task == "localization":
         names = (finding or "finding",) if target is None else (names[target],)
     return Dataset(

@@ -1,6 +1,6 @@
 """Which column of a user's table of cases is the image, the mask, the label, the split and so on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from medbench.data.choices import Choices
 from medbench.data.classes import canonical, means_no_finding
 from medbench.data.columns import NO_COLUMN, alike, describes_cases, patient_column, words_in
 from medbench.data.labels import MOST_CLASSES
-from medbench.data.locating import Locator
+from medbench.data.locating import Locator, folders_of
 from medbench.errors import MedbenchError, ask, listing, parameter
 from medbench.io.table import INDEX, Table, plain
 
@@ -17,6 +17,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+FOLDERS = "folders"  # stands for a column of the images' folders
 # Headers that can mean only one thing. The files, the split and the patient are also known by their values.
 IMAGE_HEADERS = ("path", "filepath", "imagepath", "filename", "file", "image", "record", "frontal", "image1")
 _VIEW_HEADERS = ("image2", "path2", "lateral", "secondview")
@@ -27,10 +28,10 @@ _SPLIT_HEADERS = ("split", "set", "subset")
 _SPACING_HEADERS = ("spacing", "spacingmm", "pixelsize", "pixelsizemm")
 _MASK_WORDS = {"mask", "masks", "seg", "segmentation", "label", "annotation", "gt", "truth"}
 _LABEL_WORDS = {"label", "labels", "class", "classes", "target", "truth", "gt"}
-_FINDING_WORDS = {"diagnosis", "dx", "finding", "category", "grade", "level", "outcome", "disease"}
+_FINDING_WORDS = {"diagnosis", "dx", "finding", "category", "grade", "level", "stage", "outcome", "disease"}
 _FILLER_WORDS = {"name", "id", "true", "ground"}
 _NO_CLASS_WORDS = {"male", "female", "id", "index", *SPLIT_NAMES}
-_SAMPLED_ROWS = 25
+_SAMPLED_ROWS, _MOST_SPLITS = 25, 5
 _FLAGS_SHARE = 0.8  # of a column's cells, so that a slip in one does not lose the class
 
 
@@ -62,8 +63,11 @@ class Roles:
         return {header for headers in self.used.values() for header in headers}
 
 
-def find_roles(table: Table, locator: Locator, choices: Choices, *, needs: str) -> Roles:
-    """`needs` is "label", "region", "text" or "hypnogram". Doubts about a part that is not needed stop nothing."""
+def find_roles(table: Table, locator: Locator, choices: Choices, *, needs: str) -> tuple[Table, Roles]:
+    """The table with its images' folders as one more column, and each column's part.
+
+    `needs` is "label", "region", "text" or "hypnogram". Doubts about a part that is not needed stop nothing.
+    """
     filled = [header for header in table.columns if not table.blanks(header).all()]
 
     def named(spellings: tuple[str, ...]) -> list[str]:
@@ -77,20 +81,42 @@ def find_roles(table: Table, locator: Locator, choices: Choices, *, needs: str) 
     masks = [header for header in masks if header != roles.image]
     roles.mask = _only(table, masks, "mask") if needs == "region" else next(iter(masks), None)
     roles.spacing = _only(table, named(_SPACING_HEADERS), "spacing")
-    by_values = [header for header in filled if {text.casefold() for text in table.texts(header)} <= set(SPLIT_NAMES)]
+    by_values = [header for header in filled if _holds_splits(table, header)]
     roles.split = _only(table, list(dict.fromkeys([*named(_SPLIT_HEADERS), *by_values])), "split")
     texts = [table.require((), "text", choices.text_column)] if choices.text_column else named(_TEXT_HEADERS)
     if needs == "text" and not alike(table, texts):
         raise ask(f"{table.source} has several columns of text.", parameter, "text_column", texts)
     roles.text = next(iter(texts), None)
     patient = patient_column(table, choices.patient_column, table.columns, parameter)
+    table = _with_folders(table, roles.image, locator, choices)
+    filled += [FOLDERS] if FOLDERS in table.columns and FOLDERS not in filled else []
     open_columns = [header for header in filled if header not in {*roles.taken, *masks, *texts, patient, INDEX}]
     if needs == "hypnogram":
         roles.mask, roles.labels = None, (table.require(_LABEL_HEADERS, "label", choices.label_column),)
     else:
         roles.labels, roles.flagged = _labels(table, open_columns, choices, needed=needs == "label")
     roles.patient = patient_column(table, choices.patient_column, {*roles.taken, *masks, *texts}, parameter)
-    return roles
+    return table, roles
+
+
+def _with_folders(table: Table, image: str, locator: Locator, choices: Choices) -> Table:
+    """They may be the classes or the patients, unless a column already groups the cases as they do."""
+    paths = [locator.find(name, table.where(row)) for row, name in enumerate(table.filled(image))]
+    folders = np.array(["/".join(parts) for parts in folders_of(paths, locator.folder)], object)
+    wider = replace(table, columns={FOLDERS: folders} | table.columns)
+    if FOLDERS in (choices.label_column, choices.patient_column):
+        return wider
+    known = any(alike(wider, [FOLDERS, header]) for header in table.columns)
+    return wider if all(folders) and not known else table
+
+
+def _holds_splits(table: Table, header: str) -> bool:
+    values = {text.casefold() for text in set(table.texts(header)[~table.blanks(header)])}
+    if (words := words_in(header))[:1] == ["is"] and len(words) == 2 and words[1] in SPLIT_NAMES and len(values) == 2:
+        raise MedbenchError(
+            f"{table.source}: {header} may give the split. Write train, val or test in its place, or else rename it."
+        )
+    return values <= set(SPLIT_NAMES) or (bool(values & {"train", "training"}) and len(values) <= _MOST_SPLITS)
 
 
 def file_columns(table: Table, locator: Locator) -> list[str]:
@@ -142,13 +168,11 @@ def _labels(table: Table, columns: list[str], choices: Choices, *, needed: bool)
     flags = [header for header in others if _holds_flags(table, header) and not _NO_CLASS_WORDS & words[header]]
     if set(sure) & set(labelled):
         singles, flags = labelled, []
-    elif sure:
-        singles, flags = worded, flags if len(flags) > 1 else []
     else:
-        flags += [header for header in worded if _holds_flags(table, header)]
+        flags += [header for header in worded if header not in sure and _holds_flags(table, header)]
         # A column of unknown meaning may be the patient's, which is asked about if it is not taken here.
-        unknown = [header for header in others if needed and len(flags) < 2 and _holds_kinds(table, header)]
-        singles = [header for header in [*worded, *unknown] if not _holds_flags(table, header)]
+        unknown = [header for header in others if needed and _holds_kinds(table, header)]
+        singles = [header for header in [*worded, *unknown] if header in sure or not _holds_flags(table, header)]
     if singles and alike(table, singles):
         # Names say more than numbers, unless the header is the plain one.
         named = {header: bool(np.isnan(table.numbers_or_nan(header)).any()) for header in singles}

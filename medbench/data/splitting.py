@@ -117,7 +117,7 @@ def _known_to(found: Listing, digests: np.ndarray, choices: Choices) -> np.ndarr
     assert seen is not None
     if seen.digests is not None:
         return np.isin(digests, seen.digests)
-    ids = [{entry.id, entry.title} for entry in found.entries]
+    ids = [{entry.patient} if seen.by_patient and entry.patient else {entry.id, entry.title} for entry in found.entries]
     own = seen.lists(found.name, set().union(*ids))
     return np.array([own and not names & seen.tested for names in ids])
 

@@ -59,7 +59,7 @@ def infer(run: Run) -> Inference:
             raise MedbenchError("The model's output is not finite for some cases. Check its weights, or lower lr.")
         stored = {PREDICTIONS: outcome.predictions, BASELINE_PREDICTIONS: outcome.baseline}
         written = {
-            run.folder / name: predictions.with_positive(run.dataset.positive)
+            run.folder / name: predictions.in_classes_of(run.dataset)
             for name, predictions in stored.items()
             if predictions is not None
         }

@@ -48,8 +48,7 @@ def infer(params: BenchMDParameters, study: Study, plan: Plan, folder: Path) -> 
             name: _merged(
                 transfer.predict(predictor, card, split, f"predicting {name}"), study.classes, study.merged.get(name)
             )
-            for name, split in study.splits.items()
-            if name != "train"
+            for name, split in shared.held_out(study).items()
         }
     predictions = Predictions(study.task, study.classes, splits)
     return shared.saved(backend, (card, weights, record | {"modality": study.modality}), predictions, folder)

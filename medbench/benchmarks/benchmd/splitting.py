@@ -128,6 +128,16 @@ def kept_apart(name: str, split: Split, source: Cohort, targets: list[Cohort], r
     twins = {item.id for each in targets if each.reader and each.reader is source.reader for item in each.listing.items}
     if patients := [item.patient or item.id for item in source.listing.items if item.id in twins]:
         shared |= np.isin(split.owners, patients)
+    for target in (each for each in targets if not each.reader and each.name in reading.digests):
+        # An identical input shows that the two tables number their patients alike.
+        theirs = {item.patient for item in target.listing.items if item.patient}
+        common = np.isin(split.owners, list(theirs))
+        if (common & np.isin(reading.digests[name], reading.digests[target.name])).any():
+            shared |= common
+        elif common.any():
+            cause = f"{target.name} and {name} have {len(set(split.owners[common]))} patient ids in common"
+            reading.notes.append(f"{cause}, but no input. They count as other people, as at another hospital.")
+    shared |= np.isin(split.owners, split.owners[shared]) if not source.reader else False
     if shared.all():
         raise MedbenchError(f"Every {name} example of {source.name} is also in another split. Choose other targets.")
     if shared.any():
