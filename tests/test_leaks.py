@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import QUICK, arrays, flags, printed, save_npz
-from own_files import clinic, numbers, picture, save, saved
+from own_files import clinic, numbers, picture, save, saved, square
 
 from medbench import MedbenchError, Run, report, score, stages
 from medbench.data.predictions import Predictions

@@ -70,12 +70,14 @@ def read_listing(
 
 
 def region_task(path: Path) -> str | None:
-    """The task that a folder's masks or boxes imply, unless its images have labels."""
+    """The task that a folder's masks or boxes imply, unless a table labels its images."""
+    if not path.is_dir():
+        return None
     with suppress(MedbenchError):
-        if not path.is_dir() or any(
-            entry.label for entry in read_listing(path, Choices(patient_column=NO_COLUMN), "label").entries
-        ):
+        listed = read_listing(path, Choices(patient_column=NO_COLUMN), "label")
+        if any(entry.label and entry.place for entry in listed.entries):
             return None
+    with suppress(MedbenchError):
         for entry in read_layout(path, boxes=False).entries:
             if entry.mask or entry.boxes is not None:
                 return f"segmentation{len(image_space(entry.image))}d" if entry.mask else "detection"
