@@ -299,3 +299,19 @@ def test_a_small_file_that_declares_14_gb_is_refused(name):
     for read in (read_mask, read_image, read_volume):
         with pytest.raises((MedbenchError, Unusable), match="declares 13.8 GB"):
             read(Path(name))
+
+
+@pytest.mark.parametrize("shades", [(0, 128, 255), (255, 128, 0)])
+def test_calling_white_a_class_does_not_pair_shades_with_indices(shades):
+    save("truth", np.array(shades, np.uint8)[TRUE2], png)
+    save("pred", PRED2, png)
+    assert dice(**first_flag(recode="255=255")) == pytest.approx(TWO)
+    with pytest.raises(MedbenchError) as caught:
+        dice()
+    assert ("255 fills the borders" in str(caught.value)) == (shades[0] == 255)
+
+
+def test_a_stack_of_masks_is_told_its_task(capsys):
+    np.save("truth.npy", TRUE)
+    np.save("pred.npy", PRED)
+    assert "--task segmentation" in refused(capsys, "score", "pred.npy", "--truth", "truth.npy")

@@ -476,3 +476,21 @@ def test_a_voc_dataset_in_another_form_does_not_train(boxes, message):
     save_voc("mine", [boxes] * 6)
     with pytest.raises(MedbenchError, match=message):
         load("mine")
+
+
+def test_a_table_of_cases_names_cocos_images_by_file_or_by_number():
+    scene = Scene()
+    truth, pred = saved(scene.coco(scene.true), "truth"), saved(scene.results(scene.pred), "pred")
+    sites = ["north"] * 3 + ["south"] * 7
+    by_file, by_number = (
+        score(truth, pred, cases=pd.DataFrame({"image": ids, "site": sites})[::-1], by=["site"], resamples=0)
+        for ids in ([f"scan{at}.png" for at in range(10)], range(1, 11))
+    )
+    assert "site=north" in set(by_file["group"])
+    assert by_file.equals(by_number)
+
+
+def test_names_that_vary_within_images_on_both_sides_are_the_classes():
+    scene = Scene()
+    truth, pred = scene.table(scene.true), scene.table(scene.pred)
+    assert ap(truth.rename(columns={"label": "lesion"}), pred.rename(columns={"label": "kind"})) == scene.right()

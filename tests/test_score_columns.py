@@ -134,3 +134,44 @@ def check(seed, changes=1):
 def test_a_changed_table_gives_the_same_figure_or_the_flag_that_does():
     refusals = sum(check(seed) for seed in range(SEEDS))
     assert 0 < refusals < SEEDS / 3
+
+
+SICK, RISK = np.array([0, 1, 1, 0, 1, 0]), np.array([0.1, 0.8, 0.3, 0.6, 0.9, 0.2])
+
+
+def answers(truth, pred, metric="auc"):
+    """Whether the tables were refused at first, and each figure that they lead to."""
+    messages, tables = [], [table and pd.DataFrame({"id": list("abcdef"), **table}) for table in (truth, pred)]
+    figures = [found.get(metric) for found in outcomes(tables, {}, messages)]
+    return bool(messages), figures
+
+
+@pytest.mark.parametrize("header", ["label", "target", "class"])
+@pytest.mark.parametrize("names", [[0, 1], ["benign", "malignant"]])
+def test_an_unknown_column_with_the_labels_classes_is_asked_about(header, names):
+    truth = {"biopsy": np.take(names, SICK), header: np.take(names, [1, 0, 1, 0, 1, 0])}
+    for tables in ((truth, {"score": RISK}), (None, truth | {"score": RISK})):
+        asked, figures = answers(*tables)
+        assert asked
+        assert pytest.approx(8 / 9) in figures
+
+
+def test_the_truth_is_asked_about_before_a_confidence():
+    table = {"relapse": SICK, "Label": RISK.round(), "Score": np.maximum(RISK, 1 - RISK)}
+    assert pytest.approx(8 / 9) in answers(None, table)[1]
+
+
+@pytest.mark.parametrize("more", [{"sex": SICK[::-1], "fold": [0, 1] * 3}, {"result": RISK.round()}])
+def test_properties_and_thresholded_scores_are_not_taken_for_the_truth(more):
+    assert answers(None, {"label": SICK, "score": RISK, **more}) == (False, [pytest.approx(8 / 9)])
+
+
+def test_a_few_cases_are_joined_on_an_id_whose_header_says_prediction():
+    truth = pd.DataFrame({"prediction_id": [f"{at}_L" for at in range(6)], "cancer": SICK})
+    assert overall(score(truth, truth.assign(cancer=RISK)[::-1], resamples=0))["auc"] == pytest.approx(8 / 9)
+
+
+def test_the_rank_in_a_header_is_no_class():
+    table = {"label": SICK + 1, "top1": RISK.round() + 1, "top1_prob": 0.5 + RISK / 4, "top2_prob": RISK / 4}
+    table["label"][0] = 3
+    assert pytest.approx(3 / 6) in answers(None, table, "acc")[1]

@@ -3,12 +3,12 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import pytest
-from helpers import overall, printed, refused, resampled
+from helpers import overall, printed, refused, resampled, save_masked
 from PIL import Image
 from scipy import ndimage
 from sklearn import metrics as sk
 
-from medbench import MedbenchError, compare, score
+from medbench import MedbenchError, Run, compare, score, stages
 from medbench.metrics import localization
 from medbench.metrics.localization import Localization
 
@@ -174,3 +174,11 @@ def test_many_distinct_scores_are_rounded_and_it_is_said(monkeypatch):
     assert "rounds the scores" in repr(table)
     with pytest.raises(MedbenchError, match=r"pred\[0\] runs from .* needs probabilities"):
         score(masks, scores * 5, "localization")
+
+
+def test_a_stored_run_of_masks_says_how_it_was_read():
+    save_masked("mine")
+    run = Run("openmedia", task="segmentation2d", dataset="mine", epochs=1, timing=False, parity=False)
+    stages.infer(run)
+    (line,) = score(None, run.folder, resamples=0).attrs["read"]
+    assert line.startswith(f"{run.folder}: test cases; segmentation2d")

@@ -34,6 +34,10 @@ def describes_cases(header: str) -> bool:
     return bool(_DESCRIPTIVE & set(words_in(header)))
 
 
+def names_patients(header: str) -> bool:
+    return bool(_PATIENT.fullmatch(plain(header)))
+
+
 def alike(table: Table, headers: Sequence[str]) -> bool:
     """Whether the columns group the rows in the same way."""
     return len({pd.factorize(table.texts(header))[0].tobytes() for header in headers}) <= 1
@@ -47,7 +51,7 @@ def patient_column(table: Table, chosen: str | None, taken: Collection[str | Non
     if chosen is not None:
         return None if plain(chosen) == NO_COLUMN else table.require((), "patient", chosen)
     filled = [header for header in table.columns if not table.blanks(header).all()]
-    named = [header for header in filled if _PATIENT.fullmatch(plain(header))]
+    named = [header for header in filled if names_patients(header)]
     if named and alike(table, named):
         return named[0]
     if doubtful := named or [header for header in filled if header not in taken and _groups_cases(table, header)]:

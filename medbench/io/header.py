@@ -7,12 +7,11 @@ from collections.abc import Collection, Sequence
 from enum import Enum
 from functools import lru_cache
 
-from medbench.io.table import MISSING, plain
+from medbench.io.table import FILE_ENDING, MISSING, plain
 
 MOST_TITLE_ROWS = 50
 SAMPLED_ROWS = 3 * MOST_TITLE_ROWS
 _NUMBER = re.compile(r"'?[-+−]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)? ?%?", re.IGNORECASE)
-_FILE_ENDING = re.compile(r"\w\.(png|jpe?g|tiff?|bmp|dcm|npy|nii|gz)$", re.IGNORECASE)
 _FEWEST_WORDS_IN_PROSE = 5
 Rows = Sequence[list[str]]
 
@@ -108,6 +107,6 @@ def _form(cell: str) -> str:
         return "number"
     if len(cell.split(maxsplit=_FEWEST_WORDS_IN_PROSE)) >= _FEWEST_WORDS_IN_PROSE:
         return "prose"
-    if _FILE_ENDING.search(cell):
+    if FILE_ENDING.search(cell):
         return "file"
     return "code" if any(map(str.isdigit, cell)) else "word"

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from medbench.errors import MedbenchError, listing
 
-PATIENT_HEADERS = ("patient", "patientid", "patients", "subject", "subjectid")
+FILE_ENDING = re.compile(
+    r"(?<=.)\.(png|jpe?g|tiff?|bmp|webp|dcm|mha|mhd|nrrd|nhdr|npy|xml|nii|(nii\.)?gz)$", re.IGNORECASE
+)
 TRUTH_VALUES = {"false": "0", "no": "0", "true": "1", "yes": "1"}
 INDEX = "(index)"  # what a column with no header is called
 MISSING = frozenset(("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "-", "?"))
@@ -29,6 +31,8 @@ class Table:
     lines: np.ndarray
     unit: str = "line"
     named: bool = True
+    # The columns that were read as numbers, which is most of the work in a large table.
+    _parsed: dict[str, np.ndarray] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -37,9 +41,11 @@ class Table:
         return f"{self.source}, {self.unit} {self.lines[row]}"
 
     def take(self, rows: np.ndarray) -> "Table":
-        return replace(
+        table = replace(
             self, columns={name: cells[rows] for name, cells in self.columns.items()}, lines=self.lines[rows]
         )
+        table._parsed.update({name: values[rows] for name, values in self._parsed.items()})
+        return table
 
     def find(self, spellings: Sequence[str], chosen: str | None = None) -> str | None:
         """The header that the user chose if this table has it, or else the first of `spellings` that it has."""
@@ -84,11 +90,15 @@ class Table:
 
     def numbers_or_nan(self, header: str) -> np.ndarray:
         cells = self.columns[header]
-        try:
+        if cells.dtype != object:
             return cells.astype(float)
-        except ValueError:
-            positions, distinct = pd.factorize(cells)
-            return np.array([_number(cell) for cell in distinct])[positions]
+        if header not in self._parsed:
+            try:
+                self._parsed[header] = cells.astype(float)
+            except ValueError:
+                positions, distinct = pd.factorize(cells)
+                self._parsed[header] = np.array([_number(cell) for cell in distinct])[positions]
+        return self._parsed[header].copy()
 
     def numbers(self, header: str) -> np.ndarray:
         values, cells = self.numbers_or_nan(header), self.columns[header]

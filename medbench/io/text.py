@@ -63,14 +63,14 @@ def rows_of(path: Path, text: str, delimiter: str, *, whole: bool = True) -> Ite
     """Each row that is not blank, with its line number and its cells stripped. `whole` is false for an excerpt."""
     # An unclosed quote would swallow the rest of the file, and this last line with it.
     reader = csv.reader(io.StringIO(f"{text}\n{_END}"), delimiter=delimiter, skipinitialspace=True)
-    line = 0
+    line, clean = 0, str.strip if text.isascii() else tidy
     try:
         for row in reader:
             if row and row[-1].endswith(_END):
                 if whole and row != [_END]:
                     raise csv.Error("a quote is never closed")
                 return
-            if any(cells := [tidy(cell) for cell in row]):
+            if any(cells := list(map(clean, row))):
                 yield line + 1, cells
             line = reader.line_num
     except csv.Error as error:

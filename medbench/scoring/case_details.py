@@ -75,7 +75,8 @@ def _patients(sheets: list[Table], problem: Problem, options: Options) -> Place 
 
 def _in_case_order(sheet: Table, problem: Problem, options: Options) -> tuple[Table, str | None]:
     """By id where both have ids; a table may describe further cases. Otherwise in the order of the caller's truth."""
-    if problem.ids is not None and (found := rows_for(problem.ids, sheet, options)):
+    names = {header: own.texts(header) for own in problem.sheets[:1] for header in own.columns if header == "file_name"}
+    if problem.ids is not None and (found := rows_for({"id": problem.ids, **names}, sheet, options)):
         return sheet.take(found[0]), found[1]
     if len(sheet) != (cases := problem.scorer.cases + problem.skipped):
         raise MedbenchError(

@@ -1,6 +1,7 @@
 """Finding the truth in a classification table: a label per case, a 0/1 column per class, or a list of classes."""
 
 import numpy as np
+import pandas as pd
 
 from medbench.data.classes import comparable, means_no_finding
 from medbench.errors import MedbenchError, listing
@@ -33,7 +34,13 @@ def read_layout(joined: Joined, options: Options) -> Layout:
     columns = _predictions(columns, [truth], joined.pred)
     if options.task == "multilabel" or holds_lists(truth, columns):
         return from_lists(truth, columns, options)
-    layout = single_label(truth, columns, options)
+    try:
+        layout = single_label(truth, columns, options)
+    except MedbenchError:
+        # What the other columns are depends on which is the truth, so that is asked first.
+        if twins := _twins(truth, rivals):
+            raise _which_label([truth, *twins]) from None
+        raise
     if label is None:
         _refuse_swapped(truth, rivals, layout)
     return layout
@@ -86,7 +93,7 @@ def _flag_columns(candidates: list[Column], columns: list[Column], options: Opti
 def label_column(
     candidates: list[Column], columns: list[Column], table: Table, one_table: bool
 ) -> tuple[Column, list[Column]]:
-    """The column of true labels, and its rivals in one table, which must turn out to be predictions or neither."""
+    """The column of true labels, and its rivals, which must turn out to be predictions or neither."""
     if len(candidates) == 1 and not one_table:
         return candidates[0], []
     possible = [
@@ -125,7 +132,13 @@ def label_column(
         return true[0], [column for column in found if column is not true[0]]
     if len(found) > 1:
         raise _which_label(found)
-    return found[0], [column for column in unnamed if one_table and not column.says_the_same(found[0])]
+    rivals = [column for column in unnamed if not column.says_the_same(found[0])]
+    return found[0], rivals if one_table else [] if found[0] in echoed else _twins(found[0], rivals)
+
+
+def _twins(truth: Column, rivals: list[Column]) -> list[Column]:
+    """The columns with the very same classes, unless the truth's header says that it is the truth."""
+    return [column for column in rivals if truth.role is not Role.TRUE and set(column.classes) == set(truth.classes)]
 
 
 def _is_echoed(column: Column, predictions: list[Column]) -> bool:
@@ -143,7 +156,7 @@ def _is_echoed(column: Column, predictions: list[Column]) -> bool:
 
 
 def _refuse_swapped(truth: Column, rivals: list[Column], layout: Layout) -> None:
-    """In one table, a header such as `label` may stand over the model's own labels."""
+    """A header such as `label` may stand over a reader's labels, or in one table over the model's own."""
     predicted = [*layout.score_columns, *layout.agreeing]
     if truth.role is Role.TRUE:
         doubtful = [column for column in rivals if column not in predicted]
@@ -155,8 +168,14 @@ def _refuse_swapped(truth: Column, rivals: list[Column], layout: Layout) -> None
         perfect = separated or np.array_equal(
             layout.scores.max(axis=1), layout.scores[np.arange(len(last)), layout.labels]
         )
-        doubtful = [column for column in rivals if perfect or column in layout.score_columns]
-        if perfect and truth.role is Role.UNKNOWN and truth.table is layout.score_columns[0].table and not doubtful:
+        decided, beside = pd.factorize(layout.scores.argmax(axis=1))[0], truth.table is layout.score_columns[0].table
+        twins = [
+            column
+            for column in _twins(truth, rivals)
+            if not (beside and np.array_equal(pd.factorize(column.labels)[0], decided))
+        ]
+        doubtful = [column for column in rivals if perfect or column in (*layout.score_columns, *twins)]
+        if perfect and truth.role is Role.UNKNOWN and beside and not doubtful:
             cause = (
                 f"{truth.table.source}: {truth.header} follows from the scores. Give --truth, unless it is the truth."
             )

@@ -54,7 +54,9 @@ class Key(Column):
             fewest = {Role.ID: 1, Role.OTHER: 3, Role.UNKNOWN: 3}.get(self.role, _FEWEST_IDS)
             # Ids with a few repeats are a fault to name, and no reason to pair rows by position.
             mostly = len(self.distinct) >= max(_FEWEST_IDS, (0.9 if self.numeric else 0.5) * len(self.table))
-            return (self.unique and len(self.table) >= fewest) or (mostly and fewest < _FEWEST_IDS)
+            return (self.unique and len(self.table) >= (fewest if self.numeric else min(fewest, 4))) or (
+                mostly and fewest < _FEWEST_IDS
+            )
         return self.role is Role.OTHER and not self.numeric and self.unique and len(self.table) >= _FEWEST_IDS
 
     @property
@@ -254,10 +256,13 @@ def join(truth: Table, pred: Table, options: Options) -> Joined:
     return Joined(truth, pred, np.arange(len(truth)), header, None).take(order)
 
 
-def rows_for(ids: np.ndarray, table: Table, options: Options) -> tuple[np.ndarray, str] | None:
-    """The row of each id in a table that may describe further cases, and its id column. None if it has no ids."""
-    scored = Table("the cases scored", {"id": ids}, np.arange(len(ids)), "row")
+def rows_for(ids: dict[str, np.ndarray], table: Table, options: Options) -> tuple[np.ndarray, str] | None:
+    """The row of each case in a table that may describe further ones, and its id column. None if it has no ids.
+
+    `ids` holds the cases' `id`, and any other names that they go by.
+    """
+    scored = Table("the cases scored", ids, np.arange(len(ids["id"])), "row")
     if not (keys := matching_keys(scored, table, options)):
         return None
-    wanted = Ids(ids.tolist(), "The cases scored")
+    wanted = Ids(keys[0].texts.tolist(), "The cases scored")
     return locate(wanted, keys[1].ids, "has no row", "Add one for every case."), keys[1].header

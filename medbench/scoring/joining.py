@@ -1,7 +1,6 @@
 """Opening tables, and pairing two lists of ids. No id is ever dropped."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,14 +12,13 @@ import pandas as pd
 from medbench.data.classes import canonical
 from medbench.errors import MedbenchError, listing
 from medbench.io import table_files
-from medbench.io.table import Table, plain
+from medbench.io.table import FILE_ENDING, Table, plain
 from medbench.scoring.problem import Options
 
 ID_HEADERS = ("id", "ids", "caseid", "imageid", "sampleid", "case", "image", "filename", "file", "path", "uid")
 LABEL_HEADERS = ("label", "labels", "truth", "ytrue", "truelabel", "target", "groundtruth", "class", "category")
 SCORE_HEADERS = ("score", "scores", "probability", "prob", "probs", "yscore", "yprob", "confidence", "logit")
 DECISION_HEADERS = ("prediction", "pred", "predicted", "ypred", "predictedlabel")
-_FILE_ENDING = re.compile(r"\.(png|jpe?g|tiff?|bmp|webp|dcm|mha|mhd|nrrd|nhdr|npy|xml|nii(\.gz)?)$", re.IGNORECASE)
 
 
 def as_path(given: Any) -> Path | None:
@@ -74,7 +72,7 @@ class Ids:
 
 def loose(value: str) -> str:
     """An id as a spreadsheet or another tool may have rewritten it: 007 as 7 or 7.0, a file without its ending."""
-    return canonical(_FILE_ENDING.sub("", value.removeprefix("'").replace("\\", "/").rpartition("/")[2]))
+    return canonical(FILE_ENDING.sub("", value.removeprefix("'").replace("\\", "/").rpartition("/")[2]))
 
 
 def case_order(ids: Sequence[str]) -> np.ndarray:

@@ -86,6 +86,8 @@ def truth_reading(source: str, coding: Coding, options: Options, *, soft_pred: b
             flags.append(f"{option('recode', f'255={int(min(between))}')} if 255 is the object")
         flags += [f"{option('threshold', 0.5)} for soft edges"] if soft else []
         flags.append(f"{option('recode', f'{white}={white}')} if each value is a class")
+        if coding.background() == white:
+            cause += f" {white} fills the borders: if it is the background, save the masks with 0 in its place."
         raise MedbenchError(f"{cause} Choose with {', or '.join(flags)}.")
     if graded and not (options.recode or options.classes):
         raise MedbenchError(

@@ -38,7 +38,9 @@ class Overlaps:
                 f"{self.pred.source} agrees with the truth as it is, and not once it is recoded. --recode applies to "
                 "every model, so leave it out, and save the other predictions with the truth's values."
             )
-        if not options.recode and (table.other_values() or table.permuted()):
+        # A pair such as 255=255 settles only the truth's coding, if the predictions have no such value.
+        settled = options.recode and set(self.pred.classes) & set(table.predicted.tolist())
+        if not settled and (table.other_values() or table.permuted()):
             raise table.question(may_stand=True)
         self.truth.check_background(options)
 

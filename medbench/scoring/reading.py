@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from medbench.data.cases import MEASURING_TASKS
-from medbench.errors import MedbenchError, unknown
+from medbench.errors import MedbenchError, ask, option, unknown
 from medbench.io.archive import Archive
 from medbench.io.masks import SUFFIXES
+from medbench.io.table_files import read_npy
 from medbench.io.text import read_text
 from medbench.metrics.classification import TASKS as CLASSIFICATION_TASKS
 from medbench.runs.store import MANIFEST
@@ -72,6 +73,9 @@ def _infer_task(truth: Any, pred: Any, options: Options) -> tuple[str, Any]:
             return task, pred
     if any(path.is_dir() for given in (truth, pred) if (path := as_path(given))):
         return "segmentation", pred
+    if (path := as_path(pred)) and path.suffix.lower() == ".npy" and len(shape := read_npy(path).shape) > 2:
+        cause = f"{path} is shaped {shape}, as masks and score maps are."
+        raise ask(cause, option, "task", ["segmentation", "localization"])
     sheet = open_table(pred, "pred", options, objects.GEOMETRY_HEADERS)
     if task := objects.task_of(sheet):
         return task, sheet

@@ -12,7 +12,7 @@ import pandas as pd
 from medbench.data.classes import comparable
 from medbench.data.columns import describes_cases, words_in
 from medbench.errors import MedbenchError, ask, option
-from medbench.io.table import INDEX, MISSING, Table
+from medbench.io.table import FILE_ENDING, INDEX, MISSING, Table
 
 
 class Role(Enum):
@@ -40,7 +40,7 @@ _NUMBERS = r"[-+\d.eE,\s]+?"
 _PRINTED = re.compile(
     rf"(?:[\w.]*(?:[tT]ensor|array|float\d*|int\d*)\((?:shape=.*value= ?)?|(?=\[))\[*({_NUMBERS})\]*(?:, \w+=.*)?\)?"
 )
-_FILE_NAME = re.compile(r"[/\\].*\.\w{2,4}$|\.(png|jpe?g|tiff?|bmp|dcm|npy|nii|gz)$", re.IGNORECASE)
+_PATH = re.compile(r"[/\\].*\.\w{2,4}$")
 _FEWEST_WORDS, _LONGEST_LABEL_WORDS = 3, 7
 
 
@@ -128,7 +128,12 @@ class Column:
         """Whether it holds sentences, and not labels or file names."""
         if self.table.columns[self.header].dtype != object or not len(texts := self.texts[~self.blanks][:200]):
             return False
-        words = np.median([0 if _FILE_NAME.search(text) or "|" in text else len(text.split()) for text in texts])
+        words = np.median(
+            [
+                0 if FILE_ENDING.search(text) or _PATH.search(text) or "|" in text else len(text.split())
+                for text in texts
+            ]
+        )
         return bool(words > _LONGEST_LABEL_WORDS or (words >= _FEWEST_WORDS and 2 * len(set(texts)) > len(texts)))
 
     @cached_property
@@ -137,6 +142,8 @@ class Column:
         tokens = list(_TOKEN.finditer(self.header))
         affixes = _AFFIXES | {"true"} if self.role is Role.TRUE else _AFFIXES
         kept = [at for at, token in enumerate(tokens) if token[0].casefold() not in affixes]
+        if re.search(r"(?<![a-z])top[\W_]?\d", self.header, re.IGNORECASE):
+            return ""  # a rank, and no class
         if not kept or (len(tokens) == 1 and len(self.words) > 1 and self.role is not Role.UNKNOWN):
             return ""
         start = tokens[kept[0] - 1].end() if kept[0] else 0
@@ -190,4 +197,5 @@ def without_wrappers(table: Table) -> Table:
             del columns[header]
             names = [header] if width == 1 else [f"{header}_{at}" for at in range(width)]
             columns |= dict(zip(names, np.array(rows, object).T, strict=True))
-    return replace(table, columns=columns)
+    same = all(cells is table.columns.get(header) for header, cells in columns.items())
+    return table if same else replace(table, columns=columns)

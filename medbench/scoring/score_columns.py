@@ -153,7 +153,7 @@ def predicted_labels(columns: Sequence[Column], truth: Column) -> list[Column]:
     def could(column: Column) -> bool:
         if column.role in _NOT_PREDICTIONS and column.header != truth.header:
             return False
-        if column.prose or column.blanks.all() or (column.fractional and not truth.fractional):
+        if (column.fractional and not truth.fractional) or column.prose or column.blanks.all():
             return False
         return is_named(column, truth) or set(column.classes) <= set(truth.classes)
 

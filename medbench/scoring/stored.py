@@ -38,6 +38,8 @@ def from_run(folder: Path, options: Options, truth: Any = None) -> Problem:
         options = options.model_copy(update={"positive": positive})
     read = readers.get(predictions.task, from_predictions)
     problem = read(predictions, options.split, str(folder), options)
+    if not problem.read:
+        problem.read.append(f"{folder}: {options.split} cases; {predictions.task}, against the run's own truth.")
     if marks := store.mark_of(manifest):
         problem.scorer.notes.insert(0, f"{marks.upper()}: these scores do not stand for the benchmark.")
     return problem

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from medbench.data.classes import canonical
-from medbench.data.columns import describes_cases, words_in
+from medbench.data.columns import describes_cases, names_patients, words_in
 from medbench.errors import MedbenchError, ask, listing, option
-from medbench.io.table import INDEX, PATIENT_HEADERS, Table, plain
+from medbench.io.table import INDEX, Table, plain
 from medbench.scoring.joining import ID_HEADERS, Ids, case_order, locate, loose
 from medbench.scoring.problem import Options
 from medbench.scoring.shapes.side import CLASS_HEADER, Side
@@ -49,7 +49,7 @@ class _Column:
     def certainty(self) -> int:
         """2 if the header says image, 1 if it says id of some kind, and otherwise 0."""
         name = plain(self.header)
-        return 2 if _IMAGE.fullmatch(name) else int(name in (*ID_HEADERS, *PATIENT_HEADERS))
+        return 2 if _IMAGE.fullmatch(name) else int(name in ID_HEADERS or names_patients(name))
 
     @property
     def holds_numbers(self) -> bool:
@@ -165,7 +165,7 @@ def _columns(true: Side, pred: Side, listed: Table, options: Options) -> Pair:
         raise ask(cause, option, "id_column", [best[0].header])
     if _rank(expected)[1] and not max(column.certainty for column in best):
         return expected
-    if plain(best[0].header) in PATIENT_HEADERS:
+    if names_patients(best[0].header):
         finer = [pair for pair in matching if _refines(pair, best) and INDEX not in (pair[0].header, pair[1].header)]
         best = max(finer, key=_rank, default=best)
     rivals = [pair for pair in matching if _rivals(pair, best)]
@@ -207,7 +207,7 @@ def _refines(pair: Pair, other: Pair) -> bool:
 
 def _rivals(pair: Pair, best: Pair) -> bool:
     """Whether `pair` joins the rows in another way than `best`, and the headers do not settle which is meant."""
-    if _refines(best, pair) and (_refines(pair, best) or plain(pair[0].header) in PATIENT_HEADERS):
+    if _refines(best, pair) and (_refines(pair, best) or names_patients(pair[0].header)):
         return False
     if (_share(pair) < _share(best) and _rank(pair) != _rank(best)) or INDEX in (pair[0].header, pair[1].header):
         return False
@@ -257,7 +257,7 @@ def image_tables(true: Side, pred: Side, images: Images, options: Options) -> li
         constant = {}
         asked = {plain(name) for name in (*options.by, options.patient_column or "")}
         for header, cells in side.rows.columns.items():
-            patient = plain(header) in (*PATIENT_HEADERS, plain(options.patient_column or ""))
+            patient = names_patients(header) or plain(header) == plain(options.patient_column or "")
             if patient or plain(header) in asked or header in (*side.open_headers(), *side.roles["image"]):
                 texts = side.rows.texts(header)
                 differs = texts[first][side.image] != texts

@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 
 from medbench.data.classes import comparable, refuse_strays
-from medbench.data.columns import NO_COLUMN, describes_cases, words_in
+from medbench.data.columns import NO_COLUMN, describes_cases, names_patients, words_in
 from medbench.errors import MedbenchError, ask, option
-from medbench.io.table import INDEX, PATIENT_HEADERS, plain
+from medbench.io.table import INDEX, plain
 from medbench.scoring.problem import Options
 from medbench.scoring.shapes.side import CLASS_HEADER, Side
 
@@ -61,10 +61,10 @@ def _alike(side: Side, headers: list[str]) -> bool:
 
 def _possible(side: Side, options: Options) -> list[str]:
     """The columns that could hold classes, whatever their headers."""
-    others = {*PATIENT_HEADERS, *map(plain, (*options.by, options.patient_column or ""))}
+    others = set(map(plain, (*options.by, options.patient_column or "")))
 
     def could_be(header: str) -> bool:
-        if header == INDEX or plain(header) in others or side.objects.blanks(header).any():
+        if header == INDEX or names_patients(header) or plain(header) in others or side.objects.blanks(header).any():
             return False
         if describes_cases(header) and not _KINDS_OF_CLASS & set(words_in(header)):
             return False
@@ -118,7 +118,10 @@ def _find_in_both(true: Side, pred: Side, options: Options) -> None:
     varying = [
         header for header in ours if varies_within_images(header) and (theirs or not holds_numbers(true, header))
     ]
-    if doubtful := list(dict.fromkeys([*(first for first, _ in pairs), *varying])):
+    if len(pairs) == 1 and varying == [pairs[0][0]] and not holds_numbers(true, varying[0]):
+        # Names that both sides give to objects, and not to whole images.
+        true.roles["class"], pred.roles["class"] = pairs[0][:1], pairs[0][1:]
+    elif doubtful := list(dict.fromkeys([*(first for first, _ in pairs), *varying])):
         raise _which(true, doubtful)
 
 
