@@ -363,7 +363,7 @@ def test_own_pictures_with_patients_and_splits():
     assert own.holds(HERE) and not own.holds(HERE / "scans")
     assert [(item.id, item.patient, item.split) for item in listing.items] == [
         ("b.jpg", "7", "train"),
-        ("scans/a.dcm", "007", "val"),
+        ("scans/a.dcm", "7", "val"),
     ]
     examples = [item.read(COLOUR) for item in listing.items]
     assert (classes(examples), listing.classes, listing.multilabel) == ([(), (0, 3)], (), None)

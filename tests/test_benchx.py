@@ -257,12 +257,12 @@ def save_table(name="own.csv", labels=("well", "ill"), rows=range(24), **columns
 REPORTS = [f"The chest is {word} as on day{row}." for row, word in enumerate(["well", "ill"] * 12)]
 
 
-def test_a_checkpoint_names_the_test_images_that_it_has_seen_and_classifies_unlabelled_ones():
+def test_a_checkpoint_leaves_out_the_images_that_it_has_seen_and_classifies_unlabelled_ones():
     trained = stages.infer(run := quick("retrieval", dataset=save_table(report=REPORTS), limit=None))
     assert "aligned on 100%" in trained.title
-    seen, reuse = len(run.dataset.splits["train"]), {"benchmark": "benchx", "checkpoint": run.folder}
+    tested, reuse = run.dataset.splits["test"].ids.tolist(), {"benchmark": "benchx", "checkpoint": run.folder}
     longer = save_table("more.csv", rows=range(25), report=[*REPORTS, "New."])
-    assert f"on {seen} of the 25 test images" in " ".join(Run(**reuse, task="retrieval", dataset=longer).notes)
+    assert set(Run(**reuse, task="retrieval", dataset=longer).dataset.splits["test"].ids) == {*tested, "24.png"}
     Path("p.csv").write_text("class,prompt\ncough,Ill.\nno cough,Well.\nfever,Hot.\n")
     fresh = Run(**reuse, transfer="zero_shot", prompts="p.csv", dataset=save_table("new.csv", None, range(30, 34)))
     assert "trained or selected" not in " ".join(stages.summarize(fresh).notes)

@@ -145,7 +145,7 @@ def test_runs_that_cannot_be_paired_keep_their_rows_and_say_why():
 def test_a_real_runs_audit_parity_and_timing_reach_the_report():
     content = arrays()
     content["test_images"][0] = content["train_images"][0]
-    run = Run(dataset=save_npz(**content), model="logistic")
+    run = Run(dataset=save_npz(**content), model="logistic", allow_leaks=True)
     stages.infer(run)
     assert report([run]).missing["status"].tolist() == ["not run"]
     stages.score(run)

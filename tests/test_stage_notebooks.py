@@ -147,6 +147,7 @@ def save_scans(folder):
     for kind, volume in (("images", 200 * mask), ("masks", mask)):
         Path(folder, kind).mkdir(parents=True)
         for case in range(5):
+            volume[0, 0, 0] = case if kind == "images" else 0  # copies would all fall into one split
             nibabel.save(nibabel.Nifti1Image(volume, np.diag([1, 0.5, 3, 1])), f"{folder}/{kind}/{case}.nii")
 
 

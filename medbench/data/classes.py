@@ -8,7 +8,7 @@ from medbench.errors import Flag, MedbenchError, ask, listing
 from medbench.io.table import TRUTH_VALUES, plain
 
 _NO_FINDING = ("", "none", "nofinding", "nofindings")
-_NEGATIVE = (*_NO_FINDING, "negative", "neg", "normal", "healthy", "control", "absent", "benign", "uninfected")
+_NEGATIVE = (*_NO_FINDING, "negative", "neg", "normal", "healthy", "control", "absent", "benign", "uninfected", "other")
 _POSITIVE = ("positive", "pos", "present", "abnormal", "malignant")
 _NEGATIONS = ("no", "non", "not", "without")
 

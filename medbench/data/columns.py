@@ -13,12 +13,28 @@ NO_COLUMN = "none"  # the user's answer that no column has a role
 _PATIENT = re.compile(
     r"(anon|pseudo)?(patient|subject|participant|person|pat|subj)s?(u?id|no|nr|num|number|code|key|name)?|mrn"
 )
-_IDENTIFIER = {"id", "uid", "patient", "subject", "accession"}
+_HOLDERS = {"patient", "subject", "case", "accession"}
+_NUMBERING = ("id", "uid", "no", "nr", "number", "code")
 # Words that say what else a column is, however its values group the cases.
 _DESCRIPTIVE = {
     *("age", "sex", "gender", "race", "ethnicity", "weight", "height", "bmi", "width", "size", "spacing", "rows"),
     *("site", "hospital", "centre", "center", "institution", "country", "scanner", "manufacturer", "modality"),
-    *("date", "time", "year", "month", "fold", "view", "slice", "frame", "rad", "reader", "rater", "annotator"),
+    *(
+        "date",
+        "time",
+        "year",
+        "month",
+        "fold",
+        "view",
+        "frontal",
+        "ap",
+        "slice",
+        "frame",
+        "rad",
+        "reader",
+        "rater",
+        "annotator",
+    ),
     *("class", "label", "category", "diagnosis", "grade", "stage", "location", "localization", "note", "notes"),
 }
 _FEWEST_GROUPS, _FEWEST_CODES = 8, 4  # fewer values are a kind of case, such as a scanner, unless they look like P01
@@ -66,9 +82,15 @@ def patient_column(table: Table, chosen: str | None, taken: Collection[str | Non
 def _groups_cases(table: Table, header: str) -> bool:
     known = ~table.blanks(header)
     values = set(table.texts(header)[known])
-    if not 1 < len(values) < known.sum() or header == INDEX or describes_cases(header):
+    if not 1 < len(values) < known.sum() or header == INDEX:
         return False
-    if _IDENTIFIER & set(words_in(header)):
+    # The last word says what a column is: site_patient_id is a patient's, and patient_age is not.
+    subject = [word for word in words_in(header) if word not in _NUMBERING][-1:]
+    if _HOLDERS.intersection(subject) or plain(header) == "hospitalnumber":
+        return True
+    if describes_cases(header):
+        return False
+    if {"id", "uid", "patient", "subject"}.intersection(words_in(header)):
         return True
     numbers = table.numbers_or_nan(header)[known]
     if (numbers % 1 > 0).any() or np.median([len(value.split()) for value in values]) > 3:
@@ -100,6 +122,7 @@ def flag_columns(
 
 
 def one_spelling(cells: np.ndarray) -> np.ndarray:
-    """Patient ids without the differences of case and spacing that typing leaves."""
-    spelling = {" ".join(text.split()).casefold(): text for text in sorted(set(cells), reverse=True)}
-    return np.array([spelling[" ".join(text.split()).casefold()] for text in cells], object)
+    """Patient ids without the differences that typing and spreadsheets leave, such as 007 and 7."""
+    spelling = {canonical(text): text for text in sorted(set(cells), reverse=True)}
+    same = {text: spelling[canonical(text)] for text in set(cells)}
+    return np.array([same[text] for text in cells], object)

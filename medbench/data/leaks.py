@@ -83,6 +83,8 @@ def _shared(columns: list[np.ndarray]) -> np.ndarray:
 def _unseen(dataset: Data, choices: Choices, also_seen: Callable[[Split], np.ndarray] | None) -> Data:
     seen, named = choices.seen, dataset.origin != "user"
     assert seen is not None
+    if all(split.labels is None for split in dataset.splits.values()):
+        return replace(dataset, scored=tuple(dataset.splits))
     known = _known(dataset, seen, also_seen)
     count = max(dataset.withheld, sum(int(rows.sum()) for rows in known.values()))
     # A named set's val split may have selected the checkpoint at another size, or for another task.

@@ -82,7 +82,9 @@ def split_listing(found: Listing, choices: Choices, shares: Mapping[str, float] 
     groups, stated = [first[link] for link in links.tolist()], [entry.split for entry in entries]
     assigned, drawn = draw_splits(groups, stated, partial(_stratified, groups, _rarest_labels(entries)), shares)
     if choices.seen is not None:
-        known = np.isin(links, links[_known_to(found, digests, choices)])
+        # Cases with no truth are only predicted, which leaks nothing.
+        judged = any((each.label, each.mask, each.boxes, each.text) != (None,) * 4 for each in entries)
+        known = np.isin(links, links[_known_to(found, digests, choices)]) & judged
         found.known = {entry.id for entry, old in zip(entries, known, strict=True) if old}
         if not known.any() or (known == (np.array(assigned) == "test")).any():
             # These are not the checkpoint's own splits.

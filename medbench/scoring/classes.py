@@ -133,7 +133,10 @@ def label_column(
     if len(found) > 1:
         raise _which_label(found)
     rivals = [column for column in unnamed if not column.says_the_same(found[0])]
-    return found[0], rivals if one_table else [] if found[0] in echoed else _twins(found[0], rivals)
+    if one_table:
+        return found[0], rivals
+    # In a file of truth, any yes-or-no property has the classes of a 0/1 label.
+    return found[0], [] if found[0] in echoed or found[0].flags else _twins(found[0], rivals)
 
 
 def _twins(truth: Column, rivals: list[Column]) -> list[Column]:

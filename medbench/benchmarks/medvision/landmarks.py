@@ -83,7 +83,10 @@ def read_landmarks(folder: Path, slice_dim: int, choices: Choices) -> tuple[Data
     faults: list[Fault] = []
     probes = {name: _probes(case, wanted, names, slice_dim, faults) for name, case in cases.items()}
     identity = files.fingerprint(sorted(files.checksum(case.path) for case in cases.values()))
-    entries = [Entry(stem_of(name), case.path, patient=case.patient, name=name) for name, case in cases.items()]
+    entries = [
+        Entry(stem_of(name), case.path, label="landmarks", patient=case.patient, name=name)
+        for name, case in cases.items()
+    ]
     found = Listing(folder.resolve().name, folder, entries)
     identify(entries, choices)
     split_listing(found, choices)
