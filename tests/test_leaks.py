@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import benchmd_files
+import benchx_files
 import numpy as np
 import pandas as pd
 import pytest
@@ -201,11 +202,21 @@ def test_a_drawn_split_keeps_copies_of_an_image_together(benchmark):
 @every_benchmark
 def test_a_users_split_with_a_patient_on_both_sides_is_refused_or_marked(benchmark):
     with_splits(clinic(), train=39)
-    with pytest.raises(MedbenchError, match="1 patient.*P019.*-p allow_leaks true"):
+    with pytest.raises(MedbenchError, match="share patients .P019.*-p allow_leaks true"):
         stages.infer(run_on(benchmark))
     assert ("patient shared between splits", "P019 in train, val") in stages.audit(run_on(benchmark)).rows
     assert "leaky" in run_on(benchmark, allow_leaks=True).mark
     assert "leaky" not in run_on(benchmark, patient_column="none").mark
+
+
+def test_a_leak_in_a_named_sets_own_split_is_kept_and_shown():
+    benchx_files.nih(Path("set"))
+    names = sorted(path.name for path in Path("set").rglob("*.png"))
+    # Each patient's images follow one another, so these lists part them.
+    benchx_files.save_lists(Path("lists"), train=names[::3], val=names[1::3], test=names[2::3])
+    run = Run("benchx", dataset="set", splits="lists")
+    assert "The set's own splits share patients" in " ".join(run.notes)
+    assert len(run.dataset.splits["test"]) == len(names[2::3])
 
 
 def test_an_npz_with_an_image_on_both_sides_is_refused_unless_it_is_blank():

@@ -239,7 +239,7 @@ def test_folders_of_images_and_masks_may_start_with_their_split(capsys):
         ({"patient": ["P1", "P2", ""]}, "-p patient_column patient"),
         ({"patient": None, "hospital_patient_id": ["a", "b", "c"]}, "-p patient_column hospital_patient_id"),
         ({"patient": None, "case": [1, 2, 3, 4, 5, 6]}, "-p patient_column case"),
-        ({"patient": ["007", "8", "7", "9"], "split": ["train", "train", "test", "val"]}, "more than one split"),
+        ({"patient": ["007", "8", "7", "9"], "split": ["train", "train", "test", "val"]}, "share patients"),
     ],
 )
 def test_a_table_that_can_mean_two_things_is_refused(columns, message):

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 
+from medbench.data.classes import canonical
 from medbench.errors import Flag, ask, listing
 from medbench.io.table import INDEX, Table, plain
 

@@ -55,19 +55,19 @@ def development_digests(dataset: Dataset) -> np.ndarray:
 def _with_leaks(dataset: Data, choices: Choices) -> Data:
     splits = {name: split for name, split in dataset.splits.items() if name in SPLITS}
     patients = _shared([split.patients for split in splits.values() if split.patients is not None])
-    causes = [f"{len(patients):,} patients ({listing(patients, 3)})"] if len(patients) else []
+    causes = [f"patients ({listing(patients, 3)})"] if len(patients) else []
     if dataset.origin != "user":
         # The audit compares a public set's images, and keeps its result.
-        note = f"The set's own splits leak: {' '.join(causes)} are in more than one, which inflates the scores."
+        note = f"The set's own splits share {' '.join(causes)}. That is a leak, and inflates the scores."
         return dataset.noting(note) if causes else dataset
     digests = {name: digests_of(split) for name, split in splits.items()}
     if len(images := _shared([each[each != 0] for each in digests.values()])):
         copies = [f"{name}[{case}]" for name in splits for case in splits[name].ids[digests[name] == images[0]]]
-        causes.append(f"{len(images):,} identical images (such as {listing(copies, 3)})")
+        causes.append(f"identical images ({len(images):,} in all, such as {listing(copies, 3)})")
     if not causes:
         return dataset
-    cause = f"{' and '.join(causes)} are in more than one split of {dataset.name}, which inflates the scores."
-    dataset = replace(dataset, leak=LEAKY).noting(f"Leak: {cause}")
+    cause = f"The splits of {dataset.name} share {' and '.join(causes)}, which inflates the scores."
+    dataset = replace(dataset, leak=LEAKY).noting(cause)
     remedy = (
         f"Keep each in one split, or give no splits and let medbench draw them. To run it as it is, set {_ALLOW_LEAKS}."
     )
@@ -96,7 +96,7 @@ def _unseen(dataset: Data, choices: Choices, also_seen: Callable[[Split], np.nda
     if choices.allow_leaks:
         dataset = replace(dataset, scored=tuple(candidates))
         leaks = sum(int(known[name].sum()) for name in candidates)
-        note = f"Leak: the checkpoint was trained or selected on {leaks:,} of the scored cases, or on their patients."
+        note = f"The checkpoint was trained or selected on {leaks:,} of the scored cases, or on their patients."
         return replace(dataset, leak=LEAKY).noting(note) if leaks else dataset
     scored = tuple(name for name in candidates if not known[name].all())
     if not scored:
@@ -151,7 +151,7 @@ def _without_digests(dataset: Data, choices: Choices) -> Data:
         cause = f"The checkpoint was trained on {dataset.name}, and does not say on which cases."
         remedy = f"Give its run's folder, which lists the test cases, or set {_ALLOW_LEAKS}."
         dataset = replace(dataset, leak=LEAKY)
-        return dataset.noting(f"Leak: {cause}") if choices.allow_leaks else dataset.objecting(f"{cause} {remedy}")
+        return dataset.noting(cause) if choices.allow_leaks else dataset.objecting(f"{cause} {remedy}")
     # A table's splits may have changed although its files have not, unless the run's predictions vouch for them.
     listed = dataset.origin == "user" and any(split.digests is not None for split in dataset.splits.values())
     if unchanged and set(dataset.splits) <= set(SPLITS) and (dataset.withheld or not listed):
