@@ -125,8 +125,8 @@ def test_a_picture_that_is_also_scored_does_not_train():
     Path("away/3.png").write_bytes(Path("home/5.png").read_bytes())
     Path("away/4.png").write_bytes(Path("home/20.png").read_bytes())
     study = own_run().dataset
-    assert [len(split) for split in study.splits.values()] == [15, 7, 12]
-    assert "1 examples are left out of train, as another split has them too: 5.png" in " ".join(study.notes)
+    assert [len(split) for split in study.splits.values()] == [14, 6, 12]
+    assert "2 examples are left out of train, as another split has them too: 4.png, 5.png" in " ".join(study.notes)
     assert stages.audit(study).rows == []
 
 

@@ -362,8 +362,8 @@ def test_own_pictures_with_patients_and_splits():
     listing = listed_own("cxr", "File;Label;Patient ID;Split", *rows)
     assert own.holds(HERE) and not own.holds(HERE / "scans")
     assert [(item.id, item.patient, item.split) for item in listing.items] == [
-        ("b.jpg", "7", "train"),
-        ("scans/a.dcm", "7", "val"),
+        ("b.jpg", "007", "train"),
+        ("scans/a.dcm", "007", "val"),
     ]
     examples = [item.read(COLOUR) for item in listing.items]
     assert (classes(examples), listing.classes, listing.multilabel) == ([(), (0, 3)], (), None)

@@ -213,10 +213,10 @@ def test_a_leak_in_a_named_sets_own_split_is_kept_and_shown():
     benchx_files.nih(Path("set"))
     names = sorted(path.name for path in Path("set").rglob("*.png"))
     # Each patient's images follow one another, so these lists part them.
-    benchx_files.save_lists(Path("lists"), train=names[::3], val=names[1::3], test=names[2::3])
+    benchx_files.save_lists(Path("lists"), train=names[::2], val=names[1::4], test=names[3::4])
     run = Run("benchx", dataset="set", splits="lists")
     assert "The set's own splits share patients" in " ".join(run.notes)
-    assert len(run.dataset.splits["test"]) == len(names[2::3])
+    assert len(run.dataset.splits["test"]) == len(names[3::4])
 
 
 def test_an_npz_with_an_image_on_both_sides_is_refused_unless_it_is_blank():

@@ -146,14 +146,22 @@ def answers(truth, pred, metric="auc"):
     return bool(messages), figures
 
 
-@pytest.mark.parametrize("header", ["label", "target", "class"])
-@pytest.mark.parametrize("names", [[0, 1], ["benign", "malignant"]])
+@pytest.mark.parametrize(
+    ("header", "names"), [("class", [0, 1]), *((header, ["benign", "malignant"]) for header in ("label", "target"))]
+)
 def test_an_unknown_column_with_the_labels_classes_is_asked_about(header, names):
     truth = {"biopsy": np.take(names, SICK), header: np.take(names, [1, 0, 1, 0, 1, 0])}
     for tables in ((truth, {"score": RISK}), (None, truth | {"score": RISK})):
         asked, figures = answers(*tables)
         assert asked
         assert pytest.approx(8 / 9) in figures
+
+
+def test_a_yes_or_no_property_beside_the_label_needs_no_flag():
+    truth = {"label": SICK, "smoker": [1, 0, 1, 0, 1, 0]}
+    for tables in ((truth, {"score": RISK}), (None, truth | {"score": RISK})):
+        asked, figures = answers(*tables)
+        assert not asked and list(figures) == [pytest.approx(8 / 9)]
 
 
 def test_the_truth_is_asked_about_before_a_confidence():

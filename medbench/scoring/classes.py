@@ -133,10 +133,7 @@ def label_column(
     if len(found) > 1:
         raise _which_label(found)
     rivals = [column for column in unnamed if not column.says_the_same(found[0])]
-    if one_table:
-        return found[0], rivals
-    # In a file of truth, any yes-or-no property has the classes of a 0/1 label.
-    return found[0], [] if found[0] in echoed or found[0].flags else _twins(found[0], rivals)
+    return found[0], rivals if one_table else [] if found[0] in echoed else _twins(found[0], rivals)
 
 
 def _twins(truth: Column, rivals: list[Column]) -> list[Column]:
@@ -175,7 +172,9 @@ def _refuse_swapped(truth: Column, rivals: list[Column], layout: Layout) -> None
         twins = [
             column
             for column in _twins(truth, rivals)
-            if not (beside and np.array_equal(pd.factorize(column.labels)[0], decided))
+            # Any yes-or-no property, such as smoker, has the classes of a 0/1 label.
+            if not (column.flags and truth.role is Role.LABEL)
+            and not (beside and np.array_equal(pd.factorize(column.labels)[0], decided))
         ]
         doubtful = [column for column in rivals if perfect or column in (*layout.score_columns, *twins)]
         if perfect and truth.role is Role.UNKNOWN and beside and not doubtful:

@@ -34,6 +34,7 @@ class Reading:
     faults: list[Fault] = field(default_factory=list)
     own_faults: list[Fault] = field(default_factory=list)  # those among them of a user's files
     digests: dict[str, np.ndarray] = field(default_factory=dict)
+    owners: dict[str, np.ndarray] = field(default_factory=dict)  # as each dataset names its patients
     reduced: bool = False
 
     def split(self, name: str, cohort: Cohort, items: list[Item], *, foreign: bool = False) -> Split | None:
@@ -61,6 +62,7 @@ class Reading:
             rows = np.sort(stratified_order(cached.flags)[: self.params.limit])
         self.reduced |= len(chosen) < len(items) or len(rows) < len(ids)
         self.digests[name] = cached.digests[rows]
+        self.owners[name] = np.array([item.patient or item.id for item in chosen])[cached.item_of[rows]]
         return split.subset(rows)
 
     def _labels(
@@ -128,16 +130,16 @@ def kept_apart(name: str, split: Split, source: Cohort, targets: list[Cohort], r
     twins = {item.id for each in targets if each.reader and each.reader is source.reader for item in each.listing.items}
     if patients := [item.patient or item.id for item in source.listing.items if item.id in twins]:
         shared |= np.isin(split.owners, patients)
-    for target in (each for each in targets if not each.reader and each.name in reading.digests):
-        # An identical input shows that the two tables number their patients alike.
-        theirs = {item.patient for item in target.listing.items if item.patient}
-        common = np.isin(split.owners, list(theirs))
-        if (common & np.isin(reading.digests[name], reading.digests[target.name])).any():
+    for target in (each.name for each in targets if not each.reader and each.name in reading.digests):
+        common = np.isin(split.owners, reading.owners[target]) & any(item.patient for item in source.listing.items)
+        ours, theirs = (zip(reading.digests[each], reading.owners[each], strict=True) for each in (name, target))
+        # One input under one id shows that the two tables number their patients alike.
+        if common.any() and not set(ours).isdisjoint(theirs):
             shared |= common
         elif common.any():
-            cause = f"{target.name} and {name} have {len(set(split.owners[common]))} patient ids in common"
-            reading.notes.append(f"{cause}, but no input. They count as other people, as at another hospital.")
-    shared |= np.isin(split.owners, split.owners[shared]) if not source.reader else False
+            reading.notes.append(f"Ids in both {name} and {target} count as other people, as at another hospital.")
+    if not source.reader:
+        shared = np.isin(split.owners, split.owners[shared])
     if shared.all():
         raise MedbenchError(f"Every {name} example of {source.name} is also in another split. Choose other targets.")
     if shared.any():
