@@ -48,7 +48,11 @@ class Coding:
         self.by_shade = _by_shade([mask for mask in masks if mask.palette is not None])
         self.by_stored_value = _by_stored_value([tally for tally in tallies if tally.mask.min_is_white])
         self.segments = _segments(masks)
-        self.files = [(mask.name, set(self.shown(mask).tolist()) - {ignore}) for mask in masks]
+        shared: dict[frozenset[float], set[float]] = {}  # most files have the same values, which are then held once
+        found = (set(self.shown(mask).tolist()) - {ignore} for mask in masks)
+        self.files = [
+            (mask.name, shared.setdefault(frozenset(own), own)) for mask, own in zip(masks, found, strict=True)
+        ]
         self.values: set[float] = set().union(*(values for _, values in self.files))
         self.border: Counter[float] = Counter()
         for tally in tallies:
