@@ -58,6 +58,7 @@ def test_a_checkpoint_scores_no_case_or_patient_that_it_has_seen(benchmark):
     save("clinic/images/200.bmp", picture(trained[-1], trained[-1] // 2 % 3 == 0))
     copy = table.iloc[[trained[-1]]].assign(image="images/200.bmp", patient="P100")
     saved(pd.concat([table, more, copy]))
+    save(f"clinic/masks/{trained[1]:03}.png", np.roll(square(), 1))  # mended
     shutil.move("clinic", "moved")
     again = run.but(dataset="moved", checkpoint=run.folder)
     assert scored(again) == {"test": tested | {100, 101, 102, 103}} and "leaky" not in again.mark
