@@ -231,6 +231,8 @@ def test_folders_of_images_and_masks_may_start_with_their_split(capsys):
         ),
         ({"label": None, "malignant": [0, 1], "category": ["a", "b", "c"]}, "-p label_column malignant"),
         ({"label": ["a", "b", "a b"]}, "Join several labels"),
+        ({"label": ["benign", "malignant"] * 11 + ["benign", "benigm"]}, "one case of 'benigm'"),
+        ({"label": None, "pred_label": [0, 1, 2]}, "-p label_column pred_label"),
         ({"label": [1, 0, -1]}, "-p uncertain negative"),
         ({"label": ["stable", "unstable"]}, "-p positive"),
         ({"Usage": ["Training", "Testing", ""]}, "no Usage on line"),

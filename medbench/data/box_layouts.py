@@ -1,6 +1,5 @@
 """Listing a dataset whose boxes are in Pascal VOC's, COCO's or YOLO's files."""
 
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,6 +16,7 @@ from medbench.io import yolo
 from medbench.io.annotations import CORNERS, read_coco, read_voc
 from medbench.io.boxes import as_xywh
 from medbench.io.images import read_scan
+from medbench.io.names import folded
 from medbench.io.table import Table
 from medbench.io.text import read_text, tidy
 
@@ -31,8 +31,8 @@ def read(
         return None
     if voc := [file for file in everything if file.suffix.lower() == ".xml"]:
         return from_voc(root, voc, cases())
-    texts, stems = yolo.label_files(everything), {_folded(image.stem) for image in images}
-    if yolo.begin_with_boxes(file for file in texts if _folded(file.stem) in stems):
+    texts, stems = yolo.label_files(everything), {folded(image.stem) for image in images}
+    if yolo.begin_with_boxes(file for file in texts if folded(file.stem) in stems):
         return from_yolo(root, texts, cases())
     return None
 
@@ -61,8 +61,8 @@ def from_voc(root: Path, xml_files: list[Path], entries: list[Entry]) -> Listing
 
 def from_yolo(root: Path, texts: list[Path], entries: list[Entry]) -> Listing:
     """An image with no label file has no object, unless its whole split has none."""
-    found, stems = Listing(root.name, root, entries), {_folded(entry.image.stem) for entry in entries}
-    labels = [path for path in texts if _folded(path.stem) in stems or yolo.begin_with_boxes([path])]
+    found, stems = Listing(root.name, root, entries), {folded(entry.image.stem) for entry in entries}
+    labels = [path for path in texts if folded(path.stem) in stems or yolo.begin_with_boxes([path])]
     names = {folder: yolo.class_names(folder) for folder in dict.fromkeys(path.parent for path in labels)}
     found.classes = tuple(dict.fromkeys(name for each in names.values() for name in each.values()))
     described = list(_with_images(found, labels))
@@ -149,12 +149,12 @@ class _Index:
         self.root, self.folders = root, {image.parent.name for image in images}
         self.by_stem = defaultdict(list)
         for image in images:
-            self.by_stem[_folded(image.stem)].append(image)
+            self.by_stem[folded(image.stem)].append(image)
 
     def find(self, stem: str, source: Path, written: Path | None = None) -> Path | None:
         split = split_named_in(source.relative_to(self.root))
 
-        namesakes = self.by_stem[_folded(stem)]
+        namesakes = self.by_stem[folded(stem)]
         folder = written.parent.name if written else ""
         # A missing image must not be replaced by a namesake from another split, or from a folder that was not named.
         candidates = [
@@ -170,10 +170,6 @@ class _Index:
             return named, same_split, len({*image.parents} & {*source.parents})
 
         return max(candidates, key=likeness, default=None)
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _texts(sheet: Table, header: str) -> list[str]:
@@ -214,16 +210,16 @@ def _apply_image_sets(found: Listing, folder: Path) -> None:
         if not lists[split].is_file():
             lists[split] = folder / other
     split_of: dict[str, str] = {}
-    known = {_folded(entry.image.stem) for entry in found.entries}
+    known = {folded(entry.image.stem) for entry in found.entries}
     for split, path in lists.items():
         for name in filter(None, map(tidy, read_text(path).splitlines())) if path.is_file() else ():
-            stem = _folded(name if _folded(name) in known else Path(name.replace("\\", "/")).stem)
+            stem = folded(name if folded(name) in known else Path(name.replace("\\", "/")).stem)
             if split_of.setdefault(stem, split) != split and lists[split_of[stem]].stem != "trainval":
                 raise MedbenchError(f"{path} and {lists[split_of[stem]]} both list {name}. Keep it in one of them.")
             split_of[stem] = split
             if stem not in known:
                 found.faults.append(Fault("missing image", "case", f"{path} lists {name}, which has no image."))
     for entry in found.entries if split_of else ():
-        entry.split = split_of.get(_folded(entry.image.stem))
+        entry.split = split_of.get(folded(entry.image.stem))
         if entry.split is None and entry.fault is None:
             entry.fault = Fault("in no split", "case", f"{entry.image} is in none of the lists in {folder}.")

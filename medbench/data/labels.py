@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from medbench.errors import MedbenchError, listing, parameter
 from medbench.io.table import TRUTH_VALUES
 
 MOST_CLASSES = 1000
+_FEWEST_COMMON = 5  # cases of a class, for a lone label that resembles it to be taken for a slip
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,15 @@ def encode_listing(found: Listing, entries: Sequence[Entry], task: Task | None, 
     if not found.label_names:
         encoded = encode_labels({"all": texts}, task or ("multilabel" if found.multilabel else None), found.name)
         counts = flags_of(encoded.labels["all"], len(encoded.classes)).sum(axis=0)
-        lone = [repr(name) for name, count in zip(encoded.classes, counts, strict=True) if count == 1]
-        notes = (f"Classes that have one case, and may be slips: {listing(lone)}.",) if lone else ()
+        lone = [name for name, count in zip(encoded.classes, counts, strict=True) if count == 1]
+        common = [name for name, count in zip(encoded.classes, counts, strict=True) if count >= _FEWEST_COMMON]
+        for name in (name for name in lone if not any(map(str.isdigit, name))):
+            if near := get_close_matches(name, common, n=1, cutoff=0.8):
+                raise MedbenchError(
+                    f"{found.name} has one case of {name!r}, and many of {near[0]!r}. Correct it if it is a slip. "
+                    "If it is a class, add cases of it or remove that one."
+                )
+        notes = (f"Classes that have one case, and may be slips: {listing(map(repr, lone))}.",) if lone else ()
         return settled(replace(encoded, notes=notes), choices)
     flags = np.array([[name in text.split("|") for name in found.label_names] for text in texts])
     encoded = _from_flags({"all": flags}, task or ("multilabel" if found.multilabel else None), found.name)

@@ -12,6 +12,7 @@ from medbench.data.classes import canonical
 from medbench.data.layouts import is_mask
 from medbench.data.listing import split_named_in
 from medbench.errors import MedbenchError, listing
+from medbench.io.names import folded
 
 
 def as_written(name: str) -> str:
@@ -48,12 +49,12 @@ class Locator:
     def matches(self, name: str, *, mask: bool = False) -> list[Path]:
         if path := self.exact(name):
             return [path]
-        *folders, last = _folded(as_written(name)).split("/")
+        *folders, last = folded(as_written(name)).split("/")
         stem, suffix = self._parts(last)
         namesakes = [
             path
             for path in self._by_stem.get(canonical(stem), ())
-            if path.name.lower().endswith(suffix) and _folded(path.parent.as_posix()).endswith("/".join(["", *folders]))
+            if path.name.lower().endswith(suffix) and folded(path.parent.as_posix()).endswith("/".join(["", *folders]))
         ]
         # An image and its mask often share a name.
         return [path for path in namesakes if is_mask(path.relative_to(self.folder)) == mask]
@@ -77,11 +78,7 @@ class Locator:
             visited.add(real)
             folders[:] = sorted(name for name in folders if fresh and not name.startswith((".", "__MACOSX")))
             for name in sorted(names) if fresh else ():
-                stem, suffix = self._parts(_folded(name))
+                stem, suffix = self._parts(folded(name))
                 if suffix and not name.startswith("."):
                     found[canonical(stem)].append(Path(parent, name))
         return found
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()

@@ -180,6 +180,9 @@ def _labels(table: Table, columns: list[str], choices: Choices, *, needed: bool)
     readings: list[tuple[tuple[str, ...], bool]] = [((header,), False) for header in singles] + (
         [(tuple(sorted(flags, key=canonical)), True)] if flags else []
     )
+    if needed and len(readings) == len(singles) == 1 and any(word.startswith("pred") for word in words[singles[0]]):
+        cause = f"{table.source}: {singles[0]} may hold a model's labels, and not the truth."
+        raise ask(cause, parameter, "label_column", [singles[0], NO_COLUMN])
     if len(readings) > 1 and needed:
         cause = f"{table.source} has several columns that could hold the label."
         raise ask(cause, parameter, "label_column", [",".join(headers) for headers, _ in readings])

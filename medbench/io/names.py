@@ -26,6 +26,11 @@ class Pairing(NamedTuple):
     patterns: tuple[str, str] = ("*", "*")
 
 
+def folded(name: str) -> str:
+    """A name without the differences of case and of composed accents that file systems make."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 def stem_of(name: str) -> str:
     """A name without the ending of an image or a mask."""
     name = unicodedata.normalize("NFC", name)
