@@ -20,7 +20,7 @@ from medbench.settings import PACKAGE
 Stage = Literal["inference", "scoring", "summary"]
 _NO_BEARING = (
     *("__init__.py", "core/", "tasks/readers/", "io/download.py", "backends/interrupts.py"),
-    *("errors.py", "extras.py", "files.py", "settings.py", "source_code.py"),
+    *("errors.py", "extras.py", "files.py", "settings.py", "source_code.py", "user_code.py"),
 )
 # Our files and folders of these names bear on a later stage alone. So editing a metric trains nothing again.
 _SUMMARY = frozenset({"display", "plots", "published"})

@@ -115,7 +115,7 @@ def test_two_tasks_of_one_name_are_refused(mine):
 
 def test_a_file_that_is_absent_or_names_nothing_is_refused(mine):
     for given in ("other.py:BENCHMARK", "mine.py"):
-        with pytest.raises(MedbenchError, match="file.py:BENCHMARK"):
+        with pytest.raises(MedbenchError, match=r"does not exist|mine\.py:name"):
             Run(given)
 
 

@@ -10,11 +10,11 @@ import re
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module, metadata
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from medbench.errors import MedbenchError, first_line, unknown
 from medbench.settings import PACKAGE
+from medbench.user_code import installed, is_reference, load_plugin
 
 if TYPE_CHECKING:
     from medbench.core.benchmark import Benchmark
@@ -28,7 +28,7 @@ _given: dict[str, "Benchmark"] = {}  # by reference or as objects, in this proce
 def _installed() -> dict[str, metadata.EntryPoint]:
     folders = (module.name for module in pkgutil.iter_modules([str(PACKAGE / "benchmarks")]) if module.ispkg)
     own = {name: metadata.EntryPoint(name, f"{GROUP}.{name}:BENCHMARK", GROUP) for name in folders}
-    return own | {point.name: point for point in metadata.entry_points(group=GROUP) if point.name not in own}
+    return own | {name: point for name, point in installed(GROUP).items() if name not in own}
 
 
 def benchmark_names() -> list[str]:
@@ -55,21 +55,12 @@ def find_benchmark(name: str) -> "Benchmark | None":
     return installed_benchmark(name) if name in _installed() or name in benchmark_names() else None
 
 
-def is_reference(given: object) -> bool:
-    return isinstance(given, str) and (":" in given or given.endswith(".py"))
-
-
 def get_benchmark(given: Any) -> "Benchmark":
     """Return the benchmark that a user gave as a name, a reference or an object."""
     from medbench.core.benchmark import Benchmark
 
     if is_reference(given):
-        from medbench.models.custom import source_checksums
-
-        source, colon, _ = given.rpartition(":")
-        if not colon or (source.endswith(".py") and not Path(source).expanduser().is_file()):
-            raise MedbenchError(f'The benchmark {given} does not exist. Give an existing "file.py:BENCHMARK".')
-        given = _from_reference(given, Path.cwd(), tuple(source_checksums(given)))
+        given = _checked(load_plugin(given, GROUP), given)
     if not isinstance(given, Benchmark):
         if found := find_benchmark(str(given).strip().lower()):
             return found
@@ -92,17 +83,6 @@ def _from_entry_point(name: str) -> "Benchmark":
     if found.name != name:
         raise MedbenchError(f"{point.value} is called {found.name}, but is installed as {name}. Use one name.")
     return found
-
-
-@cache
-def _from_reference(reference: str, directory: Path, checksums: tuple[str, ...]) -> "Benchmark":
-    from medbench.models.custom import import_reference
-
-    try:
-        found = import_reference(reference)
-    except Exception as error:  # the user's code may raise anything
-        raise MedbenchError(f"The benchmark {reference} cannot be loaded ({first_line(error)}).") from error
-    return _checked(found, reference)
 
 
 def _checked(found: Any, source: str) -> "Benchmark":

@@ -12,11 +12,12 @@ from medbench.backends.interrupts import resumable
 from medbench.core.benchmark import Benchmark, Plan
 from medbench.core.keys import benchmark_code, stage_keys
 from medbench.core.notebook import parameters_in
-from medbench.core.registry import get_benchmark, is_reference
+from medbench.core.registry import get_benchmark
 from medbench.data.cases import Dataset, mark, task_suffix
 from medbench.data.classes import comparable
 from medbench.display.tables import escape
 from medbench.errors import MedbenchError
+from medbench.user_code import is_reference
 
 
 class PlannedRun:

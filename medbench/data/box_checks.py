@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 
 from medbench.data.classes import refuse_strays
-from medbench.data.listing import Entry
+from medbench.data.listing import Case
 from medbench.errors import MedbenchError
 from medbench.io.boxes import FORMS, are_fractions, likelier_form
 from medbench.io.images import read_scan
 
 
-def check_boxes(entries: list[Entry], source: str, form: str) -> None:
+def check_boxes(entries: list[Case], source: str, form: str) -> None:
     """Stop at boxes that were not written as their format prescribes: in pixels, and in `form`."""
     boxed = [(entry, box) for entry in entries for box in entry.boxes or () if np.isfinite(box.geometry).all()]
     refuse_strays((box.name for _, box in boxed), source)

@@ -10,7 +10,7 @@ from medbench.data.box_checks import check_boxes, check_form
 from medbench.data.cases import SPLITS
 from medbench.data.classes import canonical, refuse_strays
 from medbench.data.faults import Fault
-from medbench.data.listing import Box, Entry, Listing, split_named_in
+from medbench.data.listing import Box, Case, Listing, split_named_in
 from medbench.errors import MedbenchError
 from medbench.io import yolo
 from medbench.io.annotations import CORNERS, read_coco, read_voc
@@ -22,7 +22,7 @@ from medbench.io.text import read_text, tidy
 
 
 def read(
-    path: Path, root: Path, everything: list[Path], images: list[Path], cases: Callable[[], list[Entry]]
+    path: Path, root: Path, everything: list[Path], images: list[Path], cases: Callable[[], list[Case]]
 ) -> Listing | None:
     """None if the folder has no files of boxes. `path` is what the user named, and `cases` lists the images."""
     if coco := [path] if path.is_file() and path.name != "dataset.json" else coco_files(everything):
@@ -42,7 +42,7 @@ def coco_files(paths: list[Path]) -> list[Path]:
     return [path for path, text in texts if '"images"' in text and '"bbox"' in text]
 
 
-def from_voc(root: Path, xml_files: list[Path], entries: list[Entry]) -> Listing:
+def from_voc(root: Path, xml_files: list[Path], entries: list[Case]) -> Listing:
     found = Listing(root.name, root, entries)
     for path, entry in _with_images(found, xml_files):
         try:
@@ -59,7 +59,7 @@ def from_voc(root: Path, xml_files: list[Path], entries: list[Entry]) -> Listing
     return found
 
 
-def from_yolo(root: Path, texts: list[Path], entries: list[Entry]) -> Listing:
+def from_yolo(root: Path, texts: list[Path], entries: list[Case]) -> Listing:
     """An image with no label file has no object, unless its whole split has none."""
     found, stems = Listing(root.name, root, entries), {folded(entry.image.stem) for entry in entries}
     labels = [path for path in texts if folded(path.stem) in stems or yolo.begin_with_boxes([path])]
@@ -91,7 +91,7 @@ def from_yolo(root: Path, texts: list[Path], entries: list[Entry]) -> Listing:
     return found
 
 
-def _with_images(found: Listing, paths: list[Path]) -> Iterator[tuple[Path, Entry]]:
+def _with_images(found: Listing, paths: list[Path]) -> Iterator[tuple[Path, Case]]:
     """Each file that describes one image, with that image's entry."""
     index = _Index(found.root, [entry.image for entry in found.entries])
     by_image = {entry.image: entry for entry in found.entries}
@@ -120,7 +120,7 @@ def from_coco(root: Path, sources: list[Path], images: list[Path]) -> Listing:
             written = Path(name.replace("\\", "/"))
             image = index.find(written.stem, source, written)
             case = (image.relative_to(root) if image else written).with_suffix("").as_posix()
-            by_id[number] = Entry(case, image or root / written, None, [], coco.spaces.get(number), split=split)
+            by_id[number] = Case(case, image or root / written, None, [], coco.spaces.get(number), split=split)
         if sheet := coco.objects:
             names = [coco.classes.get(number, f"category {number}") for number in _texts(sheet, "category_id")]
             geometry = _numbers(sheet, "bbox0", "bbox1", "bbox2", "bbox3")

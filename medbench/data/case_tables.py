@@ -11,7 +11,7 @@ from medbench.data.classes import canonical, refuse_strays, says_negative
 from medbench.data.columns import flag_columns, one_spelling
 from medbench.data.faults import SKIPPED_LABEL, Fault
 from medbench.data.layouts import declared_classes
-from medbench.data.listing import Entry, Listing, split_named_in
+from medbench.data.listing import Case, Listing, split_named_in
 from medbench.data.locating import Locator, as_written
 from medbench.data.roles import SPLIT_NAMES, Roles, find_roles
 from medbench.errors import MedbenchError, ask, listing, parameter
@@ -69,7 +69,7 @@ def described(
     return found
 
 
-def _entries(found: Listing, table: Table, roles: Roles, locator: Locator) -> list[Entry]:
+def _entries(found: Listing, table: Table, roles: Roles, locator: Locator) -> list[Case]:
     by_image, entries = {entry.image: entry for entry in found.entries}, []
     first_rows: dict[Path, int] = {}
     for row, name in enumerate(table.filled(roles.image)):
@@ -81,7 +81,7 @@ def _entries(found: Listing, table: Table, roles: Roles, locator: Locator) -> li
                 'Give each file one row, and join several labels with "|".'
             )
         inside = image.relative_to(locator.folder) if image.is_relative_to(locator.folder) else Path()
-        entry = by_image.get(image) or Entry(stem_of(as_written(name)), image, split=split_named_in(inside.parent))
+        entry = by_image.get(image) or Case(stem_of(as_written(name)), image, split=split_named_in(inside.parent))
         entry.name, entry.place = as_written(name), table.where(row)
         entries.append(entry)
     if len({entry.id for entry in entries}) < len(entries):
@@ -96,7 +96,7 @@ def _paths(table: Table, header: str, locator: Locator, *, mask: bool = False) -
 
 
 def _labels(
-    found: Listing, entries: list[Entry], table: Table, roles: Roles, choices: Choices, needed: bool
+    found: Listing, entries: list[Case], table: Table, roles: Roles, choices: Choices, needed: bool
 ) -> list[str | None]:
     """Each case's classes joined by "|", or None where it has none that can be used."""
     try:

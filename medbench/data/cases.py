@@ -9,9 +9,11 @@ from typing import Any, Literal, Self, get_args
 import numpy as np
 import pandas as pd
 
+from medbench.data.examples import Form
 from medbench.data.faults import Fault
 from medbench.data.finding import stand_in_note
 from medbench.errors import Unavailable
+from medbench.targets import Target, target_of
 
 Task = Literal["binary", "multiclass", "ordinal", "multilabel"]
 RegionTask = Literal["segmentation2d", "segmentation3d", "localization", "detection", "ellipse"]
@@ -177,6 +179,19 @@ class Dataset:
     scored: tuple[str, ...] = ()
     withheld: int = 0
     checkpoint_classes: tuple[str, ...] = ()
+    official_splits: bool = True  # they are those of the published figures
+    fractions: dict[int, np.ndarray] = field(default_factory=dict)  # the rows of the training split, by per cent
+    # Where the images are normalised examples, and not 8-bit: their kind and form, a checksum of the training ones,
+    # the classes that each split does not tell apart, and a function that draws them.
+    modality: str = ""
+    form: Form = Form((), 0)  # noqa: RUF009 (frozen)
+    train_inputs: str = ""
+    merged: dict[str, dict[str, tuple[int, ...]]] = field(default_factory=dict)
+    drawing: Callable[..., Any] | None = None
+
+    @property
+    def target(self) -> Target:
+        return target_of(self.task)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -202,7 +217,10 @@ class Dataset:
 
     @property
     def shape_in_words(self) -> str:
-        return f"{'×'.join(map(str, self.shape[:-1]))} {'grey' if self.shape[-1] == 1 else 'colour'}"
+        *sides, channels = self.shape
+        kind = {1: "grey", 3: "colour"}.get(channels) if len(sides) > 1 else None
+        rate = f" at {self.form.rate_hz} Hz" if self.form.rate_hz else ""
+        return f"{'×'.join(map(str, sides))} {kind or f'in {channels} channels'}{rate}"
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{len(split)} {name}" for name, split in self.splits.items())
@@ -234,7 +252,7 @@ class Dataset:
 
     def figure(self, title: str = "", split: str = "", ids: Sequence[object] = (), captions: Sequence[str] = ()) -> Any:
         """Draw these cases or a few of each split, if they are not 8-bit images. Return None if they are."""
-        return None
+        return self.drawing and self.drawing(self, title, split, ids, captions)
 
     def noting(self, *notes: str) -> Self:
         return replace(self, notes=self.notes + notes)

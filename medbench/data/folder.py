@@ -8,7 +8,7 @@ from medbench.data.choices import Choices
 from medbench.data.faults import Fault
 from medbench.data.identifying import Contents
 from medbench.data.labels import encode_listing
-from medbench.data.listing import Entry, Listing
+from medbench.data.listing import Case, Listing
 from medbench.data.pictures import decode_all, full_scale_of
 from medbench.errors import MedbenchError
 
@@ -57,7 +57,7 @@ def read_pictures(found: Listing, contents: list[Contents], size: int, task: Tas
     )
 
 
-def _fault_in(entry: Entry, contents: Contents) -> Fault | None:
+def _fault_in(entry: Case, contents: Contents) -> Fault | None:
     if len(entry.image.name) > 255 or not entry.image.exists():
         return Fault("missing image", "case", f"{entry.place or entry.id}: there is no image at {entry.image}.")
     if contents.error:

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from medbench import files, settings
 from medbench.data.choices import Choices
-from medbench.data.listing import Entry
+from medbench.data.listing import Case
 from medbench.errors import MedbenchError, Unavailable
 from medbench.io.images import files_of, read_image
 from medbench.source_code import code_digest
@@ -32,7 +32,7 @@ class Contents(NamedTuple):
     error: str = ""
 
 
-def identify(entries: Sequence[Entry], choices: Choices) -> list[Contents]:
+def identify(entries: Sequence[Case], choices: Choices) -> list[Contents]:
     """Give each entry its digest, and its file's patient if it has no other. The answers are cached."""
     paths = [entry.image for entry in entries]
     key = files.fingerprint([(str(path), _stamps(path)) for path in paths], readers_digest())

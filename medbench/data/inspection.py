@@ -9,7 +9,7 @@ from medbench import files
 from medbench.data import geometry
 from medbench.data.cases import IGNORED, packed
 from medbench.data.faults import Fault, Unusable
-from medbench.data.listing import Box, Entry, Listing
+from medbench.data.listing import Box, Case, Listing
 from medbench.data.mask_files import class_indices, mask_values
 from medbench.errors import MedbenchError, Unavailable
 from medbench.io.alignment import on_grid_of
@@ -20,10 +20,10 @@ _SLACK_PIXELS = 1  # VOC counts from 1, so a box may end one pixel past the edge
 
 
 @dataclass(frozen=True)
-class Case:
+class Inspected:
     """`mask` gives the file's values, and `values` those above 0 in it."""
 
-    entry: Entry
+    entry: Case
     shape: tuple[int, ...]
     spacing_mm: tuple[float, ...] | None
     checksum: str
@@ -32,7 +32,7 @@ class Case:
     boxes: list[Box] | None = None
 
 
-def inspect(entry: Entry, found: Listing, task: str, faults: list[Fault], coding: Coding | None = None) -> Case:
+def inspect(entry: Case, found: Listing, task: str, faults: list[Fault], coding: Coding | None = None) -> Inspected:
     """Raises `Unusable` for an unusable case, and adds its faulty boxes to `faults`. `coding` is that of all masks."""
     if entry.fault:
         raise Unusable(entry.fault.kind, entry.fault.message)
@@ -62,7 +62,7 @@ def inspect(entry: Entry, found: Listing, task: str, faults: list[Fault], coding
         raise Unusable(kind, str(error)) from error
     # One figure cannot describe a volume whose slices are thick.
     spacing = (entry.spacing_mm,) * 2 if entry.spacing_mm and dims == 2 else scan.spacing_mm
-    case = Case(entry, scan.pixels.shape, spacing, checksum)
+    case = Inspected(entry, scan.pixels.shape, spacing, checksum)
     if indices is not None:
         values = np.flatnonzero(np.bincount(indices[indices > 0])[:IGNORED])
         case = replace(case, mask=packed(indices), values=tuple(values.tolist()))

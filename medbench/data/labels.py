@@ -11,7 +11,7 @@ import numpy as np
 from medbench.data.cases import Task, flags_of
 from medbench.data.choices import Choices
 from medbench.data.classes import canonical, comparable, means_no_finding, positive_class, refuse_strays
-from medbench.data.listing import Entry, Listing
+from medbench.data.listing import Case, Listing
 from medbench.errors import MedbenchError, listing, parameter
 from medbench.io.table import TRUTH_VALUES
 
@@ -34,7 +34,7 @@ class Encoded:
         return replace(self, classes=tuple(self.classes[at] for at in order), labels=labels)
 
 
-def encode_listing(found: Listing, entries: Sequence[Entry], task: Task | None, choices: Choices) -> Encoded:
+def encode_listing(found: Listing, entries: Sequence[Case], task: Task | None, choices: Choices) -> Encoded:
     """The entries' labels as the one split "all", or no labels if they have none."""
     if all(entry.label is None for entry in entries):
         return encode_labels({}, task, found.name)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from medbench.data import box_layouts
 from medbench.data.faults import Fault
-from medbench.data.listing import Entry, Listing, split_named_in
+from medbench.data.listing import Case, Listing, split_named_in
 from medbench.data.mask_names import is_flat, masks_by_content, partners_of
 from medbench.errors import MedbenchError, listing
 from medbench.io.dicom import dataset_in, parsing
@@ -121,9 +121,9 @@ def _decathlon(relative: Path) -> str | None:
     return next((part[-2:].lower() for part in relative.parts if part.lower() in ("imagestr", "imagests")), None)
 
 
-def _cases(root: Path, images: list[Path], mask_ids: Sequence[str] = ()) -> list[Entry]:
+def _cases(root: Path, images: list[Path], mask_ids: Sequence[str] = ()) -> list[Case]:
     entries = [
-        Entry(
+        Case(
             _case_id(relative), image, split="test" if _decathlon(relative) == "ts" else split_named_in(relative.parent)
         )
         for image in images
@@ -132,7 +132,7 @@ def _cases(root: Path, images: list[Path], mask_ids: Sequence[str] = ()) -> list
     return _stacked(entries) if _numbers_channels(root, entries, set(mask_ids)) else entries
 
 
-def _numbers_channels(root: Path, entries: list[Entry], mask_ids: set[str]) -> bool:
+def _numbers_channels(root: Path, entries: list[Case], mask_ids: set[str]) -> bool:
     """Whether the four digits that end the names are nnU-Net's channel, and not the number of a case."""
     matches = [_CHANNEL.fullmatch(entry.id.casefold()) for entry in entries]
     numbered = [match for match in matches if match]
@@ -147,9 +147,9 @@ def _numbers_channels(root: Path, entries: list[Entry], mask_ids: set[str]) -> b
     return len(partners_of(cases, masks)) >= max(len(partners_of(files, masks)), 1)
 
 
-def _stacked(files: list[Entry]) -> list[Entry]:
+def _stacked(files: list[Case]) -> list[Case]:
     refuse_repeats([(file.id.casefold(), file.image) for file in files])
-    cases: dict[str, dict[str, Entry]] = defaultdict(dict)
+    cases: dict[str, dict[str, Case]] = defaultdict(dict)
     entries = [file for file in files if not _CHANNEL.fullmatch(file.id)]
     for file in (file for file in files if _CHANNEL.fullmatch(file.id)):
         case, _, channel = file.id.rpartition("_")
@@ -165,7 +165,7 @@ def _stacked(files: list[Entry]) -> list[Entry]:
     return entries
 
 
-def _distinct(entries: list[Entry]) -> list[Entry]:
+def _distinct(entries: list[Case]) -> list[Case]:
     refuse_repeats([(entry.id.casefold(), entry.image) for entry in entries])
     return entries
 

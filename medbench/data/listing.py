@@ -22,7 +22,7 @@ class Box:
 
 
 @dataclass
-class Entry:
+class Case:
     """One case. `boxes` is None where no annotation was found, and `stated_space` is the size that one claims.
 
     `label` holds its classes, joined by "|". `name` is its file as a table writes it, and `place` that table's row.
@@ -59,7 +59,7 @@ class Listing:
 
     name: str
     root: Path
-    entries: list[Entry]
+    entries: list[Case]
     classes: tuple[str, ...] = ()
     ignore: int | None = None
     outlines: bool = False

@@ -17,7 +17,7 @@ from medbench.data.choices import Choices
 from medbench.data.classes import canonical, comparable
 from medbench.data.columns import NO_COLUMN
 from medbench.data.faults import Fault, Unusable, in_split
-from medbench.data.inspection import Case, inspect
+from medbench.data.inspection import Inspected, inspect
 from medbench.data.listing import Listing
 from medbench.data.mask_files import set_coding
 from medbench.data.splitting import split_listing, split_public
@@ -27,7 +27,7 @@ from medbench.io.table import TRUTH_VALUES, plain
 
 
 class _Labelled(NamedTuple):
-    case: Case
+    case: Inspected
     flags: np.ndarray | None
     truth: Callable[[], np.ndarray] | None
 
@@ -46,7 +46,7 @@ class _Labelling:
     outlines: bool = False
     values: tuple[int, ...] = ()
 
-    def __call__(self, case: Case, faults: list[Fault]) -> _Labelled:
+    def __call__(self, case: Inspected, faults: list[Fault]) -> _Labelled:
         truth = self._from_mask(case) if case.mask else None if case.boxes is None else self._from_boxes(case, faults)
         flags = None if truth is None else presence(truth, self.task, len(self.classes))
         if self.stated is not None:
@@ -57,7 +57,7 @@ class _Labelling:
             raise Unusable(f"missing {self.regions}", f"{case.entry.image} has no {self.regions}.")
         return _Labelled(case, flags, None if truth is None else packed(truth))
 
-    def _from_mask(self, case: Case) -> np.ndarray:
+    def _from_mask(self, case: Inspected) -> np.ndarray:
         assert case.mask is not None
         values = self.values
         if strangers := sorted(set(case.values) - set(values)):
@@ -75,7 +75,7 @@ class _Labelling:
         find = geometry.boxes_in if self.task == "detection" else geometry.ellipses_in
         return np.concatenate([objects(index, find(mask == index + 1)) for index in range(max(len(values), 1))])
 
-    def _from_boxes(self, case: Case, faults: list[Fault]) -> np.ndarray:
+    def _from_boxes(self, case: Inspected, faults: list[Fault]) -> np.ndarray:
         index, rows = {canonical(name): at for at, name in enumerate(self.classes)}, []
         for box in case.boxes or ():
             if canonical(box.name) in index:
@@ -181,7 +181,7 @@ def presence(truth: np.ndarray, task: RegionTask, classes: int) -> np.ndarray:
     return np.array([(truth == index + 1).any() for index in range(1 if task == "localization" else classes)])
 
 
-def _seen_in_training(cases: list[Case]) -> tuple[str, ...]:
+def _seen_in_training(cases: list[Inspected]) -> tuple[str, ...]:
     """A class that only held-out cases have cannot be learnt, and is most often a slip."""
     cases = [case for case in cases if case.entry.split == "train" and (case.values or case.boxes)] or cases
     spellings = Counter(box.name for case in cases for box in case.boxes or () if box.name)
@@ -216,7 +216,7 @@ def _stated_labels(found: Listing, finding: str | None) -> dict[str, bool] | Non
     return {label: canonical(finding) in each for label, each in words.items()}
 
 
-def _check_usable(found: Listing, cases: list[Case], faults: list[Fault]) -> None:
+def _check_usable(found: Listing, cases: list[Inspected], faults: list[Fault]) -> None:
     """Losing most of a dataset points to a wrong layout or option, and not to a few bad files."""
     total_boxes = sum(len(entry.boxes or ()) for entry in found.entries)
     for unit, plural, total in (("case", "cases", len(found.entries)), ("box", "boxes", total_boxes)):
@@ -254,6 +254,6 @@ def _split(members: list[_Labelled], known_patients: bool) -> Split:
     )
 
 
-def _content(case: Case) -> list[object]:
+def _content(case: Inspected) -> list[object]:
     boxes = [(box.name, box.geometry, box.crowd, box.difficult) for box in case.boxes or ()]
     return [case.entry.id, case.entry.patient, case.entry.label, case.spacing_mm, case.checksum, boxes]

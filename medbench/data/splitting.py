@@ -10,7 +10,7 @@ from medbench import files
 from medbench.data.cases import SPLITS
 from medbench.data.choices import Choices
 from medbench.data.classes import canonical
-from medbench.data.listing import Entry, Listing
+from medbench.data.listing import Case, Listing
 from medbench.errors import ask, parameter
 
 SHARES = {"test": 0.2, "val": 0.125}  # of the patients; val's is of those that test leaves
@@ -103,7 +103,7 @@ def split_listing(found: Listing, choices: Choices, shares: Mapping[str, float] 
             found.notes.append(f"Identical images were kept in one split: {copies:,} copies.")
 
 
-def _owners(entries: Sequence[Entry]) -> list[str]:
+def _owners(entries: Sequence[Case]) -> list[str]:
     """A case with no patient goes by its file's name, which is the same in every layout."""
     names = [entry.id.rpartition("/")[2] for entry in entries]
     if len(set(names)) < len(names):
@@ -124,7 +124,7 @@ def _known_to(found: Listing, digests: np.ndarray, choices: Choices) -> np.ndarr
     return np.array([own and not names & seen.tested for names in ids])
 
 
-def _rarest_labels(entries: Sequence[Entry]) -> list[tuple[int, str]]:
+def _rarest_labels(entries: Sequence[Case]) -> list[tuple[int, str]]:
     """Each case's rarest label, after the number of cases that have it."""
     labels = [{canonical(name) for name in (entry.label or "").split("|")} for entry in entries]
     counts = Counter(name for names in labels for name in names)

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from medbench.core.registry import get_benchmark, is_reference
+from medbench.core.registry import get_benchmark
 from medbench.errors import MedbenchError, unknown
 from medbench.io.text import read_text
+from medbench.user_code import is_reference
 
 MOST_CELLS = 100_000
 SECTIONS = ("axes", "include", "exclude")

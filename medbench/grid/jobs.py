@@ -13,9 +13,10 @@ from typing import Any
 
 from medbench import files
 from medbench.core import store
-from medbench.core.registry import PLUGINS, is_reference
+from medbench.core.registry import PLUGINS
 from medbench.core.store import DONE, FAILED, NOT_RUN, PLAN
 from medbench.errors import MedbenchError, Unavailable, first_line
+from medbench.user_code import is_reference
 
 # Each library would otherwise start a thread for every core of the machine.
 _THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "NUMEXPR", "RAYON")

@@ -16,6 +16,7 @@ from medbench.models.factory_weights import weights_digest
 from medbench.training.checkpoint import CheckpointMetadata, find_card, find_checkpoint, in_terms_of, read_card
 from medbench.training.encoding import Encoding
 from medbench.training.recipe import Recipe
+from medbench.user_code import source_checksums
 
 _RECIPE_PARAMETERS = ("epochs", "lr", "batch_size")
 _TRAINING_PARAMETERS = ("recipe", *_RECIPE_PARAMETERS, "shape_transform", "pretrain", "transfer", "labels")
@@ -100,7 +101,7 @@ def assemble(
     else:
         framework, version = params.backend, backends.framework_version(params.backend)
     if custom.is_custom(model):
-        source = custom.source_checksums(model)
+        source = source_checksums(model)
         if params.checkpoint is not None:
             weights = factory_digest(framework, model, find_card(params.checkpoint))
         elif "encoding" in settings:

@@ -10,13 +10,12 @@ from medbench import files
 from medbench.backends import open_backend
 from medbench.backends.base import Backend, Weights
 from medbench.benchmarks.benchmd import recipes, transfer
-from medbench.benchmarks.benchmd.datasets.loading import TransferDataset
 from medbench.benchmarks.benchmd.imagenet import PretrainedViT
 from medbench.benchmarks.benchmd.parameters import BenchMDParameters
 from medbench.benchmarks.benchmd.planning import budget_of, model_of, variant_of
 from medbench.benchmarks.benchmd.pretraining import objective_for, pretrain
 from medbench.core.benchmark import Outcome, Plan
-from medbench.data.cases import Split
+from medbench.data.cases import Dataset, Split
 from medbench.data.predictions import Predicted, Predictions
 from medbench.methods import inference as shared
 from medbench.methods.networks import trained_network
@@ -31,7 +30,7 @@ from medbench.training.pretraining_cache import pretrained_once
 from medbench.training.recipe import Recipe
 
 
-def infer(params: BenchMDParameters, study: TransferDataset, plan: Plan, folder: Path) -> Outcome:
+def infer(params: BenchMDParameters, study: Dataset, plan: Plan, folder: Path) -> Outcome:
     backend = open_backend(params.backend, params.device, params.thread_count)
     with custom.blamed_on(params.model):
         card, weights, record = (
@@ -48,9 +47,7 @@ def infer(params: BenchMDParameters, study: TransferDataset, plan: Plan, folder:
     return shared.saved(backend, (card, weights, record | {"modality": study.modality}), predictions, folder)
 
 
-def _train(
-    backend: Backend, params: BenchMDParameters, study: TransferDataset, plan: Plan, folder: Path
-) -> shared.Trained:
+def _train(backend: Backend, params: BenchMDParameters, study: Dataset, plan: Plan, folder: Path) -> shared.Trained:
     encoding, model = Encoding(**plan.settings["encoding"]), model_of(params)
     channels, *space = encoding.shape
     card = shared.card_for(
@@ -93,7 +90,7 @@ def _train(
 
 
 def _pretrain_once(
-    backend: Backend, features: Encoder, params: BenchMDParameters, study: TransferDataset, plan: Plan, shelf: Path
+    backend: Backend, features: Encoder, params: BenchMDParameters, study: Dataset, plan: Plan, shelf: Path
 ) -> dict[str, Any]:
     """Leave the encoder pretrained. Every transfer and budget shares the result, and no label bears on its key."""
     code = code_digest(type(backend), "medbench.benchmarks.benchmd.pretraining")

@@ -7,11 +7,11 @@ import numpy as np
 
 from medbench.benchmarks.benchmd import recipes
 from medbench.benchmarks.benchmd.budgets import budget_rows
-from medbench.benchmarks.benchmd.datasets.loading import TransferDataset
 from medbench.benchmarks.benchmd.imagenet import PretrainedViT
 from medbench.benchmarks.benchmd.objectives import OBJECTIVES
 from medbench.benchmarks.benchmd.parameters import BUDGETS, BenchMDParameters
 from medbench.core.benchmark import Plan
+from medbench.data.cases import Dataset
 from medbench.errors import MedbenchError, listing, unknown
 from medbench.methods import planning
 from medbench.models import custom
@@ -22,7 +22,7 @@ from medbench.training.encoding import Encoding
 _SHIFT_SHARE = 12  # a fast run moves training images by up to this fraction of a side
 
 
-def plan(params: BenchMDParameters, study: TransferDataset) -> Plan:
+def plan(params: BenchMDParameters, study: Dataset) -> Plan:
     if params.checkpoint is not None:
         planned = planning.from_checkpoint(
             params, study, params.checkpoint, _resolved, fit=lambda card, dataset: dataset
@@ -81,7 +81,7 @@ def model_of(params: BenchMDParameters) -> str:
     return recipes.MODELS[params.recipe] if params.model == "auto" else _resolved(params.model)
 
 
-def budget_of(params: BenchMDParameters, study: TransferDataset) -> np.ndarray:
+def budget_of(params: BenchMDParameters, study: Dataset) -> np.ndarray:
     flags = study.splits["train"].flags(len(study.classes))
     return budget_rows(flags, params.per_class, multilabel=study.task == "multilabel", seed=params.seed)
 
@@ -92,7 +92,7 @@ def _resolved(model: str) -> str:
     return model if custom.is_custom(model) else model.lower()
 
 
-def _encoding(params: BenchMDParameters, study: TransferDataset, model: str) -> Encoding:
+def _encoding(params: BenchMDParameters, study: Dataset, model: str) -> Encoding:
     geometry, form, fast = recipes.GEOMETRY[params.recipe][study.modality], study.form, params.recipe == "fast"
     design, patch = DESIGNS.get(model, DESIGNS[recipes.MODELS[params.recipe]]), geometry.patch
     if params.pretrain == "imagenet":
@@ -113,7 +113,7 @@ def _encoding(params: BenchMDParameters, study: TransferDataset, model: str) -> 
     )
 
 
-def _notes(params: BenchMDParameters, study: TransferDataset, rows: np.ndarray) -> tuple[str, ...]:
+def _notes(params: BenchMDParameters, study: Dataset, rows: np.ndarray) -> tuple[str, ...]:
     counts = dict(
         zip(study.classes, study.splits["train"].flags(len(study.classes))[rows].sum(axis=0).tolist(), strict=True)
     )

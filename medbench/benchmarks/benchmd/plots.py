@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from medbench.benchmarks.benchmd.comparison import joint_mark
-from medbench.benchmarks.benchmd.datasets.loading import TransferDataset
 from medbench.benchmarks.benchmd.parameters import METHODS
+from medbench.data.cases import Dataset
 from medbench.display.canvas import OURS, THEIRS, Canvas, gallery, short
 
 __all__ = ["label_efficiency", "shift"]
@@ -70,7 +70,7 @@ def shift(table: pd.DataFrame) -> Canvas:
 
 
 def examples(
-    study: TransferDataset,
+    study: Dataset,
     chosen: list[tuple[str, int]] | None = None,
     title: str | None = None,
     captions: list[str] | None = None,

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from medbench import files
 from medbench.benchmarks.benchx import prompts, resolve_encoder
-from medbench.benchmarks.benchx.datasets.loading import Radiographs
 from medbench.benchmarks.benchx.parameters import BenchXParameters
 from medbench.core.benchmark import Plan
 from medbench.data.cases import TEXT_TASKS, Dataset
@@ -16,7 +15,7 @@ from medbench.training.checkpoint import CheckpointMetadata, find_checkpoint, in
 _IDLE = ("fraction", "layer_norm", "truncated_normal", "encoder_rate", "search", "size", "pretrain_steps")
 
 
-def plan(params: BenchXParameters, dataset: Radiographs, checkpoint: str) -> Plan:
+def plan(params: BenchXParameters, dataset: Dataset, checkpoint: str) -> Plan:
     card = read_card(find_checkpoint(checkpoint))
     _check_suits(params, card)
     # The shared steps would call zero-shot transfer unused.

@@ -9,13 +9,12 @@ import numpy as np
 
 from medbench.backends.base import Backend, Network, Weights
 from medbench.benchmarks.benchx import recipes
-from medbench.benchmarks.benchx.datasets.loading import Radiographs
 from medbench.benchmarks.benchx.encoders import Encoder
 from medbench.benchmarks.benchx.features import Rows
 from medbench.benchmarks.benchx.parameters import BenchXParameters
 from medbench.benchmarks.benchx.planning import training_cases
 from medbench.core.benchmark import Plan
-from medbench.data.cases import Split, stratified_order
+from medbench.data.cases import Dataset, Split, stratified_order
 from medbench.training.batches import in_batches
 from medbench.training.preprocessing import sample_rows
 from medbench.training.recipe import Recipe
@@ -30,7 +29,7 @@ class Job:
 
     backend: Backend
     params: BenchXParameters
-    dataset: Radiographs
+    dataset: Dataset
     plan: Plan
     encoder: Encoder
     folder: Path

@@ -7,7 +7,7 @@ from typing import Any
 from medbench.backends import open_backend
 from medbench.backends.base import Backend
 from medbench.benchmarks.benchx import classification, reports, retrieval, segmentation
-from medbench.benchmarks.benchx.datasets.loading import SEEN, Radiographs, seen_in
+from medbench.benchmarks.benchx.datasets.loading import SEEN, seen_in
 from medbench.benchmarks.benchx.encoders import Encoder, open_encoder
 from medbench.benchmarks.benchx.from_checkpoint import fitted
 from medbench.benchmarks.benchx.heads import Head, Job
@@ -28,7 +28,7 @@ from medbench.training.vision import joined, part
 _TASKS: dict[str, Any] = {"classification": classification, "segmentation": segmentation, "report": reports}
 
 
-def infer(params: BenchXParameters, dataset: Radiographs, plan: Plan, folder: Path) -> Outcome:
+def infer(params: BenchXParameters, dataset: Dataset, plan: Plan, folder: Path) -> Outcome:
     backend = open_backend(params.backend, params.device, params.thread_count)
     task = retrieval if params.needs_text else _TASKS[params.task]
     with blamed_on(params.model):
@@ -55,7 +55,7 @@ def infer(params: BenchXParameters, dataset: Radiographs, plan: Plan, folder: Pa
 
 
 def _train(
-    task: Any, backend: Backend, params: BenchXParameters, dataset: Radiographs, plan: Plan, folder: Path
+    task: Any, backend: Backend, params: BenchXParameters, dataset: Dataset, plan: Plan, folder: Path
 ) -> tuple[CheckpointMetadata, Encoder, Head]:
     encoder = open_encoder(backend, params, dataset, plan, folder.parents[2] / "pretrained")
     head, vision = task.train(Job(backend, params, dataset, plan, encoder, folder)), encoder.vision

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from medbench.benchmarks.benchx import from_checkpoint, recipes, resolve_encoder, scoring
-from medbench.benchmarks.benchx.datasets.loading import Radiographs
 from medbench.benchmarks.benchx.parameters import SMALL, BenchXParameters
 from medbench.benchmarks.benchx.prompts import prompts_for
 from medbench.benchmarks.benchx.resolve_encoder import Choice
@@ -21,7 +20,7 @@ _TUNED = tuple(field.name for field in fields(recipes.Tuning))
 _HEADS = {"segmentation": "UPerNet", "report": "R2Gen"}
 
 
-def plan(params: BenchXParameters, dataset: Radiographs) -> Plan:
+def plan(params: BenchXParameters, dataset: Dataset) -> Plan:
     if params.task != "classification" and params.transfer is not None:
         raise MedbenchError(f'Only classification takes transfer; task="{params.task}" freezes the encoder. Unset it.')
     if params.shuffle_images and resolve_encoder.is_stored(params.model):
@@ -65,7 +64,7 @@ def plan(params: BenchXParameters, dataset: Radiographs) -> Plan:
     return replace(planned, model=model, overrides=overrides, comparable=planned.comparable and dataset.official_splits)
 
 
-def training_cases(params: BenchXParameters, dataset: Radiographs) -> Split:
+def training_cases(params: BenchXParameters, dataset: Dataset) -> Split:
     cases = dataset.splits["train"].subset(dataset.fractions[params.fraction])
     return _reported(cases) if params.needs_text else cases
 
@@ -127,7 +126,7 @@ def _text_settings(params: BenchXParameters, dataset: Dataset, choice: Choice) -
     return settings
 
 
-def _standard_recipe(params: BenchXParameters, dataset: Radiographs, choice: Choice) -> Recipe:
+def _standard_recipe(params: BenchXParameters, dataset: Dataset, choice: Choice) -> Recipe:
     if not params.needs_text and params.task != "report":
         planning.check_trainable(dataset)
     elif params.task == "report" and not {"train", "val"} <= set(dataset.splits):
@@ -159,7 +158,7 @@ def _departures(params: BenchXParameters, dataset: Dataset, choice: Choice, sett
     return {name: value for name, (value, applies) in departs.items() if applies}
 
 
-def _tunings(params: BenchXParameters, dataset: Radiographs, choice: Choice) -> tuple[list[Any], dict[str, Any]]:
+def _tunings(params: BenchXParameters, dataset: Dataset, choice: Choice) -> tuple[list[Any], dict[str, Any]]:
     """The settings to try, in which those that the user gave are fixed; and how they depart from the recipe."""
     transfer, cases = recipes.transfer_of(params), len(training_cases(params, dataset))
     if transfer == "finetune" and choice.kind == "stored":

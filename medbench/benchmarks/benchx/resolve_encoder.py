@@ -18,6 +18,7 @@ from medbench.io.text import tidy
 from medbench.models import custom
 from medbench.models.factory_weights import weights_digest
 from medbench.models.pretrained.api import Source, identify
+from medbench.user_code import source_checksums
 
 PHRASES, STORED = "phrases", "stored"  # where texts' features come from, unless that is a pretrained encoder
 NO_PROMPTS = 'Precomputed embeddings cannot embed a prompt. Use transfer="linear".'
@@ -86,7 +87,7 @@ def usual_side(params: BenchXParameters) -> int:
 
 def _factory_identity(params: BenchXParameters) -> object:
     side = usual_side(params)
-    return [custom.source_checksums(params.model), weights_digest(params.backend, params.model, (3, side, side), 0)]
+    return [source_checksums(params.model), weights_digest(params.backend, params.model, (3, side, side), 0)]
 
 
 def tokenizer_identity(tokenizer: str | None) -> object:

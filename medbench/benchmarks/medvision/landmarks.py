@@ -18,7 +18,7 @@ from medbench.data.choices import Choices
 from medbench.data.faults import Fault
 from medbench.data.identifying import identify
 from medbench.data.leaks import guarded
-from medbench.data.listing import Entry, Listing
+from medbench.data.listing import Case, Listing
 from medbench.data.splitting import split_listing
 from medbench.errors import MedbenchError, listing
 from medbench.io.images import read_scan
@@ -84,7 +84,7 @@ def read_landmarks(folder: Path, slice_dim: int, choices: Choices) -> tuple[Data
     probes = {name: _probes(case, wanted, names, slice_dim, faults) for name, case in cases.items()}
     identity = files.fingerprint(sorted(files.checksum(case.path) for case in cases.values()))
     entries = [
-        Entry(stem_of(name), case.path, label="landmarks", patient=case.patient, name=name)
+        Case(stem_of(name), case.path, label="landmarks", patient=case.patient, name=name)
         for name, case in cases.items()
     ]
     found = Listing(folder.resolve().name, folder, entries)

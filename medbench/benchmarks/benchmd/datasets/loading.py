@@ -1,7 +1,7 @@
 """A source, split for training and validation, with the targets on which the chosen model is scored."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,33 +31,17 @@ from medbench.methods.datasets import choices_of
 from medbench.training.checkpoint import CheckpointMetadata, find_card
 
 
-@dataclass(frozen=True, repr=False)
-class TransferDataset(Dataset):
-    """The splits are `train`, `val` and one for each target. `merged` holds the classes that a target joins.
+def _figure(dataset: Dataset, title: str, split: str, ids: Sequence[object], captions: Sequence[str]) -> Any:
+    from medbench.benchmarks.benchmd.plots import examples
 
-    `train_inputs` is a checksum of all that pretraining sees.
-    """
-
-    modality: str = ""
-    form: Form = field(default_factory=lambda: Form((), 0))
-    merged: dict[str, dict[str, tuple[int, ...]]] = field(default_factory=dict)
-    train_inputs: str = ""
-
-    @property
-    def shape_in_words(self) -> str:
-        return "×".join(map(str, self.form.shape)) + f" at {self.form.rate_hz} Hz" * bool(self.form.rate_hz)
-
-    def figure(self, title: str = "", split: str = "", ids: Sequence[object] = (), captions: Sequence[str] = ()) -> Any:
-        from medbench.benchmarks.benchmd.plots import examples
-
-        if not split:
-            return examples(self)
-        cases = self.splits[split]
-        owners = cases.ids if cases.sources is None else cases.sources
-        return examples(self, [(split, int((owners == case).argmax())) for case in ids[:6]], title, list(captions[:6]))
+    if not split:
+        return examples(dataset)
+    cases = dataset.splits[split]
+    owners = cases.ids if cases.sources is None else cases.sources
+    return examples(dataset, [(split, int((owners == case).argmax())) for case in ids[:6]], title, list(captions[:6]))
 
 
-def load(params: BenchMDParameters) -> TransferDataset:
+def load(params: BenchMDParameters) -> Dataset:
     card = None if params.checkpoint is None else _encoder_card(params.checkpoint)
     modality, choices = _modality(params, card), choices_of(params)
     form = recipes.form_for(modality.name, params)
@@ -105,7 +89,7 @@ def load(params: BenchMDParameters) -> TransferDataset:
         (name, files.array_digest(reading.digests[name], each.labels, each.ids, each.patients))
         for name, each in splits.items()
     ]
-    study = TransferDataset(
+    study = Dataset(
         source.name,
         task,
         classes,
@@ -120,6 +104,7 @@ def load(params: BenchMDParameters) -> TransferDataset:
         files_checksum=identity,
         modality=modality.name,
         form=form,
+        drawing=_figure,
         merged={name: merged_classes(by_name.get(name, source), reading) for name in splits},
         train_inputs=files.array_digest(reading.digests.get("train")),
         **source.listing.details,

@@ -24,7 +24,7 @@ from medbench.data.examples import Examples, Form, Item
 from medbench.data.faults import Unusable, in_split
 from medbench.data.identifying import identify
 from medbench.data.labels import encode_listing
-from medbench.data.listing import Entry
+from medbench.data.listing import Case
 from medbench.data.own import CASES_TABLE, read_listing
 from medbench.data.splitting import split_listing
 from medbench.errors import MedbenchError, listing
@@ -116,7 +116,7 @@ def _labels(found: listings.Listing, modality: Modality, choices: Choices, resul
     return {entry.id: tuple(row) for entry, row in zip(entries, flags, strict=True)}
 
 
-def _identify(entries: list[Entry], items: dict[str, Item], modality: Modality, choices: Choices) -> None:
+def _identify(entries: list[Case], items: dict[str, Item], modality: Modality, choices: Choices) -> None:
     if modality.name not in _SUFFIXES:
         identify(entries, choices)
         return
@@ -127,7 +127,7 @@ def _identify(entries: list[Entry], items: dict[str, Item], modality: Modality, 
             entry.digest = int(files.checksum(samples)[:15], 16)
 
 
-def _item_of(entry: Entry, flags: Flags | None, modality: Modality) -> Item:
+def _item_of(entry: Case, flags: Flags | None, modality: Modality) -> Item:
     path = entry.image
     if modality.name == "ecg" and path.suffix.lower() != ".hea":
         path = Path(re.sub(r"(?i)\.(dat|mat)$", "", str(path)) + ".hea")

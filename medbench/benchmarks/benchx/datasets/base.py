@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from medbench.benchmarks.benchx.datasets.masks import Drawing
-from medbench.data.cases import Dataset
 from medbench.data.faults import Fault
 from medbench.data.finding import folders_named, not_on_disk
 from medbench.errors import Unavailable
@@ -15,19 +14,6 @@ from medbench.errors import Unavailable
 TASKS = ("classification", "segmentation", "report", "retrieval")
 PER_CENTS = (1, 10, 100)
 MASKED_SIDE, PLAIN_SIDE = 512, 256
-
-
-@dataclass(frozen=True, repr=False)
-class Radiographs(Dataset):
-    """`fractions` holds the rows of the training split for each per cent. The images' channels are views."""
-
-    fractions: dict[int, np.ndarray] = field(default_factory=dict)
-    official_splits: bool = False
-
-    @property
-    def shape_in_words(self) -> str:
-        rows, columns, views = self.shape
-        return f"{rows}×{columns} grey" + f" in {views} views" * (views > 1)
 
 
 @dataclass(slots=True)

@@ -11,7 +11,7 @@ import pandas as pd
 from safetensors import safe_open
 
 from medbench.benchmarks.benchx.datasets import case_reports, labelled, masked, own, reported
-from medbench.benchmarks.benchx.datasets.base import MASKED_SIDE, TASKS, Collection, Film, Radiographs, Source, lost
+from medbench.benchmarks.benchx.datasets.base import MASKED_SIDE, TASKS, Collection, Film, Source, lost
 from medbench.benchmarks.benchx.datasets.lists import apply_lists, find_lists
 from medbench.benchmarks.benchx.datasets.masks import MaskFile
 from medbench.benchmarks.benchx.datasets.phantom import phantom
@@ -19,7 +19,7 @@ from medbench.benchmarks.benchx.datasets.prepare import prepare, summary_of
 from medbench.benchmarks.benchx.datasets.splits import complete_splits, split_by_patient
 from medbench.benchmarks.benchx.features import digests_of
 from medbench.benchmarks.benchx.parameters import BenchXParameters
-from medbench.data.cases import SPLITS, Split
+from medbench.data.cases import SPLITS, Dataset, Split
 from medbench.data.choices import Choices
 from medbench.data.faults import Fault
 from medbench.data.finding import check_suits, existing_path, own_name, stand_in_note
@@ -68,7 +68,7 @@ SOURCES = {
 NAMES = {name: source.tasks for name, source in SOURCES.items()}
 
 
-def load(params: BenchXParameters) -> Radiographs:
+def load(params: BenchXParameters) -> Dataset:
     choices = choices_of(params)
     dataset = _resolve(params, choices)
     dataset = guarded(
@@ -97,7 +97,7 @@ def _prepared_alike(checkpoint: str, split: Split) -> np.ndarray:
     return np.isin(seen_in(split), seen) & (split.digests != 0)
 
 
-def _resolve(params: BenchXParameters, choices: Choices) -> Radiographs:
+def _resolve(params: BenchXParameters, choices: Choices) -> Dataset:
     name = params.dataset.lower()
     if name == "auto":
         source = SOURCES[_KERMANY.name if params.task in NAMES[_KERMANY.name] else "covid_cxr_notes"]
@@ -132,14 +132,14 @@ def catalogue() -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["dataset", "tasks", "on disk", "licence", "source", "layout"])
 
 
-def _phantom(params: BenchXParameters, cause: Unavailable | None = None) -> Radiographs:
+def _phantom(params: BenchXParameters, cause: Unavailable | None = None) -> Dataset:
     if params.splits is not None:
         before = f"{stand_in_note(cause)} " if cause else ""
         raise MedbenchError(f"{before}The phantom takes no split lists. Unset splits, or name a dataset.")
     return replace(phantom(params.task, params.limit), notes=()).standing_in(cause)
 
 
-def _from_path(path: Path, params: BenchXParameters, choices: Choices) -> Radiographs:
+def _from_path(path: Path, params: BenchXParameters, choices: Choices) -> Dataset:
     """A folder is a public set if it has that set's layout, unless it holds cases.csv."""
     sources = list(SOURCES.values()) if path.is_dir() and not (path / CASES_TABLE).is_file() else []
     known = [each for each in sources if path.name in (each.name, *each.aliases) and each.holds(path)]
@@ -174,7 +174,7 @@ def _split_own(listed: Listing, choices: Choices, found: Collection) -> None:
     found.notes += listed.notes
 
 
-def _public(source: Source, folder: Path | None, params: BenchXParameters) -> Radiographs:
+def _public(source: Source, folder: Path | None, params: BenchXParameters) -> Dataset:
     check_suits(source.name, source.tasks, params.task)
     if folder is None:
         raise source.absent()
@@ -190,7 +190,7 @@ def _public(source: Source, folder: Path | None, params: BenchXParameters) -> Ra
 
 def _prepared(
     name: str, found: Collection, params: BenchXParameters, split: Callable[[Collection], None] = complete_splits
-) -> Radiographs:
+) -> Dataset:
     if not found.films:
         raise MedbenchError(f"{name} lists no usable case. {summary_of(found.faults) or 'Check its files.'}")
     found.films.sort(key=lambda film: film.id)

@@ -12,7 +12,7 @@ from medbench.data.classes import says_negative
 from medbench.data.faults import Fault
 from medbench.data.identifying import Contents
 from medbench.data.labels import encode_listing
-from medbench.data.listing import Entry, Listing
+from medbench.data.listing import Case, Listing
 from medbench.data.unpacked import stem
 from medbench.errors import MedbenchError
 
@@ -57,14 +57,14 @@ def _label(found: Collection, listed: Listing, task: str, choices: Choices) -> N
         found.films[row].label = tuple(np.flatnonzero(flags).tolist())
 
 
-def _present(entry: Entry, kind: str, *paths: Path) -> tuple[Path, ...] | Fault:
+def _present(entry: Case, kind: str, *paths: Path) -> tuple[Path, ...] | Fault:
     for path in paths:
         if len(path.name) > 255 or not path.is_file():
             return lost(f"missing {kind}", f"{entry.place or entry.id}: {path} does not exist.")
     return tuple(path.resolve() for path in paths)
 
 
-def _mask(entry: Entry, names: set[str]) -> MaskFile | Boxes | Fault:
+def _mask(entry: Case, names: set[str]) -> MaskFile | Boxes | Fault:
     if entry.mask is not None:
         paths = _present(entry, "mask", entry.mask)
         return paths if isinstance(paths, Fault) else MaskFile(paths[0])
@@ -73,7 +73,7 @@ def _mask(entry: Entry, names: set[str]) -> MaskFile | Boxes | Fault:
     return lost("missing mask", f"{entry.place or entry.image}: the mask is blank.")
 
 
-def _side(entries: list[Entry], contents: list[Contents], most: int) -> int:
+def _side(entries: list[Case], contents: list[Contents], most: int) -> int:
     """Small images are not enlarged to `most`."""
     shapes = [each.shape for _, each in sorted(zip((entry.title for entry in entries), contents, strict=True))]
     longest = max((max(shape[:-1]) for shape in [shape for shape in shapes if shape][:_SIZED_BY]), default=most)

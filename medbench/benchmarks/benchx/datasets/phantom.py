@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from medbench import files
-from medbench.benchmarks.benchx.datasets.base import Collection, Radiographs
+from medbench.benchmarks.benchx.datasets.base import Collection
 from medbench.benchmarks.benchx.datasets.prepare import kind_and_classes
 from medbench.benchmarks.benchx.datasets.splits import fractions_of
-from medbench.data.cases import Images, Split, lazy, packed
+from medbench.data.cases import Dataset, Images, Split, lazy, packed
 from medbench.data.phantom import IMAGES_PER_PATIENT
 
 CLASSES = ("cardiomegaly", "consolidation", "effusion", "nodule")
@@ -58,7 +58,7 @@ class _Finding(NamedTuple):
     grade: int
 
 
-def phantom(task: str, limit: int | None = None) -> Radiographs:
+def phantom(task: str, limit: int | None = None) -> Dataset:
     """The same cases on every call, whatever the run's seed."""
     kind, classes = kind_and_classes(Collection([], SIDE, CLASSES, multilabel=True, region="opacity"), task)
     splits = {name: _cases(name, number, count) for number, (name, count) in enumerate(PATIENTS.items())}
@@ -69,7 +69,7 @@ def phantom(task: str, limit: int | None = None) -> Radiographs:
         else:
             splits[name] = replace(split, truth=None)
     identity = files.fingerprint(_SEED, [files.array_digest(split.images.array) for split in splits.values()])
-    whole = Radiographs("phantom", kind, classes, splits, "", "phantom", "MIT", files_checksum=identity)
+    whole = Dataset("phantom", kind, classes, splits, "", "phantom", "MIT", files_checksum=identity)
     splits = whole.limited(limit).splits
     contents = [
         [None if column is None else column.tolist() for column in (split.ids, split.labels, split.texts)]

@@ -9,18 +9,18 @@ from typing import Any, cast
 import numpy as np
 
 from medbench import files
-from medbench.benchmarks.benchx.datasets.base import Collection, Film, Radiographs, lost
+from medbench.benchmarks.benchx.datasets.base import Collection, Film, lost
 from medbench.benchmarks.benchx.datasets.masks import Drawing, MaskFile
 from medbench.benchmarks.benchx.datasets.pixels import read_film
 from medbench.benchmarks.benchx.datasets.splits import fractions_of
-from medbench.data.cases import SPLITS, Images, Split, lazy, stratified_order
+from medbench.data.cases import SPLITS, Dataset, Images, Split, lazy, stratified_order
 from medbench.data.example_cache import Cached, cached_examples
 from medbench.data.examples import Examples, Form, Item
 from medbench.data.faults import Fault, in_split
 from medbench.errors import MedbenchError
 
 
-def prepare(name: str, found: Collection, task: str, limit: int | None, listed: dict[int, set[str]]) -> Radiographs:
+def prepare(name: str, found: Collection, task: str, limit: int | None, listed: dict[int, set[str]]) -> Dataset:
     """`listed` holds the ids in each fraction, where lists give them."""
     faults = list(found.faults)
     usable = []
@@ -46,7 +46,7 @@ def prepare(name: str, found: Collection, task: str, limit: int | None, listed: 
     if task in ("report", "retrieval"):
         notes += _shared_reports(cases, assigned)
     arrays = files.array_digest(*digests, cases.labels, cases.ids, cases.patients, assigned, *fractions.values())
-    return Radiographs(
+    return Dataset(
         name,
         kind,
         classes,

@@ -7,9 +7,10 @@ import numpy as np
 from medbench import files
 from medbench.benchmarks.benchx.datasets import loading as datasets
 from medbench.benchmarks.benchx.parameters import BenchXParameters
+from medbench.data.cases import Dataset
 
 
-def load(params: BenchXParameters) -> datasets.Radiographs:
+def load(params: BenchXParameters) -> Dataset:
     dataset = datasets.load(params)
     if not params.shuffle_images:
         return dataset
