@@ -10,7 +10,7 @@ BENCHMARK = Benchmark(
     parameters=MedVisionParameters,
     data_parameters=(
         *("dataset", "task", "limit", "checkpoint", "images", "split", "sample_indices"),
-        *("plane", "classes", "modality", "window"),
+        *("plane", "classes", "modality", "window", "orientation"),
     ),
     catalogue=datasets.catalogue,
     load=datasets.load,

@@ -20,6 +20,7 @@ class MedVisionParameters(Parameters):
     split: Literal["test", "val"] = "test"
     sample_indices: str | None = None
     images: str | None = None
+    orientation: Literal["stored", "ras"] | None = None
     plane: Literal["axial", "coronal", "sagittal"] = "axial"
     classes: ClassNames = None
     modality: str | None = None
