@@ -87,8 +87,21 @@ def test_a_fixed_size_is_applied_before_the_window():
     assert official([0, 0, 100, 100], size=16)[0].tolist() == [102] * 8 + [165] * 8
 
 
-def test_a_file_is_indexed_as_stored_unless_it_is_a_providers_original():
-    assert official(ROW, affine=LPS)[0].tolist() == SOFT
+def test_a_file_that_is_only_flipped_from_ras_needs_its_reading_chosen():
+    with pytest.raises(MedbenchError, match="a.nii is not in RAS.*-p orientation ras or -p orientation stored"):
+        official(ROW, affine=LPS)
+    assert not Path("runs").exists()
+    assert official(ROW, affine=LPS, orientation="stored")[0].tolist() == SOFT
+    assert official(ROW, affine=LPS, orientation="ras")[0].tolist() == SOFT[::-1]
+    checksums = {
+        Run("medvision", task="Detection", dataset="records.jsonl", images="scans", orientation=each).dataset.checksum
+        for each in ("stored", "RAS")
+    }
+    assert len(checksums) == 2
+
+
+def test_a_record_that_fits_its_file_in_one_way_needs_no_choice():
+    assert official(ROW, affine=RAS[:, [1, 0, 2, 3]])[0].tolist() == SOFT
     assert official(ROW, affine=LPS, at="imagesTr")[0].tolist() == SOFT[::-1]
     write("scans/Images/a.nii", volume(ROW).T, RAS[:, [2, 1, 0, 3]])
     assert sent(dataset="records.jsonl", images="scans", task="Detection")[0].tolist() == SOFT

@@ -14,7 +14,7 @@ from medbench.benchmarks.medvision.prompts import states_sizes
 from medbench.benchmarks.medvision.questions import Question, Questionnaire, selected
 from medbench.data.cases import Scans, Split
 from medbench.data.faults import Unusable
-from medbench.errors import MedbenchError, listing, parameter
+from medbench.errors import MedbenchError, ask, listing, parameter
 from medbench.io.text import parse_json, read_text
 from medbench.medvision.scorer import diagonals, labels, samples
 from medbench.medvision.scorer.gathering import volume_of
@@ -59,16 +59,13 @@ def read_official(path: Path, params: MedVisionParameters) -> Questionnaire:
     own_tables = labels.beside(dict.fromkeys([folder, *(entry.file.path.parent for entry in entries)]))
     given = [parse_json(read_text(each), each) for each in own_tables]
     tables, questions, faults, greys = LabelTables(own_tables), [], [], []
-    unturned: dict[str, None] = {}
     groups = {name: group for each in given for name, group in each.get("anatomy_group", {}).items()}
     for entry in entries:
         try:
             image, stored, upright = locate(entry.record.doc.image_file or "", entry.file.dataset)
-            layout = stored if _is_the_harness_file(entry.record, image, stored.shape) else upright
+            layout = _layout(entry.record, image, stored, upright, params.orientation)
             greys.append(params.grey_limits or _window(entry, task, image, tables, groups, params.modality))
             questions.append(_question(entry, task, image, layout, greys[-1], tables))
-            if not np.array_equal(layout.turn, upright.turn):
-                unturned[image.name] = None
         except Unusable as error:
             faults.append(error.fault._replace(message=str(fault_in(entry.file.path, entry.record, str(error)))))
     if not questions:
@@ -87,11 +84,6 @@ def read_official(path: Path, params: MedVisionParameters) -> Questionnaire:
     images = [files.remembered_checksum(volume, settings.cache_folder() / "checksums") for volume in volumes]
     content = [(each.id, each.doc, each.target, each.group, each.wording, each.extra) for each in questions]
     notes = ["Records name no patients, so intervals resample image volumes."]
-    if unturned:
-        notes.append(
-            f"MedVision's own files are in RAS, and {listing(unturned)} are not. They are shown as stored, as the "
-            "official harness would show them, and may be mirrored against the records."
-        )
     if task is not DETECTION and (silent := sum(not states_sizes(each.wording) for each in questions)):
         notes.append(f"{silent} prompts state no size in the official words, and are taken to mean the slice's own.")
     return Questionnaire(
@@ -99,7 +91,7 @@ def read_official(path: Path, params: MedVisionParameters) -> Questionnaire:
         params.task,
         (),
         {"test": split},
-        files.fingerprint(content, images, greys),
+        files.fingerprint(content, images, greys, *filter(None, [params.orientation])),
         "user",
         reduced=len(questions) < len(everything),
         notes=tuple(notes),
@@ -198,17 +190,35 @@ def _window(
     return None
 
 
-def _is_the_harness_file(record: Record, image: Path, shape: tuple[int, ...]) -> bool:
-    """The official harness indexes its files as they are stored.
+def _layout(
+    record: Record, image: Path, stored: slices.Layout, upright: slices.Layout, orientation: str | None
+) -> slices.Layout:
+    """Return the layout that the record's indices and truth refer to.
 
-    A file in a folder of another name, or with its axes in another order, is the provider's original, which MedVision
-    turned to RAS before it wrote the record.
+    The official harness indexes its files as they are stored, and MedVision stores them in RAS. Any other file is
+    either a provider's original, which MedVision turned before it wrote the record, or a user's own.
     """
+    if orientation is not None:
+        return stored if orientation == "stored" else upright
+    same_folder = PureWindowsPath(record.doc.image_file or "").parent.name in ("", image.parent.name)
+    if np.array_equal(stored.turn, upright.turn) or not same_folder or not _fits(record, stored.shape):
+        return upright
+    if not _fits(record, upright.shape):
+        return stored
+    cause = (
+        f"{image} is not in RAS, unlike MedVision's own files, and its record fits it both as stored and turned. Read "
+        "the wrong way, a picture is mirrored against its truth. A provider's original must be turned to RAS, and a "
+        "file from which the records were made must stay as stored."
+    )
+    raise ask(cause, parameter, "orientation", ("ras", "stored"))
+
+
+def _fits(record: Record, shape: tuple[int, ...]) -> bool:
+    """Return whether a volume has the sizes that the record states."""
     doc, slice_dim = record.whole()["doc"], labels.whole_number(record.doc.slice_dim)
     plane = [side for axis, side in enumerate(shape) if axis != slice_dim]
     sizes = ((doc.get("image_size_3d"), list(shape)), (doc.get("image_size_2d"), plane))
-    fits = all(list(map(labels.whole_number, said)) == own for said, own in sizes if isinstance(said, list))
-    return fits and PureWindowsPath(doc["image_file"]).parent.name in ("", image.parent.name)
+    return all(list(map(labels.whole_number, said)) == own for said, own in sizes if isinstance(said, list))
 
 
 def _question(
