@@ -15,7 +15,8 @@ from medbench.errors import MedbenchError
 
 
 @contextmanager
-def _explained(target: Path) -> Iterator[None]:
+def writing(target: Path) -> Iterator[None]:
+    """Turn a failure to write, such as a full disk, into an error that names the remedy."""
     try:
         yield
     except OSError as error:
@@ -29,7 +30,7 @@ def _explained(target: Path) -> Iterator[None]:
 def atomic(target: Path) -> Iterator[Path]:
     """Yield a temporary path that takes `target`'s name only if the block succeeds."""
     partial = target.with_name(f".{uuid.uuid4().hex}.part")
-    with _explained(target):
+    with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield partial
@@ -56,7 +57,7 @@ def write_text(target: Path, text: str) -> None:
 
 
 def append_text(target: Path, text: str) -> None:
-    with _explained(target):
+    with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         with target.open("ab") as file:
             file.write(text.encode())
@@ -81,7 +82,7 @@ def locked(lock_file: Path, purpose: str) -> Iterator[None]:
     from filelock import FileLock, Timeout  # slow to import, and the scorer's commands lock nothing
 
     lock = FileLock(lock_file)
-    with _explained(lock_file.parent):
+    with writing(lock_file.parent):
         lock_file.parent.mkdir(parents=True, exist_ok=True)
         try:
             lock.acquire(timeout=0)

@@ -48,7 +48,7 @@ class Hub(ThreadingHTTPServer):
 
     def answer(self, path, token):
         """The status, the headers and the body."""
-        match = re.match(r"(?:/api/models)?/([^/]+/[^/]+)/(tree|resolve)/[^/?]+/?([^?]*)", path)
+        match = re.match(r"(?:/api/models)?/([^/]+/[^/]+)/(revision|tree|resolve)/[^/?]+/?([^?]*)", path)
         name, action, file = match.groups() if match else (None,) * 3
         if token == EXPIRED:
             return 401, {"X-Error-Message": "Invalid credentials in Authorization header"}, b""
@@ -56,6 +56,8 @@ class Hub(ThreadingHTTPServer):
             anonymous = 401, {"X-Error-Message": "Invalid username or password."}, b""
             return (404, {"X-Error-Code": "RepoNotFound"}, b"") if token else anonymous
         files = self.repositories[name]
+        if action == "revision":
+            return 200, {"Content-Type": "application/json"}, json.dumps({"id": name, "sha": COMMIT}).encode()
         if action == "tree":
             entries = [{"type": "file", "path": each, "size": len(files[each]), "oid": COMMIT} for each in files]
             return 200, {"Content-Type": "application/json"}, json.dumps(entries).encode()

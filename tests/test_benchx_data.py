@@ -7,6 +7,7 @@ from collections import Counter
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import benchx_files as made
 import numpy as np
@@ -25,7 +26,6 @@ from medbench.benchmarks.benchx.datasets.splits import fractions_of
 from medbench.benchmarks.benchx.parameters import BenchXParameters
 from medbench.data.cases import SPLITS
 from medbench.data.faults import Fault, Unusable
-from medbench.io import download
 from medbench.methods.regions import datasets as openmedia
 from medbench.methods.regions.parameters import OpenMedIAParameters
 from medbench.training.checkpoint import CheckpointMetadata, save_checkpoint
@@ -349,7 +349,7 @@ def test_lists_are_downloaded_once_and_a_wrong_file_falls_to_our_split(reference
     monkeypatch.setenv("MEDBENCH_BENCHX_URL", f"http://127.0.0.1:{mirror.server_port}")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("MEDBENCH_OFFLINE")
-    monkeypatch.setattr(download, "BACKOFF_SECONDS", 0)
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
     try:
         replace_in(reference / "test.txt", "r-09", "r-99")
         ours = load("rsna")

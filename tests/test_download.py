@@ -1,13 +1,16 @@
 import hashlib
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from helpers import refused, save_npz
 
 from medbench import Run
+from medbench.cli import main
 from medbench.data.public import medmnist as official
 from medbench.io import download
 
@@ -47,7 +50,7 @@ def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("MEDBENCH_OFFLINE")
     monkeypatch.setattr(download, "TIMEOUT_SECONDS", 0.5)
-    monkeypatch.setattr(download, "BACKOFF_SECONDS", 0)
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
     yield mirror
     over.set()
     mirror.shutdown()
@@ -79,6 +82,26 @@ def test_a_passing_fault_is_retried_and_the_file_is_fetched_once(server):
     server.script = [503, "cut", "whole"]
     assert [Run().dataset.origin for _ in range(2)] == ["official"] * 2
     assert server.requests == ["/breastmnist.npz?download=1"] * 3
+
+
+def test_two_downloads_at_once_leave_one_ordinary_file(server):
+    mine, target = Path("mine.npz"), Path("cache/set.npz").absolute()
+    target.parent.mkdir()
+    target.with_name("tmp_killed_").write_bytes(b"half")
+    arguments = f"http://127.0.0.1:{server.server_port}/set.npz", target, hashlib.md5(mine.read_bytes()).hexdigest()
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(lambda _: download.download(*arguments), range(2))) == [target] * 2
+    assert server.requests == ["/set.npz"]
+    assert [path.name for path in target.parent.glob("[!.]*")] == ["set.npz"]
+    assert (target.read_bytes(), target.stat().st_mode) == (mine.read_bytes(), mine.stat().st_mode)
+
+
+def test_a_mirrors_password_is_never_shown(server, monkeypatch, capfd):
+    monkeypatch.setenv("MEDBENCH_MEDMNIST_URL", f"http://me:hunter2@127.0.0.1:{server.server_port}")
+    server.script = [503]
+    assert main(["data", "fetch", "breastmnist"]) == 2
+    said = "".join(capfd.readouterr())
+    assert "answered 503" in said and "hunter2" not in said
 
 
 def test_auto_falls_back_and_says_why(server):

@@ -66,9 +66,24 @@ def test_the_hubs_checkpoints_are_found_under_any_name_and_fetched_once(hub):
     names = {"mgca-vit": "mgca-vit", "M-FLAG": "m-flag", "mrm": "mrm", "lab/chest": "gloria"}
     first = hub.outcomes(IDENTIFY, *names)
     assert all(f"mapping={mapping!r}" in each for each, mapping in zip(first, names.values(), strict=True)), first
+    assert not [path for path in hub.asked if path.endswith(("README.md", "_encoder.pth", ".gitattributes"))]
     hub.asked.clear()
     assert hub.outcomes(IDENTIFY, *names) == first
     assert not hub.asked
+
+
+def test_a_model_comes_with_its_config_and_a_commit_needs_no_weights(hub):
+    model = {"config.json": b"{}", "model.safetensors": b"safe", "pytorch_model.bin": b"pickled"}
+    hub.repositories = {"lab/vit": model, "lab/odd": {"best[1].pth": b"odd"}}
+    revision = "medbench.benchmarks.medvision.hub:revision"
+    commit, refusal = hub.outcomes(revision, "lab/vit", "lab/odd")
+    assert commit == hub_server.COMMIT and "it has no config.json" in refusal
+    assert not list(Path("hf").rglob("*model.*"))
+    vit, odd = found = hub.outcomes(FIND, "lab/vit", "lab/odd")
+    assert sorted(path.name for path in Path(vit).parent.iterdir()) == ["config.json", "model.safetensors"]
+    assert Path(odd).read_bytes() == b"odd"
+    assert hub.outcomes(FIND, "lab/vit", "lab/odd", HF_HUB_OFFLINE="1") == found
+    assert hub.outcomes(revision, "lab/vit", HF_HUB_OFFLINE="1") == [commit]
 
 
 def test_what_the_hub_lacks_is_explained(hub):
@@ -102,7 +117,7 @@ def test_a_gated_repository_gets_advice_on_logging_in(hub, token, cause):
 
 
 def test_the_advice_works_and_reaches_benchmd_and_medvision(hub):
-    hub.repositories, hub.gated = {"lab/vit": {"vit.pth": b"weights"}}, {"lab/vit"}
+    hub.repositories, hub.gated = {"lab/vit": {"vit.pth": b"weights", "config.json": b"{}"}}, {"lab/vit"}
     gated, private = hub.outcomes("medbench.benchmarks.benchmd.imagenet:PretrainedViT", "lab/vit", "lab/private")
     assert "lab/vit is gated" in gated and "If it is private or gated, log in" in private
     assert "lab/vit is gated" in hub.outcomes("medbench.benchmarks.medvision.hub:revision", "lab/vit")[0]

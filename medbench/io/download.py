@@ -1,7 +1,6 @@
-"""Fetching a file so that it takes its name only once it is whole and its checksum is right."""
+"""Fetching a file with pooch, which gives it its name only once its checksum is right."""
 
-import hashlib
-import time
+import re
 from pathlib import Path
 
 import requests
@@ -10,74 +9,66 @@ from tqdm import tqdm
 from medbench import files, settings
 from medbench.errors import Unavailable
 
-ATTEMPTS = 3
 TIMEOUT_SECONDS = 20.0
-BACKOFF_SECONDS = 1.0
-_LONGEST_PAUSE_SECONDS = 30.0
+_RETRIES = 2
 _RETRIED_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
-class _Failure(Exception):
-    def __init__(self, cause: str, *, retry: bool = True, pause: float = 0) -> None:
-        super().__init__(cause)
-        self.retry, self.pause = retry, pause
+class _Hopeless(Exception):
+    """A failure that another attempt would repeat. pooch tries again only after a ValueError or one from requests."""
 
 
 def download(url: str, target: Path, md5: str) -> Path:
-    remedy = f"Fetch {url} another way and put it in a folder named by MEDBENCH_DATA"
+    """Return `target`, after fetching it from `url` unless it already has this checksum."""
+    import pooch
+
+    without_password = re.sub(r"//[^/]*@", "//", url)
+    remedy = f"Fetch {without_password} another way and put it in a folder named by MEDBENCH_DATA"
     if settings.offline():
         message = f"{target.name} is not on disk and MEDBENCH_OFFLINE is set. {remedy}, or unset that."
         raise Unavailable(message, download={"name": target.name, "switch": "MEDBENCH_OFFLINE"})
-    with files.locked(target.parent / ".lock", f"downloading to {target.parent}"):
-        files.remove_partials(target.parent)
-        attempt = 0
-        while not target.exists():
-            attempt += 1
-            try:
-                with files.atomic(target) as partial:
-                    _fetch(url, partial, md5, target.name)
-            except _Failure as failure:
-                if attempt == ATTEMPTS or not failure.retry:
-                    tries = f" in {attempt} attempts" if attempt > 1 else ""
-                    raise Unavailable(
-                        f"Could not download {target.name}{tries}: {failure}. {remedy}, or try again later."
-                    ) from failure
-                time.sleep(min(max(failure.pause, BACKOFF_SECONDS * attempt), _LONGEST_PAUSE_SECONDS))
+
+    def fetch(address: str, partial: str, owner: pooch.Pooch) -> None:
+        Path(partial).unlink()  # pooch makes it readable by its owner alone, and a cache may be shared
+        with tqdm(desc=target.name, total=1, unit="B", unit_scale=True, leave=False, mininterval=1) as bar:
+            options = {"timeout": TIMEOUT_SECONDS, "hooks": {"response": _refuse_lasting_status}}
+            pooch.HTTPDownloader(bar, chunk_size=1 << 16, **options)(address, partial, owner)
+        with Path(partial).open("rb") as file:
+            if file.read(1000).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+                raise _Hopeless("the server sent a web page, such as a proxy's login form")
+
+    pooch.get_logger().setLevel("WARNING")  # it would print the address
+    source = pooch.Pooch(target.parent, "", {target.name: f"md5:{md5}"}, {target.name: url}, _RETRIES)
+    with files.locked(target.parent / ".lock", f"downloading to {target.parent}"), files.writing(target):
+        for left_by_a_kill in target.parent.glob("tmp????????"):
+            left_by_a_kill.unlink()
+        try:
+            source.fetch(target.name, downloader=fetch)
+        except (_Hopeless, ValueError, requests.RequestException) as error:
+            message = f"Could not download {target.name}: {_cause(error)}. {remedy}, or try again later."
+            raise Unavailable(message) from None
     return target
 
 
-def _fetch(url: str, partial: Path, md5: str, name: str) -> None:
-    digest = hashlib.md5(usedforsecurity=False)
-    try:
-        with requests.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response, partial.open("wb") as file:
-            _check_status(response)
-            length = response.headers.get("Content-Length", "")
-            total = int(length) if length.isdigit() else None
-            with tqdm(desc=name, total=total, unit="B", unit_scale=True, leave=False, mininterval=1) as bar:
-                for chunk in response.iter_content(1 << 16):
-                    if not file.tell() and chunk.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
-                        raise _Failure("the server sent a web page, such as a proxy's login form", retry=False)
-                    file.write(chunk)
-                    digest.update(chunk)
-                    bar.update(len(chunk))
-    except requests.exceptions.ChunkedEncodingError as error:
-        raise _Failure("the connection closed before the file was complete") from error
-    except requests.exceptions.SSLError as error:
-        raise _Failure("the server's certificate was not accepted (see REQUESTS_CA_BUNDLE)", retry=False) from error
-    except requests.RequestException as error:
+def _refuse_lasting_status(response: requests.Response, **_: object) -> None:
+    if not response.ok and response.status_code not in _RETRIED_STATUSES:
+        raise _Hopeless(f"the server answered {response.status_code} {response.reason}")
+
+
+def _cause(error: Exception) -> str:
+    """Return the failure in our own words, since those of requests repeat the address."""
+    match error:
+        case _Hopeless():
+            return str(error)
+        case requests.HTTPError(response=requests.Response() as response):
+            return f"the server answered {response.status_code} {response.reason}"
+        case requests.exceptions.ChunkedEncodingError():
+            return "the connection closed before the file was complete"
+        case requests.exceptions.SSLError():
+            return "the server's certificate was not accepted (see REQUESTS_CA_BUNDLE)"
         # A stall in the body arrives as a ConnectionError, not as a Timeout.
-        stalled = isinstance(error, requests.Timeout) or "timed out" in str(error)
-        cause = f"the server sent nothing for {TIMEOUT_SECONDS:g} s" if stalled else "the server could not be reached"
-        raise _Failure(cause) from error
-    if digest.hexdigest() != md5:
-        raise _Failure(f"the file is incomplete or altered (MD5 {digest.hexdigest()}, expected {md5})")
-
-
-def _check_status(response: requests.Response) -> None:
-    if response.status_code != 200:
-        pause = response.headers.get("Retry-After", "")
-        raise _Failure(
-            f"the server answered {response.status_code} {response.reason}",
-            retry=response.status_code in _RETRIED_STATUSES,
-            pause=float(pause) if pause.isdigit() else 0,
-        )
+        case requests.RequestException() if "timed out" in str(error):
+            return f"the server sent nothing for {TIMEOUT_SECONDS:g} s"
+        case requests.RequestException():
+            return "the server could not be reached"
+    return "the file is incomplete or altered, as its MD5 shows"

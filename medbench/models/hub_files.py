@@ -1,8 +1,9 @@
 """Others' pretrained weights: finding them in a folder or on the hub, and reading safetensors, which runs no code."""
 
+import glob
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ _SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar")
 
 
 def find_weights(name: str) -> Path:
-    """A file, or the checkpoint in a model's folder or under a hub name."""
+    """Return the file itself, or the checkpoint in a model's folder or under a hub name."""
     path = Path(name).expanduser()
     if not is_local(name):
         return hub_checkpoint(name, [*STANDARD, *named(path.name)], _CONFIG)
@@ -27,7 +28,7 @@ def find_weights(name: str) -> Path:
         raise MedbenchError(f"The weights {path} do not exist. Check the path.")
     if found := next(filter(Path.is_file, [path, *(path / file for file in STANDARD)]), None):
         return found
-    return path / _only(name, _checkpoints_in(path), named(path.resolve().name))
+    return path / _only(name, _files_in(path), named(path.resolve().name))
 
 
 def named(*stems: str) -> list[str]:
@@ -40,32 +41,56 @@ def is_local(name: str) -> bool:
 
 
 def hub_checkpoint(name: str, likely: Sequence[str], companion: str | None = None) -> Path:
-    """The first of the `likely` files that the repository has, or else its only checkpoint. Asks the hub once."""
-    with _asking(name) as hub:
-        path = _first(hub, name, likely, cached=True)
-        with suppress(hub.errors.LocalEntryNotFoundError):
-            folder = Path(hub.snapshot_download(name, local_files_only=True, ignore_patterns="*"))
-            # Only a name that was found by listing the repository is not among the likely ones.
-            if not path and len(kept := _checkpoints_in(folder)) == 1:
-                path = folder / kept[0]
-        if not (path := path or _first(hub, name, likely, cached=False)):
-            listed = [file for file in hub.list_repo_files(name) if _is_checkpoint(Path(file))]
-            path = Path(hub.hf_hub_download(name, _only(name, listed)))
-        _fetch_companion(hub, name, companion)
-        return path
+    """Return the first of the `likely` files that a repository has, or else its only checkpoint."""
+
+    def choose(listed: list[str]) -> str:
+        return next((file for file in likely if file in listed), None) or _only(name, listed)
+
+    return _from_cache_or_hub(name, choose, companion)
 
 
 def hub_file(name: str, choices: Sequence[str], companion: str | None = None) -> Path:
-    """The first of `choices` that the hub has, with its `companion` beside it if there is one. Asks the hub once."""
-    with _asking(name) as hub:
-        if not (path := _first(hub, name, choices, cached=True) or _first(hub, name, choices, cached=False)):
+    """Return the first of `choices` that a repository has."""
+
+    def choose(listed: list[str]) -> str:
+        if not (present := [file for file in choices if file in listed]):
             raise FileNotFoundError(f"it has no {' or '.join(choices)}")
-        _fetch_companion(hub, name, companion)
-        return path
+        return present[0]
+
+    return _from_cache_or_hub(name, choose, companion)
+
+
+def current_commit(name: str) -> str:
+    """Return the commit of a model on the hub, or of its cached copy if the hub cannot be reached."""
+    with _asking(name) as hub:
+        hub.utils.disable_progress_bars()
+        folder = Path(hub.snapshot_download(name, allow_patterns=_CONFIG))
+        if not (folder / _CONFIG).exists():
+            raise FileNotFoundError(f"it has no {_CONFIG}")
+        return folder.name
+
+
+def _from_cache_or_hub(name: str, choose: Callable[[list[str]], str], companion: str | None) -> Path:
+    """Fetch the one file that `choose` picks from a list, and its `companion` if the repository has that.
+
+    The hub is not asked if the choice can be made among the cached files.
+    """
+    with _asking(name) as hub:
+        try:
+            folder = Path(hub.snapshot_download(name, local_files_only=True, ignore_patterns="*"))
+            file = choose(_files_in(folder))
+        except (FileNotFoundError, MedbenchError):
+            file = choose(hub.list_repo_files(name))
+            folder = Path(hub.snapshot_download(name, allow_patterns=glob.escape(file)))
+        # Asked for by name, since only then does the cache remember that a repository has no such file.
+        if companion and hub.try_to_load_from_cache(name, companion) is None:
+            with suppress(hub.errors.RemoteEntryNotFoundError):
+                hub.hf_hub_download(name, companion, revision=folder.name)
+        return folder / file
 
 
 def access_refused(name: str, error: BaseException | None) -> Unavailable | None:
-    """Advice on logging in, if `error` comes of the hub's refusing access to the repository `name`."""
+    """Return advice on logging in, if `error` comes of the hub's refusing access to the repository `name`."""
     # The hub's client and transformers wrap some refusals in errors that blame the connection.
     while error and getattr(getattr(error, "response", None), "status_code", None) not in (401, 403):
         error = error.__cause__
@@ -82,9 +107,10 @@ def access_refused(name: str, error: BaseException | None) -> Unavailable | None
 
 @contextmanager
 def _asking(name: str) -> Iterator[Any]:
-    """Gives the hub's client, and explains its errors."""
+    """Yield the hub's client, and explain its errors."""
     try:
         import huggingface_hub.errors
+        import huggingface_hub.utils
     except ImportError:
         raise missing_package("huggingface_hub", "benchx") from None
     try:
@@ -99,34 +125,18 @@ def _asking(name: str) -> Iterator[Any]:
         ) from error
 
 
-def _first(hub: Any, name: str, choices: Sequence[str], *, cached: bool) -> Path | None:
-    for file in choices:
-        try:
-            return Path(hub.hf_hub_download(name, file, local_files_only=cached))
-        except hub.errors.EntryNotFoundError as error:
-            if isinstance(error, hub.errors.LocalEntryNotFoundError) and not cached:
-                raise
-    return None
-
-
-def _fetch_companion(hub: Any, name: str, file: str | None) -> None:
-    """Unless the hub's cache holds the file, or remembers that there is none."""
-    if file and hub.try_to_load_from_cache(name, file) is None:
-        _first(hub, name, [file], cached=False)
-
-
 def _is_checkpoint(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES and not any(part.startswith(".") for part in path.parts)
 
 
-def _checkpoints_in(folder: Path) -> list[str]:
-    found = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    return sorted(str(path) for path in found if _is_checkpoint(path))
+def _files_in(folder: Path) -> list[str]:
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
 
 
-def _only(name: str, checkpoints: list[str], likely: Sequence[str] = ()) -> str:
-    """The one checkpoint, or the one among several that has a `likely` name."""
-    if not (checkpoints := [file for file in checkpoints if not re.search(r"-\d+-of-\d+\.", file)]):
+def _only(name: str, listed: list[str], likely: Sequence[str] = ()) -> str:
+    """Return the one checkpoint in a list of files, or the one among several that has a `likely` name."""
+    checkpoints = [file for file in listed if _is_checkpoint(Path(file)) and not re.search(r"-\d+-of-\d+\.", file)]
+    if not checkpoints:
         raise MedbenchError(
             f"{name} has no checkpoint in a single file that ends in {listing(_SUFFIXES, 6)}. Give another model."
         )

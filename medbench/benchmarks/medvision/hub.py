@@ -14,9 +14,9 @@ from medbench.backends import open_backend
 from medbench.benchmarks.medvision.journal import Answer
 from medbench.benchmarks.medvision.parameters import OPEN_TOKENS, MedVisionParameters
 from medbench.benchmarks.medvision.prompts import Space
-from medbench.errors import MedbenchError, Unavailable, first_line, missing_package
+from medbench.errors import MedbenchError, first_line, missing_package
 from medbench.medvision.scorer.failures import LENGTH
-from medbench.models.hub_files import access_refused
+from medbench.models.hub_files import access_refused, current_commit
 
 FRAMEWORK = "transformers"
 _MOST_ROUNDS = 4
@@ -31,9 +31,7 @@ def version() -> str:
 
 
 def revision(name: str) -> str:
-    """What identifies the weights: a hub model's commit, or a digest of a folder's files."""
-    from huggingface_hub import hf_hub_download
-
+    """Return what identifies the weights: a hub model's commit, or a digest of a folder's files."""
     if (folder := Path(name).expanduser()).is_dir():
         # Subfolders may hold chat templates and tokenizers, but their weights are a training's earlier checkpoints.
         inner = (path for path in folder.glob("[!.]*/[!.]*") if path.suffix in _TEXTS)
@@ -44,13 +42,7 @@ def revision(name: str) -> str:
         if isinstance(base, str) and base and Path(base).resolve() != folder.resolve():
             digests.append(revision(base))
         return files.fingerprint(digests)
-    try:
-        return Path(hf_hub_download(name, "config.json")).parent.name
-    except Exception as error:  # the hub's client has many
-        raise access_refused(name, error) or Unavailable(
-            f"{name} is no folder, and the hub does not give it ({first_line(error)}). Check it.",
-            download={"name": name, "switch": "HF_HUB_OFFLINE"},
-        ) from error
+    return current_commit(name)
 
 
 class HubModel:
