@@ -9,6 +9,7 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import unquote
 
 COMMIT = "c0ffee" * 6 + "c0de"
 GRANTED, UNGRANTED, NARROW, EXPIRED = "hf_granted", "hf_ungranted", "hf_narrow", "hf_expired"
@@ -48,7 +49,7 @@ class Hub(ThreadingHTTPServer):
 
     def answer(self, path, token):
         """The status, the headers and the body."""
-        match = re.match(r"(?:/api/models)?/([^/]+/[^/]+)/(revision|tree|resolve)/[^/?]+/?([^?]*)", path)
+        match = re.match(r"(?:/api/models)?/([^/]+/[^/]+)/(revision|tree|resolve)/[^/?]+/?([^?]*)", unquote(path))
         name, action, file = match.groups() if match else (None,) * 3
         if token == EXPIRED:
             return 401, {"X-Error-Message": "Invalid credentials in Authorization header"}, b""
