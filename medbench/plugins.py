@@ -5,11 +5,12 @@ from medbench.core.parameters import Parameters
 from medbench.core.task import Task
 from medbench.data.cases import Dataset, Images, Split
 from medbench.data.predictions import Predicted, Predictions
-from medbench.metrics.scorer import CaseMeans, Metric, Scorer
+from medbench.metrics.scorer import CaseMeans, Cases, Metric, Scorer
 
 __all__ = [
     "Benchmark",
     "CaseMeans",
+    "Cases",
     "Dataset",
     "Images",
     "Metric",

@@ -129,7 +129,7 @@ def test_chance_is_the_mean_over_every_order_of_the_pool():
     labels, metrics = np.array([0, 0, 1, 0, 2]), ["hit@2", "precision@3", "exact_hit@2", "exact_precision@1"]
     everyone = np.ones((1, 5))
     orders = [
-        retrieval.Retrieval([np.tile(order, (5, 1))], labels, metrics).evaluate(everyone)
+        retrieval.Retrieval([np.tile(order, (5, 1))].copy, labels, metrics).evaluate(everyone)
         for order in itertools.permutations(range(5))
     ]
     for key, value in retrieval.Chance(5, labels, metrics).evaluate(everyone).items():

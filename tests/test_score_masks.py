@@ -160,7 +160,7 @@ def test_localization_agrees_with_scikit_learn(seed, digits):
         ),
     }
     assert overall(score(masks, scores, "localization", threshold=0.6)) == pytest.approx(expected, abs=1e-12)
-    drawn, ours = resampled(Localization(zip(masks, scores, strict=True), ["pixel_auc"], 0.5), seed)
+    drawn, ours = resampled(Localization(lambda: zip(masks, scores, strict=True), ["pixel_auc"], 0.5), seed)
     assert ours["pixel_auc", "all"] == pytest.approx(
         sk.roc_auc_score(masks[drawn].ravel(), scores[drawn].ravel()), abs=1e-4
     )

@@ -11,8 +11,8 @@ from medbench.core.parameters import Parameters
 from medbench.core.registry import get_task
 from medbench.core.task import Files, Task
 from medbench.data.cases import Dataset
-from medbench.data.predictions import Predicted, Predictions
-from medbench.metrics.scorer import Scorer
+from medbench.data.predictions import Predictions
+from medbench.metrics.scorer import Metric, Scorer
 
 JOURNAL = "resume.journal"  # the answers so far; like the training loop's file, it goes when inference has finished
 
@@ -44,10 +44,6 @@ class Outcome:
     baseline: Predictions | None = None  # a trivial model's, on the same cases
 
 
-def _usual_metrics(task: str, cases: Predicted) -> tuple[str, ...]:
-    return get_task(task).usual_metrics(cases)
-
-
 def _task_scorer(predictions: Predictions, split: str, metrics: Sequence[str]) -> Scorer:
     return get_task(predictions.task).scorer(predictions, split, metrics)
 
@@ -71,7 +67,8 @@ class Benchmark:
     infer: Callable[[Any, Any, Plan, Path], Outcome]
 
     tasks: tuple[Task, ...] = ()  # those of its own
-    metrics: Callable[[str, Predicted], tuple[str, ...]] = _usual_metrics  # the first is the headline
+    # For every task, or by task. The first is the headline. By default they are the task's usual ones.
+    metrics: Sequence[str | Metric] | Mapping[str, Sequence[str | Metric]] = ()
     scorer: Callable[[Predictions, str, Sequence[str]], Scorer] = _task_scorer
     export: Callable[[Predictions, pd.DataFrame, Dataset, str], Files] = _task_files
     fit_mask: Callable[[Any, Any], Any] | None = None  # brings a user's mask to the size at which a run keeps its truth
@@ -89,3 +86,6 @@ class Benchmark:
     # Those on which `load` depends, beside `parameters.READING`. With them, a grid's cells share their data.
     data_parameters: tuple[str, ...] | None = None
     builds_on: tuple[str, ...] = ()  # benchmarks whose inference it runs without importing it
+
+    def metrics_for(self, task: str) -> Sequence[str | Metric]:
+        return self.metrics.get(task, ()) if isinstance(self.metrics, Mapping) else self.metrics

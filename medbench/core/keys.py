@@ -1,5 +1,6 @@
 """Cache keys. Each stage's key covers the stage before it, its own settings and the code that it runs."""
 
+from collections.abc import Mapping
 from functools import cache, partial
 
 from medbench import backends, files
@@ -8,6 +9,7 @@ from medbench.core.parameters import Parameters
 from medbench.core.registry import get_benchmark, get_task
 from medbench.core.task import Task
 from medbench.data.cases import Dataset
+from medbench.metrics import plugins
 from medbench.source_code import code_digest
 
 
@@ -37,10 +39,12 @@ def benchmark_code(benchmark: Benchmark) -> dict[str, str]:
     borrowed = [get_benchmark(name).infer for name in benchmark.builds_on]
     for task in benchmark.tasks:
         _task_code(task)
+    for metrics in benchmark.metrics.values() if isinstance(benchmark.metrics, Mapping) else [benchmark.metrics]:
+        list(map(plugins.digest, metrics))  # before their files can be edited
     return {
         "data": code_digest(benchmark.load),
         "inference": code_digest(benchmark.plan, benchmark.infer, *borrowed),
-        "scoring": code_digest(benchmark.metrics, benchmark.scorer, benchmark.export, stage="scoring"),
+        "scoring": code_digest(benchmark.scorer, benchmark.export, stage="scoring"),
         "summary": code_digest(benchmark.load, benchmark.published, stage="summary"),
     }
 
@@ -61,4 +65,6 @@ def _backend_code(framework: str) -> str:
 
 
 def code_of(stage: str, benchmark: Benchmark, task: Task) -> list[str | None]:
-    return [benchmark_code(benchmark).get(stage), _task_code(task).get(stage)]
+    metrics = [*benchmark.metrics_for(task.name), *(metric for metric in task.metrics if metric.compute)]
+    chosen = files.fingerprint(list(map(plugins.digest, metrics))) if stage == "scoring" else None
+    return [benchmark_code(benchmark).get(stage), _task_code(task).get(stage), chosen]

@@ -6,25 +6,21 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, InstanceOf, ValidationError
 
 from medbench.data.classes import canonical
 from medbench.data.predictions import Predicted, Predictions
 from medbench.errors import MedbenchError, unknown
 from medbench.io.table import Table
 from medbench.io.table_files import from_columns
-from medbench.metrics.scorer import Scorer
+from medbench.metrics import plugins
+from medbench.metrics.scorer import Metric, Scorer
 from medbench.metrics.scores import RESAMPLES
 
 
 def _names(value: Any) -> Any:
-    return (
-        [str(value)]
-        if isinstance(value, str | os.PathLike)
-        else [str(item) for item in value]
-        if np.iterable(value)
-        else value
-    )
+    values = [value] if isinstance(value, str | os.PathLike | Metric) else value
+    return [item if isinstance(item, Metric) else str(item) for item in values] if np.iterable(values) else values
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
@@ -36,7 +32,7 @@ class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
     task: str | None = None
-    metrics: Names | None = None
+    metrics: Annotated[tuple[str | InstanceOf[Metric], ...], BeforeValidator(_names)] | None = None
     resamples: int = Field(RESAMPLES, ge=0, le=1_000_000)
     seed: int = Field(0, ge=0)
     split: str = "test"
@@ -93,7 +89,8 @@ class Options(BaseModel):
         return cases, from_columns({"id": cases.ids, **patients}, source)
 
     def choose(self, available: Collection[str], default: Sequence[str] | None = None) -> list[str]:
-        wanted = list(dict.fromkeys(metric.lower() for metric in self.metrics or default or available))
+        """Return those of the task's own metrics that are wanted. Plug-ins are added to its scorer afterwards."""
+        wanted = plugins.names_in(plugins.resolve(self.metrics or default or available, available))
         for metric in wanted:
             if metric not in available:
                 raise unknown("metric", metric, available)

@@ -1,38 +1,63 @@
 """Scoring a run's predictions, alone and against a baseline's."""
 
+from collections.abc import Sequence
+from functools import partial
+
 import pandas as pd
 
 from medbench.core.benchmark import Benchmark
 from medbench.core.registry import get_task
+from medbench.core.task import stored_cases
 from medbench.data.predictions import Predictions
+from medbench.metrics import plugins
 from medbench.metrics.comparison import comparison_table
+from medbench.metrics.scorer import Metric, Scorer
 from medbench.metrics.scores import COLUMNS, score_table
 
 BASELINE_COLUMNS = ["metric", "split", "baseline", "difference", "low", "high", "n", "p"]
 
 
+def run_metrics(benchmark: Benchmark | None, predictions: Predictions, split: str) -> list[str | Metric]:
+    """Return the metrics that a run reports, with the headline first. Each plug-in is a `Metric`, and not a name."""
+    task = get_task(predictions.task)
+    wanted = (benchmark and benchmark.metrics_for(task.name)) or task.usual_metrics(predictions.splits[split])
+    computed: dict[str | Metric, Metric] = {metric.name: metric for metric in task.metrics if metric.compute}
+    ours = [metric.name for metric in task.metrics if not metric.compute]
+    return plugins.resolve([computed.get(each, each) for each in wanted], ours)
+
+
+def run_scorer(benchmark: Benchmark, predictions: Predictions, split: str, metrics: Sequence[str | Metric]) -> Scorer:
+    scorer = benchmark.scorer(predictions, split, plugins.names_in(metrics))
+    scorer.inputs = scorer.inputs or partial(stored_cases, predictions, split)
+    return plugins.with_plugins(scorer, metrics)
+
+
 def score_splits(
     benchmark: Benchmark, predictions: Predictions, baseline: Predictions | None
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The scores, with `attrs["notes"]`; then the baseline's scores, and ours less the baseline's."""
+    """Return the scores, and then the baseline's scores with our differences from them.
+
+    The first table's `attrs` hold the notes, and the names of the metrics for which lower is better.
+    """
     task = get_task(predictions.task)
     scores, differences, notes = [], [], [*task.cautions(predictions), *task.notes(predictions)]
+    lower_is_better = task.lower_is_better
     for name, split in predictions.splits.items():
         if split.labels is None:
             continue
-        metrics = benchmark.metrics(predictions.task, split)
-        scorer = benchmark.scorer(predictions, name, metrics)
+        metrics = run_metrics(benchmark, predictions, name)
+        scorer = run_scorer(benchmark, predictions, name, metrics)
+        lower_is_better += [metric.name for metric in scorer.plugins.values() if not metric.higher_is_better]
         scores.append(score_table(scorer, split.patients, split=name))
         notes += [f"{name}: {note}" for note in scores[-1].attrs.pop("notes")]
         if baseline is not None:
-            trivial = benchmark.scorer(baseline, name, metrics)
-            own = trivial.overall()
-            table = comparison_table({"baseline": [trivial], "model": [scorer]}, split.patients, split=name)
-            table = table.assign(baseline=[own[metric] for metric in table["metric"]], difference=table["value"])
+            theirs = run_scorer(benchmark, baseline, name, metrics)
+            table = comparison_table({"baseline": [theirs], "model": [scorer]}, split.patients, split=name)
+            table = table.assign(baseline=table["metric"].map(theirs.overall()), difference=table["value"])
             table.attrs.clear()
             differences.append(table[BASELINE_COLUMNS])
     joined = _joined(scores, COLUMNS)
-    joined.attrs["notes"] = notes
+    joined.attrs = {"notes": notes, "lower_is_better": list(dict.fromkeys(lower_is_better))}
     return joined, _joined(differences, BASELINE_COLUMNS)
 
 

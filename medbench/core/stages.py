@@ -102,8 +102,7 @@ def score(run: Run) -> pd.DataFrame:
         optional = {BASELINE_SCORES: differences, SKIPPED: pd.DataFrame(run.dataset.faults)}
         contents = {SCORES: scores, **{name: table for name, table in optional.items() if len(table)}}
         contents |= run.benchmark.export(inference.predictions, scores, run.dataset, run.folder.name)
-        record = {"notes": scores.attrs["notes"], "skipped": run.dataset.skipped}
-        return _write(run, contents), record | {"lower_is_better": inference.task.lower_is_better}
+        return _write(run, contents), scores.attrs | {"skipped": run.dataset.skipped}
 
     record = _cached(run, "scoring", work)
     scores = marked(tables.read_scores(run.folder / SCORES), run.mark)

@@ -1,7 +1,8 @@
 """What a task gives the stages: how its predictions are scored, read, exported and shown."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from medbench.core.problem import Options, Problem
 from medbench.data.cases import Dataset
 from medbench.data.predictions import Predicted, Predictions
 from medbench.errors import MedbenchError
-from medbench.metrics.scorer import Metric, Scorer
+from medbench.metrics.scorer import Cases, Metric, Scorer, StreamedCases
 
 if TYPE_CHECKING:
     from medbench.core.results import Inference
@@ -22,6 +23,18 @@ if TYPE_CHECKING:
 Files = Mapping[str, bytes | pd.DataFrame]
 # From a dataset and the splits to predict, to a trivial model's name and predictions. None if it has nothing to go by.
 Baseline = Callable[[Dataset, Sequence[str]], tuple[str, Predictions] | None]
+
+
+def stored_cases(predictions: Predictions, split: str) -> Cases:
+    """Return what a plug-in metric gets where a scorer does not say: the regions if any, or else labels and scores."""
+    cases = predictions.splits[split]
+
+    def read() -> Iterator[tuple[Any, Any]]:
+        for row in range(len(cases.ids)):
+            truth = cases.truth[row]() if cases.truth is not None else np.asarray(cases.labels)[row]
+            yield truth, cases.found[row]() if cases.found is not None else cases.scores[row]
+
+    return StreamedCases(read, predictions.classes_of(split), cases.spacing_mm)
 
 
 class Task(ABC):
@@ -87,7 +100,10 @@ class Task(ABC):
     def read_stored(self, predictions: Predictions, source: str, options: Options) -> Problem:
         """Make a problem of a stored run's predictions, on the split that `options` names."""
         cases, table = options.cases_in(predictions, source)
-        scorer = self.scorer(predictions, options.split, options.choose(self.usual_metrics(cases)))
+        computed = {metric.name for metric in self.metrics if metric.compute}
+        ours = [name for name in self.usual_metrics(cases) if name not in computed]
+        scorer = self.scorer(predictions, options.split, options.choose(ours))
+        scorer.inputs = scorer.inputs or partial(stored_cases, predictions, options.split)
         return Problem(scorer, table.texts("id"), [table], self.truth_digest(cases, scorer.metrics), options.split)
 
     def truth_digest(self, cases: Predicted, metrics: Sequence[str]) -> str:

@@ -10,6 +10,7 @@ from medbench.metrics.ranking import Ranking
 from medbench.metrics.scorer import (
     ALL,
     Basis,
+    Cases,
     Key,
     Scorer,
     Values,
@@ -20,6 +21,7 @@ from medbench.metrics.scorer import (
     ratio,
     weighted_mean,
 )
+from medbench.targets import target_of
 
 TASKS = ("binary", "multiclass", "ordinal", "multilabel")
 RANKING_METRICS = ("auc", "auc_absent_zero", "average_precision")
@@ -56,22 +58,23 @@ class Classification(Scorer):
     ) -> None:
         super().__init__(len(labels), metrics)
         indices = np.arange(scores.shape[1])
-        self.task, self.scores, self.threshold = task, scores, threshold
-        self.names = group_names(indices.tolist() if classes is None else classes)
-        self.truth = labels.astype(bool) if task == "multilabel" else labels[:, None] == indices
-        if task == "multilabel":
+        target = target_of(task)
+        self.multilabel, self.scores, self.threshold = target.multilabel, scores, threshold
+        self.names = names = group_names(indices.tolist() if classes is None else classes)
+        self.truth = labels.astype(bool) if target.multilabel else labels[:, None] == indices
+        self.judged = slice(1, 2) if target.binary else slice(None)
+        if target.multilabel:
             self.decided = scores > threshold
-        elif task == "binary":
+        elif target.binary:
             self.decided = (scores[:, -1:] > threshold) == indices
+            self.binary = self.truth[:, -1], scores[:, -1]
         else:
             self.decided = scores.argmax(axis=1)[:, None] == indices
-        self.judged = slice(1, 2) if task == "binary" else slice(None)
+        self.inputs = lambda: Cases(labels.astype(int), (scores[:, -1] if target.binary else scores).copy(), names)
         present = self.truth.sum(axis=0)
-        self.notes += left_out([self.names[at] for at in indices[present == 0]], "for having no positive case")
-        if task == "multilabel":
-            self.notes += left_out(
-                [self.names[at] for at in indices[present == self.cases]], "for having no negative case"
-            )
+        self.notes += left_out([names[at] for at in indices[present == 0]], "for having no positive case")
+        if target.multilabel:
+            self.notes += left_out([names[at] for at in indices[present == self.cases]], "for having no negative case")
 
     def evaluate(self, weights: np.ndarray) -> Values:
         values: Values = {}
@@ -96,14 +99,14 @@ class Classification(Scorer):
         return values
 
     def basis(self, key: Key) -> Basis:
-        metric, group = key
-        if group == ALL and self.task != "binary":
-            return Basis(self.everyone, self.everyone if metric in ("acc", "subset_acc") else None)
+        (metric, group), accuracies = key, ("acc", "subset_acc")
+        if group == ALL and not self.binary:
+            return Basis(self.everyone, self.everyone, is_share=True) if metric in accuracies else Basis(self.everyone)
         positive = self.truth[:, 1 if group == ALL else self.names.index(group)]
         rarer = positive if 2 * positive.sum() <= self.cases else ~positive
-        trials = {"sensitivity": positive, "specificity": ~positive, "acc": self.everyone, "subset_acc": self.everyone}
-        trials |= dict.fromkeys((*RANKING_METRICS, "f1", "macro_f1", "balanced_acc"), rarer)
-        return Basis(self.everyone if group == ALL else positive, trials.get(metric))
+        shares = {"sensitivity": positive, "specificity": ~positive, **dict.fromkeys(accuracies, self.everyone)}
+        trials = shares | dict.fromkeys((*RANKING_METRICS, "f1", "macro_f1", "balanced_acc"), rarer)
+        return Basis(self.everyone if group == ALL else positive, trials.get(metric), metric in shares)
 
     def class_auc(self, weights: np.ndarray) -> np.ndarray:
         """One-against-rest AUC of each judged class, shaped (resamples, classes)."""
@@ -119,7 +122,7 @@ class Classification(Scorer):
         return *sums, weights.sum(axis=1, keepdims=True)
 
     def _from_outcomes(self, metric: str, weights: np.ndarray, *outcomes: np.ndarray) -> Values:
-        if metric == "macro_f1" and self.task == "binary":
+        if metric == "macro_f1" and self.binary:
             # BenchX defines this one with a score at the threshold counting as positive.
             outcomes = self._outcomes(weights, (self.scores[:, -1:] >= self.threshold) == np.arange(2))
         hits, positives, predicted, total = outcomes
@@ -132,8 +135,8 @@ class Classification(Scorer):
             return {(metric, ALL): mean_of_defined(per_class["f1"])}
         if metric == "balanced_acc":
             both = (per_class["sensitivity"] + per_class["specificity"]) / 2
-            return {(metric, ALL): mean_of_defined(both if self.task == "multilabel" else per_class["sensitivity"])}
-        if metric == "specificity" and self.task != "binary":
+            return {(metric, ALL): mean_of_defined(both if self.multilabel else per_class["sensitivity"])}
+        if metric == "specificity" and not self.binary:
             per_class[metric][positives == 0] = np.nan
         values = by_class(metric, per_class[metric][:, self.judged], self.names[self.judged])
         if metric == "f1" and len(values) > 1:
@@ -146,12 +149,12 @@ class Classification(Scorer):
 
     @cached_property
     def _case_acc(self) -> np.ndarray:
-        return (self.truth == self.decided).mean(axis=1) if self.task == "multilabel" else self._case_subset_acc
+        return (self.truth == self.decided).mean(axis=1) if self.multilabel else self._case_subset_acc
 
     @cached_property
     def _case_brier(self) -> np.ndarray:
         errors = ((self.scores - self.truth) ** 2)[:, self.judged]
-        return errors.mean(axis=1) if self.task == "multilabel" else errors.sum(axis=1)
+        return errors.mean(axis=1) if self.multilabel else errors.sum(axis=1)
 
     def _kappa(self, weights: np.ndarray, positives: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         ranks = np.arange(len(self.names))
@@ -162,7 +165,7 @@ class Classification(Scorer):
     @cached_property
     def _calibration_gaps(self) -> sparse.csc_array:
         """Each case's outcome less its confidence, in its confidence's bin: one set of bins per judged label."""
-        if self.task in ("binary", "multilabel"):
+        if self.binary or self.multilabel:
             confidence, right = self.scores[:, self.judged], self.truth[:, self.judged]
         else:
             confidence, right = self.scores.max(axis=1, keepdims=True), self._case_subset_acc[:, None]

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from medbench.metrics.classification import Classification
 from medbench.metrics.ranking import delong
 from medbench.metrics.resampling import TAIL, Sample
 from medbench.metrics.scorer import ALL, Key, Scorer
@@ -66,7 +65,7 @@ def comparison_table(
     table = pd.DataFrame(rows, columns=COLUMNS)
     table["p_holm"] = table.groupby(["metric", "group"])["p"].transform(holm)
     small = f"Small sample: some rows rest on {fewest} patients, and tests on under {FEWEST_PATIENTS} are rough."
-    table.attrs["notes"] = [small] * (fewest < FEWEST_PATIENTS)
+    table.attrs["notes"] = [small] if fewest < FEWEST_PATIENTS else []
     return table
 
 
@@ -88,11 +87,11 @@ def _difference(first: _Side, second: _Side, key: Key, patients: int) -> tuple[f
 
 
 def _delong(scorers: Sequence[Scorer], sample: Sample) -> float:
-    binary = [scorer for scorer in scorers if isinstance(scorer, Classification) and scorer.task == "binary"]
+    binary = [scorer.binary for scorer in scorers if scorer.binary]
     if len(binary) != 2:
         return np.nan
-    first, second = (scorer.scores[sample.members, 1] for scorer in binary)
-    return delong(binary[0].truth[sample.members, 1], first, second, sample.patient_of[sample.members])
+    (truth, first), (_, second) = binary
+    return delong(*(column[sample.members] for column in (truth, first, second, sample.patient_of)))
 
 
 def holm(p_values: Sequence[float]) -> np.ndarray:

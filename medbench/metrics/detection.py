@@ -7,7 +7,7 @@ from contextlib import redirect_stdout
 import numpy as np
 import pandas as pd
 
-from medbench.metrics.precision import COCO_RECALLS, VOC_2007_RECALLS, Matches, match_greedily
+from medbench.metrics.precision import COCO_RECALLS, VOC_2007_RECALLS, Matches, match_greedily, object_cases
 from medbench.metrics.scorer import ALL, Basis, Key, Scorer, Values, by_class, group_names, left_out
 
 METRICS = ("ap", "ap50", "ap75", "voc07_ap", "voc_ap")
@@ -24,10 +24,8 @@ class Detection(Scorer):
         self, truth: pd.DataFrame, pred: pd.DataFrame, images: int, classes: Sequence[str], metrics: Sequence[str]
     ) -> None:
         super().__init__(images, metrics)
-        self.names, self.width = (
-            group_names(classes),
-            max(images, 4 * int(np.bincount(truth["label"], minlength=1).max())),
-        )
+        self.names, self.inputs = group_names(classes), lambda: object_cases(truth, pred, images, classes)
+        self.width = max(images, 4 * int(np.bincount(truth["label"], minlength=1).max()))
         self.present = np.zeros((images, len(classes)), bool)
         self.present[truth["image"], truth["label"]] = True
         unseen = np.flatnonzero(~self.present.any(axis=0))
@@ -45,9 +43,8 @@ class Detection(Scorer):
                 for label in range(len(classes))
             ]
         for flag, rules in (("crowd", "every rule"), ("difficult", "the VOC rules")):
-            self.notes += [f"Boxes marked {flag} are ignored by {rules}: {truth[flag].sum()}."] * bool(
-                truth[flag].any()
-            )
+            if marked := truth[flag].sum():
+                self.notes.append(f"Boxes marked {flag} are ignored by {rules}: {marked}.")
 
     def evaluate(self, weights: np.ndarray) -> Values:
         def per_class(matches: list[Matches], recalls: np.ndarray | None) -> np.ndarray:

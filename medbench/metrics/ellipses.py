@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from medbench.metrics.precision import COCO_RECALLS, Matches, match_greedily
+from medbench.metrics.precision import COCO_RECALLS, Matches, match_greedily, object_cases
 from medbench.metrics.scorer import ALL, Basis, Key, Scorer, Values, by_class, group_names, left_out, ratio
 
 METRICS = ("dice", "iou", "angle_error", "major_axis_error", "minor_axis_error", "ap50")
@@ -33,7 +33,7 @@ class Ellipses(Scorer):
         from scipy.optimize import linear_sum_assignment
 
         super().__init__(images, metrics)
-        self.names = group_names(classes)
+        self.names, self.inputs = group_names(classes), lambda: object_cases(truth, pred, images, classes)
         pred = pred.sort_values(["image", "score"], ascending=[True, False], kind="stable")
         true_shapes, shapes = (_major_first(table[ELLIPSE].to_numpy(float)) for table in (truth, pred))
         errors, hit = np.tile(_MISSED, (len(truth), 1)), np.zeros(len(pred), bool)

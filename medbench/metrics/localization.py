@@ -1,11 +1,11 @@
 """Score maps against masks: pixel AUC, image AUC, and Dice at a threshold fixed beforehand."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from medbench.metrics.ranking import Ranking
-from medbench.metrics.scorer import ALL, Basis, Key, Scorer, Values, ratio, weighted_mean
+from medbench.metrics.scorer import ALL, Basis, Key, Scorer, StreamedCases, Values, ratio, weighted_mean
 
 METRICS = ("pixel_auc", "auc", "dice")
 MOST_DISTINCT_SCORES = 2_000_000
@@ -17,14 +17,14 @@ Histograms = list[tuple[np.ndarray, np.ndarray]]
 
 
 class Localization(Scorer):
-    """`pairs` yields each image's boolean mask and score map, of one shape."""
+    """`pairs` yields each image's boolean mask and score map, of one shape. It is called again for a plug-in metric."""
 
     def __init__(
-        self, pairs: Iterable[tuple[np.ndarray, np.ndarray]], metrics: Sequence[str], threshold: float
+        self, pairs: Callable[[], Iterator[tuple[np.ndarray, np.ndarray]]], metrics: Sequence[str], threshold: float
     ) -> None:
         histograms: list[Histograms] = []
         figures, bits, held = [], 53, 0
-        for mask, scores in pairs:
+        for mask, scores in pairs():
             found = scores > threshold
             figures.append(
                 (2 * (mask & found).sum(), mask.sum() + found.sum(), mask.any(), scores.max(initial=-np.inf))
@@ -39,17 +39,17 @@ class Localization(Scorer):
                 histograms = [[_rounded(side, bits) for side in image] for image in histograms]
                 held = sum(len(levels) for image in histograms for levels, _ in image)
         super().__init__(len(figures), metrics)
+        self.inputs = lambda: StreamedCases(pairs)
         overlap, size, has_finding, peak = np.array(figures, float).T
         self.dice = ratio(overlap, size)
         self.images = Ranking(has_finding > 0, peak)
         if "pixel_auc" in metrics:
             self._rank_pixels(histograms)
-            self.notes += [f"To bound memory, pixel_auc rounds the scores to {bits} significant bits."] * (bits < 53)
+        if bits < 53:
+            self.notes.append(f"To bound memory, pixel_auc rounds the scores to {bits} significant bits.")
         if "dice" in metrics:
-            empty = f" Images that are then empty on both sides are left out: {(size == 0).sum()}." * bool(
-                (size == 0).any()
-            )
-            self.notes.append(f"dice counts the pixels that score above {threshold:g}.{empty}")
+            empty = f" Images that are then empty on both sides are left out: {(size == 0).sum()}."
+            self.notes.append(f"dice counts the pixels that score above {threshold:g}.{'' if size.all() else empty}")
 
     def _rank_pixels(self, histograms: list[Histograms]) -> None:
         sides = [side for image in histograms for side in image]

@@ -1,9 +1,12 @@
 """Average precision of detections that have been matched once, under any weighting of their images."""
 
+from collections.abc import Sequence
+
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from medbench.metrics.scorer import ratio
+from medbench.metrics.scorer import Cases, ratio
 
 COCO_RECALLS = np.linspace(0, 1, 101)
 VOC_2007_RECALLS = np.arange(11) / 10
@@ -43,6 +46,17 @@ class Matches:
         first = np.searchsorted((found.T + offsets * stride).ravel(), needed + offsets * stride) - offsets * len(hits)
         reached = np.where(first < len(hits), envelope[np.minimum(first, len(hits) - 1), offsets], 0)
         return np.where(objects > 0, reached.mean(axis=1), np.nan)
+
+
+def object_cases(truth: pd.DataFrame, pred: pd.DataFrame, images: int, classes: Sequence[str]) -> Cases:
+    """Return a table of true objects and a table of predicted ones for each image."""
+
+    def by_image(table: pd.DataFrame) -> list[pd.DataFrame]:
+        rows = table.groupby("image").indices
+        return [table.iloc[rows.get(image, [])].reset_index(drop=True) for image in range(images)]
+
+    true = truth.drop(columns="score", errors="ignore")
+    return Cases(by_image(true), by_image(pred.drop(columns=["crowd", "difficult"], errors="ignore")), classes)
 
 
 def match_greedily(overlaps: np.ndarray, threshold: float, ignored: np.ndarray, *, second_choice: bool) -> np.ndarray:

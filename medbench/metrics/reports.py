@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from medbench.metrics import meteor
-from medbench.metrics.scorer import ALL, CaseMeans, Values, ratio
+from medbench.metrics.scorer import ALL, CaseMeans, Cases, Values, ratio
 
 BLEU = ("bleu1", "bleu2", "bleu3", "bleu4")
 METRICS = (*BLEU, "rouge_l", "meteor", "meteor_exact")
@@ -29,7 +29,7 @@ class Reports(CaseMeans):
             if metric in metrics
         }
         super().__init__(means, len(cases))
-        self.metrics = list(metrics)
+        self.metrics, self.inputs = list(metrics), lambda: Cases(list(map(list, references)), list(reports))
         if set(BLEU) & set(metrics):
             self.bleu_counts = np.array([_bleu_counts(*case) for case in cases], float)
         if "meteor" in metrics:

@@ -1,13 +1,13 @@
 """Hit rate and precision in the top K. Query i's own candidate is candidate i."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 from scipy import special
 
 from medbench.errors import MedbenchError
-from medbench.metrics.scorer import ALL, Basis, CaseMeans, Key
+from medbench.metrics.scorer import ALL, Basis, CaseMeans, Cases, Key
 
 CUTOFFS = (1, 5, 10)
 METRIC = re.compile(r"(?P<exact>exact_)?(?P<kind>hit|precision)@(?P<k>[1-9]\d{0,8})")
@@ -19,18 +19,25 @@ class _PerQuery(CaseMeans):
         return Basis(self.everyone, self.everyone if "hit" in key[0] else None)
 
 
+def _cases(similarity: np.ndarray, labels: np.ndarray | None) -> Cases:
+    groups = np.arange(similarity.shape[1]) if labels is None else labels
+    return Cases(groups[: len(similarity), None] == groups, similarity)
+
+
 class Retrieval(_PerQuery):
     """`blocks` yields the similarity matrix a few rows at a time. Candidates with equal `labels` match each other.
 
     Ties take their expected value under a random order, so that equal similarities score exactly chance.
     """
 
-    def __init__(self, blocks: Iterable[np.ndarray], labels: np.ndarray | None, metrics: Sequence[str]) -> None:
+    def __init__(
+        self, blocks: Callable[[], Iterable[np.ndarray]], labels: np.ndarray | None, metrics: Sequence[str]
+    ) -> None:
         parsed = {metric: match for metric in metrics if (match := METRIC.fullmatch(metric))}
-        deepest = max(int(match["k"]) for match in parsed.values())
+        deepest = max((int(match["k"]) for match in parsed.values()), default=1)
         parts: dict[Key, list[np.ndarray]] = {(metric, ALL): [] for metric in metrics}
         start = 0
-        for block in blocks:
+        for block in blocks():
             own = np.arange(start, start := start + len(block))
             top = -np.sort(-np.partition(block, -deepest, axis=1)[:, -deepest:], axis=1)
             # Only candidates that reach the deepest cut-off, ties included, can count.
@@ -48,6 +55,7 @@ class Retrieval(_PerQuery):
                 ]
                 parts[metric, ALL].append(_expected(match["kind"], k, *counts))
         super().__init__({key: np.concatenate(values) for key, values in parts.items()}, start)
+        self.inputs = lambda: _cases(np.vstack(list(blocks())), labels)
 
 
 class Chance(_PerQuery):
@@ -60,6 +68,7 @@ class Chance(_PerQuery):
             right = alone if match["exact"] or labels is None else np.bincount(labels)[labels]
             values[metric, ALL] = _expected(match["kind"], int(match["k"]), none, none, pool * alone, right)
         super().__init__(values, pool)
+        self.inputs = lambda: _cases(np.zeros((pool, pool)), labels)
 
 
 def usual_metrics(pool: int, *, labelled: bool) -> list[str]:

@@ -6,8 +6,10 @@ A scorer does the costly work on each case once. A bootstrap resample is then on
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -20,13 +22,67 @@ Key = tuple[str, str]  # the metric, and ALL or a class
 Values = dict[Key, np.ndarray]
 
 
-@dataclass(frozen=True)
+class Cases:
+    """What a plug-in metric is computed from. docs/metrics.md gives the form of `truth` and `pred` for each task.
+
+    Attributes:
+        truth: One entry for each case, in the order of the weights' columns.
+        pred: The prediction for each case.
+        classes: The names of the classes, where the task has any.
+        spacing_mm: For masks, each case's pixel size along its axes.
+
+    >>> [(truth == pred).mean() for truth, pred in cases]  # masks are then read one at a time
+    """
+
+    def __init__(self, truth: Any, pred: Any, classes: Sequence[str] = (), spacing_mm: Any = None) -> None:
+        self.truth, self.pred, self.classes, self.spacing_mm = truth, pred, tuple(classes), spacing_mm
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return zip(self.truth, self.pred, strict=True)
+
+
+class StreamedCases(Cases):
+    """Cases that may not all fit in memory. `read` yields each one's truth and prediction, and can be called again."""
+
+    def __init__(
+        self, read: Callable[[], Iterator[tuple[Any, Any]]], classes: Sequence[str] = (), spacing_mm: Any = None
+    ) -> None:
+        self._read, self.classes, self.spacing_mm = read, tuple(classes), spacing_mm
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return self._read()
+
+    @cached_property
+    def truth(self) -> list[Any]:
+        return [truth for truth, _ in self]
+
+    @cached_property
+    def pred(self) -> list[Any]:
+        return [pred for _, pred in self]
+
+
+@dataclass(frozen=True, eq=False)
 class Metric:
-    """A metric's declaration. Reports rank by its direction, and every value lies within its bounds."""
+    """A metric's declaration. With `compute`, it is a plug-in that can be named wherever our metrics are.
+
+    Args:
+        name: What tables call it.
+        higher_is_better: The direction in which reports rank it.
+        bounds: Its lowest and highest value. A plug-in's value outside them is an error.
+        compute: A function of the `Cases` and of `weights`, shaped (resamples, cases), which count how often each
+            case was drawn. It returns one value for each row of the weights, and NaN where that is undefined.
+        prepare: A function of the `Cases` that does the costly work once. `compute` then gets its result instead.
+
+    >>> def mean_error(cases, weights):
+    ...     return weights @ abs(cases.truth - cases.pred) / weights.sum(axis=1)
+    >>> score(truth, pred, metrics=["auc", Metric("mean_error", higher_is_better=False, compute=mean_error)])
+    """
 
     name: str
     higher_is_better: bool = True
     bounds: tuple[float, float] = (0, 1)
+    compute: Callable[[Any, np.ndarray], Any] | None = None
+    prepare: Callable[[Cases], Any] | None = None
 
 
 def error(name: str, worst: float = math.inf) -> Metric:
@@ -36,25 +92,40 @@ def error(name: str, worst: float = math.inf) -> Metric:
 
 @dataclass(frozen=True)
 class Basis:
-    """Masks over the cases: those that a row's `n` counts and, for a share of successes, its trials."""
+    """What a score rests on. `counted` masks the cases that its `n` counts.
+
+    Where it rests on trials that succeed or fail, `trials` masks those. `is_share` says that it is their success rate.
+    """
 
     counted: np.ndarray
     trials: np.ndarray | None = None
+    is_share: bool = False
 
 
 class Scorer(ABC):
+    """Metrics of some cases, under any weighting of them. A subclass does the costly work in its constructor.
+
+    Args:
+        cases: The number of cases.
+        metrics: The names of the metrics that `evaluate` gives.
+    """
+
+    inputs: Callable[[], Cases] | None = None  # makes the cases that a plug-in metric gets
+    binary: tuple[np.ndarray, np.ndarray] | None = None  # a binary task's truth and scores, for DeLong's test
+
     def __init__(self, cases: int, metrics: Sequence[str]) -> None:
         self.cases, self.metrics = cases, list(metrics)
         self.width = cases  # how many numbers one resample holds in memory
         self.notes: list[str] = []
+        self.plugins: dict[str, Metric] = {}
         self.everyone = np.ones(cases, bool)
 
     @abstractmethod
     def evaluate(self, weights: np.ndarray) -> Values:
-        """One value per row of `weights`, under each key."""
+        """Return one value for each row of `weights`, under the key (metric, "all") or (metric, class)."""
 
     def overall(self) -> dict[str, float]:
-        """Each metric over all classes, with every case counted once."""
+        """Return each metric over all classes, with every case counted once."""
         values = self.evaluate(np.ones((1, self.cases)))
         return {metric: float(value[0]) for (metric, group), value in values.items() if group == ALL}
 
@@ -63,7 +134,14 @@ class Scorer(ABC):
 
 
 class CaseMeans(Scorer):
-    """Metrics that are a mean over cases. `values` holds each case's own, and NaN where it is left out."""
+    """A scorer of metrics that are a mean over cases.
+
+    Args:
+        values: Each case's own value under the key (metric, "all"), with NaN where a case is left out.
+        cases: The number of cases.
+
+    >>> CaseMeans({("error", "all"): abs(truth - pred)}, len(truth))
+    """
 
     def __init__(self, values: Mapping[Key, np.ndarray], cases: int) -> None:
         super().__init__(cases, list(dict.fromkeys(metric for metric, _ in values)))
@@ -80,9 +158,9 @@ class Together(Scorer):
     """Several scorers of the same cases, each with a prefix for its metrics' names."""
 
     def __init__(self, parts: Mapping[str, Scorer]) -> None:
-        cases = next(iter(parts.values())).cases
-        super().__init__(cases, [prefix + metric for prefix, part in parts.items() for metric in part.metrics])
-        self.parts, self.width = dict(parts), max(part.width for part in parts.values())
+        first = next(iter(parts.values()))
+        super().__init__(first.cases, [prefix + metric for prefix, part in parts.items() for metric in part.metrics])
+        self.parts, self.width, self.inputs = dict(parts), max(part.width for part in parts.values()), first.inputs
         self.notes = list(dict.fromkeys(note for part in parts.values() for note in part.notes))
 
     def evaluate(self, weights: np.ndarray) -> Values:

@@ -12,7 +12,6 @@ from medbench.metrics.scorer import ALL, Scorer
 COLUMNS = ["metric", "split", "group", "value", "low", "high", "n"]
 RESAMPLES = 1000
 FEWEST_PATIENTS = 50
-_SHARES = ("acc", "subset_acc", "sensitivity", "specificity")
 
 
 def samples(patients: np.ndarray, seed: int, groups: Mapping[str, np.ndarray]) -> Iterator[tuple[str, Sample]]:
@@ -52,7 +51,7 @@ def score_table(
             if resamples and count > 1 and not np.isnan(value) and not np.isnan(replicates[key]).all():
                 low, high = bca_interval(value, replicates[key], jackknife[key], count)
                 # A perfect score is perfect in every resample too, yet the next patient may be the first miss.
-                if basis.trials is not None and (metric in _SHARES or value in (0, 1)):
+                if basis.trials is not None and (basis.is_share or value in (0, 1)):
                     low, high = share_interval(value, replicates[key], count)
             if resamples and 0 < count < FEWEST_PATIENTS:
                 small[label] = min(count, small.get(label, count))

@@ -1,6 +1,6 @@
 """Overlap and surface metrics for 2D and 3D masks. Cases are measured one at a time, and only their sums are kept."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ from medbench.metrics.scorer import (
     Basis,
     Key,
     Scorer,
+    StreamedCases,
     Values,
     by_class,
     group_names,
@@ -31,21 +32,37 @@ class MaskPair:
     spacing_mm: tuple[float, ...]
     scored: np.ndarray | None = None
 
+    @property
+    def masks(self) -> tuple[np.ndarray, np.ndarray]:
+        """The truth and the prediction, with background wherever they are not scored."""
+        return (self.truth, self.pred) if self.scored is None else (self.truth * self.scored, self.pred * self.scored)
+
 
 class Segmentation(Scorer):
+    """`pairs` yields the cases, and is called again for a plug-in metric."""
+
     def __init__(
-        self, pairs: Iterable[MaskPair], metrics: Sequence[str], names: Mapping[int, str], tolerance_mm: float
+        self,
+        pairs: Callable[[], Iterable[MaskPair]],
+        metrics: Sequence[str],
+        names: Mapping[int, str],
+        tolerance_mm: float,
     ) -> None:
         surfaces = bool({"hd95", "surface_dice"} & set(metrics))
-        measured = [_measure(pair, tolerance_mm if surfaces else None) for pair in pairs]
+        measured, spacings = [], []
+        for pair in pairs():
+            measured.append(_measure(pair, tolerance_mm if surfaces else None))
+            spacings.append(pair.spacing_mm)
         super().__init__(len(measured), metrics)
         classes = sorted({0, *names, *(index for case in measured for index in case)})
-        classes += [1] * (len(classes) == 1)
+        classes = classes if len(classes) > 1 else [0, 1]
         absent = (0, 0, 0, np.nan, np.nan)
         table = np.array([[case.get(index, absent) for index in classes] for case in measured], float)
         self.overlap, self.true_size, predicted_size, hd95, surface_dice = np.moveaxis(table, 2, 0)
         self.size = self.true_size + predicted_size
         self.names = group_names([names.get(index, index) for index in classes[1:]])
+        by_value = [str(names.get(index, index)) for index in range(1, classes[-1] + 1)]
+        self.inputs = lambda: StreamedCases(lambda: (pair.masks for pair in pairs()), by_value, spacings)
         per_case = {
             "dice": ratio(2 * self.overlap, self.size),
             "iou": ratio(self.overlap, self.size - self.overlap),
@@ -78,7 +95,7 @@ class Segmentation(Scorer):
         self.notes += left_out(
             [name for name, gone in zip(self.names, unseen, strict=True) if gone], "for being in no mask"
         )
-        no_distance = " and have no hd95" * ("hd95" in self.metrics)
+        no_distance = " and have no hd95" if "hd95" in self.metrics else ""
         conventions = {
             "are empty on both sides, and are left out": ~true & ~predicted,
             f"have a prediction where the truth is empty; they score 0{no_distance}": ~true & predicted,
@@ -88,7 +105,8 @@ class Segmentation(Scorer):
             counts = ", ".join(
                 f"{count} of class {name}" for name, count in zip(self.names, cases.sum(0), strict=True) if count
             )
-            self.notes += [f"Masks that {convention}: {counts}."] * bool(counts)
+            if counts:
+                self.notes.append(f"Masks that {convention}: {counts}.")
 
 
 def _measure(pair: MaskPair, tolerance_mm: float | None) -> dict[int, tuple[float, ...]]:
@@ -100,10 +118,8 @@ def _measure(pair: MaskPair, tolerance_mm: float | None) -> dict[int, tuple[floa
     for index in np.flatnonzero(counts.any(axis=0)).tolist():
         surface = (np.nan, 0.0)
         if index and tolerance_mm is not None and counts[1:, index].all():
-            masks = [
-                (mask == index) & (True if pair.scored is None else pair.scored) for mask in (pair.truth, pair.pred)
-            ]
-            surface = surface_metrics(masks[0], masks[1], pair.spacing_mm, tolerance_mm)
+            true_mask, predicted_mask = (mask == index for mask in pair.masks)
+            surface = surface_metrics(true_mask, predicted_mask, pair.spacing_mm, tolerance_mm)
         measures[index] = (*counts[:, index].tolist(), *surface)
     return measures
 

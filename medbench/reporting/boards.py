@@ -95,7 +95,7 @@ def _board(name: _Name, setups: list[Setup], variant: str) -> Board:
         facts=_facts(runs),
         notes=list(notes)[:_MOST_NOTES],
         variant=variant,
-        lower_is_better=_lower_is_better(runs[0].manifest),
+        lower_is_better={metric for run in runs for metric in _lower_is_better(run.manifest)},
     )
     entries.sort(key=lambda entry: (board.badness(entry.estimates[headline].value), entry.setup))
     order = [board.badness(entry.estimates[headline].value) for entry in entries]
@@ -106,9 +106,9 @@ def _board(name: _Name, setups: list[Setup], variant: str) -> Board:
 
 
 def _lower_is_better(manifest: Manifest) -> list[str]:
-    """By the task's declaration or, where its plug-in is absent, by the run's record of that."""
+    """Return what the run recorded, which covers its plug-ins. The first release left that to the task."""
     task = find_task(manifest["dataset"]["task"])
-    return task.lower_is_better if task else manifest["stages"]["scoring"].get("lower_is_better", [])
+    return manifest["stages"]["scoring"].get("lower_is_better", task.lower_is_better if task else [])
 
 
 def _entry(setup: Setup, split: str, headline: str) -> Entry:

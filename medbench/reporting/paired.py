@@ -11,6 +11,7 @@ import numpy as np
 from medbench import files, settings
 from medbench.core.keys import code_of
 from medbench.core.registry import get_task, installed_benchmark
+from medbench.core.scoring import run_metrics, run_scorer
 from medbench.core.store import PREDICTIONS
 from medbench.data.predictions import Predicted, Predictions
 from medbench.errors import MedbenchError
@@ -94,7 +95,7 @@ def _tested(contrasts: list[Contrast]) -> dict[Contrast, Paired]:
         loaded = [_load(run) for run in setup.runs]
         if not all(name in each.splits and _alike(cases, each.splits[name]) for each in loaded):
             raise _Untestable(_OTHER_CASES)
-        return [benchmark.scorer(each, name, [metric]) for each in loaded]
+        return [run_scorer(benchmark, each, name, headline) for each in loaded]
 
     def observed(side: list[Scorer]) -> float:
         return float(np.mean([scorer.overall()[metric] for scorer in side]))
@@ -106,8 +107,9 @@ def _tested(contrasts: list[Contrast]) -> dict[Contrast, Paired]:
         cases = example.splits[name]
         if cases.labels is None:
             raise _Untestable(_NO_LABELS)
-        metric = benchmark.metrics(example.task, cases)[0]
+        headline = run_metrics(benchmark, example, name)[:1]
         sides = {"first": scorers(first)}
+        metric = sides["first"][0].metrics[0]
     except (_Untestable, MedbenchError) as error:
         return dict.fromkeys(contrasts, Paired(remark=str(error)))
     results = {}

@@ -26,7 +26,7 @@ _HEADER = (
 )
 _OF_A_STAGE = (
     *("key", "files", "time", "commit", "dirty", "versions", "hardware", "accelerator", "threads", "parameters"),
-    *("selected_epoch", "chosen", "baseline", "budget", "modality", "skipped"),
+    *("selected_epoch", "chosen", "baseline", "budget", "modality", "skipped", "lower_is_better"),
 )
 _KEPT_NOTE = re.compile(r"[^:]+: Small sample: ")  # other notes may name cases or files
 _WITHHELD = "The grid's own report gives the cause."

@@ -10,6 +10,7 @@ from medbench.core.problem import Options, Problem
 from medbench.display.noted import NotedFrame
 from medbench.errors import MedbenchError, listing
 from medbench.metrics.comparison import comparison_table
+from medbench.metrics.scorer import Metric
 from medbench.metrics.scores import RESAMPLES, score_table
 from medbench.scoring.case_details import case_details
 from medbench.scoring.mask_runs import beside_runs
@@ -23,7 +24,7 @@ def score(
     truth: Any,
     pred: Any,
     task: str | None = None,
-    metrics: Sequence[str] | None = None,
+    metrics: Sequence[str | Metric] | None = None,
     patients: Any = None,
     resamples: int = RESAMPLES,
     *,
@@ -56,7 +57,7 @@ def compare(
     truth: Any,
     models: Mapping[str, Any],
     task: str | None = None,
-    metrics: Sequence[str] | None = None,
+    metrics: Sequence[str | Metric] | None = None,
     patients: Any = None,
     resamples: int = RESAMPLES,
     *,

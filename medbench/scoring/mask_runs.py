@@ -18,6 +18,7 @@ from medbench.data.predictions import Predicted, Predictions
 from medbench.errors import MedbenchError
 from medbench.io.grids import as_stored, turn_of
 from medbench.io.masks import Mask
+from medbench.metrics.plugins import with_plugins
 from medbench.metrics.scorer import ALL
 from medbench.scoring.reading import run_folder
 from medbench.scoring.stored import from_run
@@ -47,13 +48,14 @@ def beside_runs(truth: Any, models: Mapping[str, Any], options: Options) -> dict
         return dict(models)
     if truth is not None:
         _check_truth(runs[0], predictions, truth, options)
-    chosen = options.model_copy(update={"metrics": tuple(run.scorer.metrics)})
+    wanted = tuple(run.scorer.plugins.get(name, name) for name in run.scorer.metrics)
+    chosen = options.model_copy(update={"metrics": wanted})
 
     def problem(pred: Any) -> Problem:
         if folder := run_folder(pred):
             return run if folder == runs[0] else from_run(folder, options)
         own = _scored(runs[0], predictions, pred, chosen, maps=isinstance(task, Localization))
-        return replace(run, scorer=own.scorer, read=own.read[1:])
+        return replace(run, scorer=with_plugins(own.scorer, wanted), read=own.read[1:])
 
     return {name: {seed: problem(pred) for seed, pred in each.items()} for name, each in seeds.items()}
 

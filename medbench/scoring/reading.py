@@ -1,6 +1,7 @@
 """From a caller's truth and predictions to a problem, whatever the task."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from medbench.io.archive import Archive
 from medbench.io.masks import SUFFIXES
 from medbench.io.table_files import read_npy
 from medbench.io.text import read_text
+from medbench.metrics.plugins import with_plugins
 from medbench.scoring.stored import from_run
 from medbench.tasks.readers import classification, objects, reports, retrieval
 from medbench.tasks.readers.joining import as_path, open_table
@@ -35,6 +37,11 @@ def read_problem(truth: Any, pred: Any, options: Options) -> Problem:
     task = None if options.task is None else _task_named(options.task)
     if folder := run_folder(pred):
         return from_run(folder, options, truth)
+    problem = _from_files(truth, pred, task, options)
+    return replace(problem, scorer=with_plugins(problem.scorer, options.metrics))
+
+
+def _from_files(truth: Any, pred: Any, task: Task | None, options: Options) -> Problem:
     path = as_path(pred)
     if path and task is None and truth is None:
         task = next((each for each in all_tasks() if each.recognises(path)), None)

@@ -1,14 +1,18 @@
 """A stored run as a scoring problem."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from medbench.core import store
 from medbench.core.problem import Options, Problem
 from medbench.core.registry import find_benchmark, get_task
+from medbench.core.scoring import run_metrics
 from medbench.data.classes import positive_class
 from medbench.data.predictions import Predictions
 from medbench.errors import MedbenchError, option
+from medbench.metrics.plugins import with_plugins
+from medbench.metrics.scorer import Metric
 from medbench.tasks.classification import Binary
 from medbench.tasks.regions import RegionTask
 
@@ -23,20 +27,19 @@ def from_run(folder: Path, options: Options, truth: Any = None) -> Problem:
         raise MedbenchError(f"{folder} is a run, which is scored by its own rules and labels. Leave those options out.")
     manifest, task = store.read_manifest(folder), get_task(predictions.task)
     benchmark = find_benchmark(manifest["benchmark"])
-    if (
-        isinstance(task, RegionTask)
-        and benchmark
-        and not options.metrics
-        and (cases := predictions.splits.get(options.split))
-    ):
-        usual = benchmark.metrics(predictions.task, cases)
-        options = options.model_copy(update={"metrics": usual})
+    if benchmark and options.split in predictions.splits:
+        usual = run_metrics(benchmark, predictions, options.split)
+        plugins: dict[str | Metric, Metric] = {each.name: each for each in usual if isinstance(each, Metric)}
+        if options.metrics or plugins or isinstance(task, RegionTask):
+            wanted = tuple(plugins.get(each, each) for each in options.metrics or usual)
+            options = options.model_copy(update={"metrics": wanted})
     own = manifest["dataset"]["origin"] == "user" and "positive" not in manifest["dataset"]
     if own and isinstance(task, Binary) and len(predictions.classes) == 2:
         # A run that does not state its positive class has its classes in alphabetical order.
         positive = predictions.classes[positive_class(predictions.classes, options.positive, option)]
         options = options.model_copy(update={"positive": positive})
     problem = task.read_stored(predictions, str(folder), options)
+    problem = replace(problem, scorer=with_plugins(problem.scorer, options.metrics))
     if not problem.read:
         problem.read.append(f"{folder}: {options.split} cases; {predictions.task}, against the run's own truth.")
     problem.scorer.notes[:0] = task.cautions(predictions)

@@ -94,12 +94,12 @@ class Segmentation(RegionTask):
 
     def measure(self, cases: Predicted, classes: Sequence[str], metrics: Sequence[str], options: Options) -> Scorer:
         assert cases.spacing_mm is not None
-        masks = (
-            segmentation.MaskPair(truth * scored, found, tuple(spacing), None if scored.all() else scored)
-            for (truth, found, scored), spacing in zip(
-                _pairs(cases), np.nan_to_num(cases.spacing_mm, nan=1.0), strict=True
-            )
-        )
+        spacings = np.nan_to_num(cases.spacing_mm, nan=1.0)
+
+        def masks() -> Iterator[segmentation.MaskPair]:
+            for (truth, pred, scored), spacing in zip(_pairs(cases), spacings, strict=True):
+                yield segmentation.MaskPair(truth * scored, pred, tuple(spacing), None if scored.all() else scored)
+
         return segmentation.Segmentation(masks, metrics, dict(enumerate(classes, start=1)), options.tolerance_mm)
 
     def read_predictions(self, truth: Any, pred: Any, options: Options) -> Problem:
@@ -117,7 +117,10 @@ class Localization(RegionTask):
     baseline = staticmethod(baselines.colour_map)
 
     def measure(self, cases: Predicted, classes: Sequence[str], metrics: Sequence[str], options: Options) -> Scorer:
-        maps = ((truth[scored] > 0, resize(scores, truth.shape)[scored]) for truth, scores, scored in _pairs(cases))
+        def maps() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for truth, scores, scored in _pairs(cases):
+                yield truth[scored] > 0, resize(scores, truth.shape)[scored]
+
         return localization.Localization(maps, metrics, options.threshold)
 
     def read_predictions(self, truth: Any, pred: Any, options: Options) -> Problem:

@@ -73,9 +73,10 @@ class Report(TextTask):
         parts = {
             prefix: reports.Reports(cases.texts[:, [column]].tolist(), cases.texts[:, 0].tolist(), chosen)
             for prefix, chosen, column in (("", plain, 1), (FULL, full, 2))
-            if chosen
+            if chosen or prefix == FULL
         }
-        scorer = Together(dict(reversed(parts.items())) if metrics[0].startswith(FULL) else parts)
+        scorer = Together(dict(reversed(parts.items())) if full and metrics[0] not in plain else parts)
+        scorer.inputs = parts[FULL].inputs
         if plain and (share := _unknown_share(cases)) > _MOST_UNKNOWN:
             scorer.notes.append(
                 f"{share:.0%} of the truncated references' words are {UNKNOWN}, so go by the {FULL} metrics."
@@ -120,10 +121,10 @@ class Retrieval(TextTask):
         labels, parts = cases.labels, dict[str, Scorer]()
         assert labels is not None
         kinds = np.unique(labels, axis=0, return_inverse=True)[1].ravel() if labels.shape[1] else None
-        if plain and cases.embeddings is None:
+        if cases.embeddings is None:
             parts[""] = retrieval.Chance(len(labels), kinds, plain)
-        elif plain:
-            parts[""] = retrieval.Retrieval(_cosines(cases), kinds, plain)
+        else:
+            parts[""] = retrieval.Retrieval(lambda: _cosines(cases), kinds, plain)
         if zero_shot:
             classes = predictions.classes_of(split)
             parts[ZERO_SHOT] = Classification("multilabel", labels, cases.scores, zero_shot, classes)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from medbench.benchmarks.benchmd.datasets.catalog import READERS, readers_of
-from medbench.data.predictions import Predicted, Predictions
+from medbench.data.predictions import Predictions
 from medbench.metrics.classification import Classification
 from medbench.metrics.scorer import ALL, Basis, Key, Scorer, Values, mean_of_defined
 
@@ -29,10 +29,6 @@ class _WithCommon(Classification):
 
     def basis(self, key: Key) -> Basis:
         return Basis(self.everyone) if key[1] == COMMON not in self.names else super().basis(key)
-
-
-def metrics(task: str, cases: Predicted) -> tuple[str, ...]:
-    return ("auc", "auc_absent_zero")
 
 
 def scorer(predictions: Predictions, split: str, metrics: Sequence[str]) -> Scorer:

@@ -11,20 +11,16 @@ from medbench.benchmarks.benchx.datasets.masks import resized
 from medbench.core.registry import get_task
 from medbench.core.task import Files
 from medbench.data.cases import Dataset
-from medbench.data.predictions import Predicted, Predictions
+from medbench.data.predictions import Predictions
 from medbench.io.masks import Mask
 from medbench.tasks.classification import ClassificationTask
 
-_METRICS = {
+METRICS = {
     "binary": ("f1", "auc", "macro_f1"),
     "multiclass": ("auc", "acc", "macro_f1"),
     "multilabel": ("auc",),
     "segmentation2d": ("mdice", "pooled_dice", "dice"),
 }
-
-
-def metrics(task: str, cases: Predicted) -> tuple[str, ...]:
-    return _METRICS.get(task) or get_task(task).usual_metrics(cases)
 
 
 def export(predictions: Predictions, scores: pd.DataFrame, dataset: Dataset, run: str) -> Files:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from medbench.data.cases import Dataset
-from medbench.data.predictions import Predicted, Predictions
+from medbench.data.predictions import Predictions
 from medbench.data.public.medmnist import BY_STEM
 
 METRICS = {
@@ -15,10 +15,6 @@ METRICS = {
     "ordinal": ("auc", "acc", "f1", "macro_f1"),
     "multilabel": ("auc", "acc", "subset_acc", "f1", "macro_f1"),
 }
-
-
-def metrics(task: str, cases: Predicted) -> tuple[str, ...]:
-    return METRICS[task]
 
 
 def published(dataset: str) -> pd.DataFrame:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from medbench.benchmarks.openmedia import scoring
 from medbench.core.benchmark import Benchmark
 from medbench.data.cases import REGION_TASKS
 from medbench.data.own import region_task
@@ -29,7 +28,10 @@ BENCHMARK = Benchmark(
     load=datasets.load,
     plan=planning.plan,
     infer=inference.infer,
-    metrics=scoring.metrics,
+    metrics={
+        "binary": ("acc", "f1", "auc"),
+        **dict.fromkeys(("multiclass", "ordinal", "multilabel"), ("acc", "f1", "macro_f1", "auc")),
+    },
     citation='Zhuang et al., "OpenMedIA", PRCV (2022)',
     claims=_claims,
 )

@@ -14,7 +14,7 @@ from medbench.medvision.scorer.gathering import counted
 from medbench.medvision.scorer.records import ANSWERED, decode_lines
 from medbench.medvision.scorer.remarks import UNANSWERED_GROUPS, dates_note, faults_line
 from medbench.medvision.scorer.tasks import AD, CORRECTED, DETECTION, OFFICIAL, TASKS, TL, SampleFile, TaskType
-from medbench.metrics.scorer import ALL, BESIDE, Basis, Key, Scorer, Together, Values, group_names, ratio
+from medbench.metrics.scorer import ALL, BESIDE, Basis, Cases, Key, Scorer, Together, Values, group_names, ratio
 
 _LENGTHS = {"mre": "avgMRE", "mae": "avgMAE", "nmae": "avgNMAE", "success_rate": "SuccessRate"}
 _LENGTHS |= {f"mre<{limit}": f"MRE<{limit}" for limit in (0.1, 0.2, 0.3)}
@@ -32,6 +32,7 @@ class Measurements(Scorer):
         """`members` names each sample's group."""
         super().__init__(len(columns), metrics)
         self._task, self._faulty, self._counted = task, rules != CORRECTED, counted(columns, task, rules)
+        self.inputs = lambda: Cases(list(columns.targets), list(columns.answers))
         names, self._group = np.unique(np.array(members, str), return_inverse=True)
         figures = groups.per_sample(columns.scores, task, rules)
         self._values = {metric: figures[key] for metric, key in METRICS[task.name].items()}
@@ -93,7 +94,8 @@ class UnderBothRules(Together):
         answered = [each for line in records if ANSWERED in line and (each := json.loads(line).get(ANSWERED))]
         parts, notes = {}, [dates_note(answered)] if answered else []
         for prefix, rules in (("", CORRECTED), (BESIDE, OFFICIAL)):
-            if own := [name.removeprefix(BESIDE) for name in metrics if name.startswith(BESIDE) == bool(prefix)]:
+            own = [name.removeprefix(BESIDE) for name in metrics if name.startswith(BESIDE) == bool(prefix)]
+            if own or not (metrics or prefix):  # plug-in metrics alone need the corrected answers too
                 columns = score_lines(ids, records, TASKS[task], rules)
                 parts[prefix] = Measurements(columns, members, TASKS[task], rules, own)
                 tally = samples.tally_of(columns.remarks, columns.scores)

@@ -40,7 +40,7 @@ def confusion(inference: Inference, split: str | None = None) -> Canvas:
         return canvas.say(_why_not(inference))
     truth, decided = cases.truth[:, : len(classes)], cases.decided[:, : len(classes)]
     (panel,) = canvas.panels()
-    if cases.task == "multilabel":
+    if cases.multilabel:
         columns = ["found", "missed", "false alarm", "rightly absent"]
         counts = np.stack([truth & decided, truth & ~decided, ~truth & decided, ~truth & ~decided], axis=2).sum(axis=0)
     else:
@@ -62,7 +62,7 @@ def worst_errors(inference: Inference, dataset: Dataset, split: str | None = Non
     if cases is None or (cases.truth == cases.decided).all():
         return Canvas(title, inference.mark, (10, 2)).say(_why_not(inference) if cases is None else "There are none.")
     scores, classes = inference.split(split)[1].scores, inference.predictions.classes_of(name)
-    multilabel = cases.task == "multilabel"
+    multilabel = cases.multilabel
     misses = np.abs(cases.truth - scores) * (multilabel | cases.truth)
     wrong = np.flatnonzero((cases.truth != cases.decided).any(axis=1))
     worst = wrong[np.argsort(-misses[wrong].max(axis=1), kind="stable")[:8]].tolist()

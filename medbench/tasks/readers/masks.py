@@ -56,7 +56,7 @@ def segmentation_of(pairs: Pairs, *, of_run: bool = False) -> Problem:
             overlaps.add(ours, theirs, scored)
             yield MaskPair(truth.indices(ours), pred.indices(theirs), spacing, scored)
 
-    scorer = Segmentation(measured(), metrics, dict(enumerate(options.classes or (), start=1)), options.tolerance_mm)
+    scorer = Segmentation(measured, metrics, dict(enumerate(options.classes or (), start=1)), options.tolerance_mm)
     overlaps.check(options, closed=of_run)
     scorer.notes += conventions if {"hd95", "surface_dice"} & set(metrics) else ()
     scorer.notes += [f"surface_dice allows {options.tolerance_mm:g} mm."] if "surface_dice" in metrics else []
@@ -82,7 +82,7 @@ def localization_of(pairs: Pairs) -> Problem:
             inside = truth.values_in(true, scored) > 0
             yield (inside.ravel(), scores.ravel()) if scored is None else (inside[scored], scores[scored])
 
-    scorer = Localization(measured(), metrics, options.threshold)
+    scorer = Localization(measured, metrics, options.threshold)
     return _problem(scorer, pairs, truth.described(), f"{pairs.pred.source}: {listing(coding.forms)}, as scores.")
 
 

@@ -14,7 +14,7 @@ from medbench.errors import MedbenchError, listing, option, unknown
 from medbench.io.archive import Archive
 from medbench.io.table import Table
 from medbench.io.table_files import from_columns, read_npy, to_numpy
-from medbench.metrics import retrieval
+from medbench.metrics import plugins, retrieval
 from medbench.metrics.retrieval import METRIC, Retrieval
 from medbench.tasks.readers.id_columns import id_header, matching_keys
 from medbench.tasks.readers.joining import as_path, open_table, pair
@@ -45,7 +45,8 @@ def retrieval_problem(truth: Any, pred: Any, options: Options) -> Problem:
         lacking = sheets[0].source if sheets else source
         raise MedbenchError(f"{lacking} has no {options.label_column or 'label'} column. Name one with --label-column.")
     labels = _labels(columns, options) if columns else None
-    scorer = Retrieval(_blocks(matrices, queries, pool, source), labels, _metrics(options, pool, labels is not None))
+    metrics = _metrics(options, pool, labels is not None)
+    scorer = Retrieval(lambda: _blocks(matrices, queries, pool, source), labels, metrics)
     read = [f"{source}: {' and '.join(matrices)}; {queries} queries, each ranking all {pool} candidates."]
     if columns:
         place = f" in {listing(headers_of(columns))}" if columns[0].table.named else ""
@@ -137,7 +138,7 @@ def _labels(columns: list[Column], options: Options) -> np.ndarray:
 
 def _metrics(options: Options, pool: int, labelled: bool) -> list[str]:
     usual = retrieval.usual_metrics(pool, labelled=labelled)
-    metrics = list(dict.fromkeys(metric.lower() for metric in options.metrics or usual))
+    metrics = plugins.names_in(plugins.resolve(options.metrics or usual, usual))
     for metric in metrics:
         if not (match := METRIC.fullmatch(metric)):
             raise unknown("metric", metric, usual)
