@@ -133,6 +133,34 @@ def test_voc_and_coco_give_the_same_boxes():
     assert mask.sum() == 48 and mask[10:18, 20:26].all()
 
 
+def test_coco_files_two_folders_down_keep_their_images_that_have_no_box():
+    save_voc("voc", [BOXES] * 10)
+    shutil.copytree("voc/JPEGImages", "coco/imgs")
+    Path("coco/annotations/json").mkdir(parents=True)
+    content = as_coco(BOXES)
+    content["annotations"] = [each for each in content["annotations"] if each["image_id"] != content["images"][3]["id"]]
+    Path("coco/annotations/json/trainval.json").write_text(json.dumps(content))
+    Path("coco/annotations/json/test.json").write_text(json.dumps(content | {"annotations": []}))
+    for path in ("coco/annotations/json/trainval.json", "coco"):
+        dataset = load(path, "detection")
+        assert sorted(len(case[2]) for case in cases(dataset).values()) == [0, *[2] * 9]
+        assert "Images with no box, which count as having no object: 1 of 10." in dataset.notes
+    assert "test.json has no boxes, and is not used." in dataset.notes
+    content["images"][3]["id"] = content["images"][4]["id"]
+    Path("coco/annotations/json/trainval.json").write_text(json.dumps(content))
+    with pytest.raises(MedbenchError, match="gives two images one id"):
+        load("coco", "detection")
+
+
+def test_lists_of_splits_are_found_in_any_case():
+    save_voc("voc", [BOXES] * 10)
+    Path("voc/ImageSets/Main").mkdir(parents=True)
+    for name, numbers in (("train.TXT", range(6)), ("VAL.txt", range(6, 9)), ("Test.Txt", [9])):
+        Path("voc/ImageSets/Main", name).write_text("\n".join(f"case{at}" for at in numbers))
+    splits = load("voc", "detection").splits
+    assert {name: len(split) for name, split in splits.items()} == {"train": 6, "val": 3, "test": 1}
+
+
 @pytest.mark.parametrize("form", ["voc", "coco"])
 def test_each_faulty_box_is_named_and_the_rest_of_its_image_is_kept(form):
     faulty = [BOXES[0], ("dot", 5, 5, 5, 9), ("dot", 40, 2, 50, 9), ("dot", 28, 2, 40, 9), ("dto", 1, 1, 5, 5)]

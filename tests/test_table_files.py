@@ -1,3 +1,4 @@
+import gzip
 from pathlib import Path
 
 import pandas as pd
@@ -55,3 +56,11 @@ def test_a_hint_that_is_also_a_value_loses_no_row():
     for text in ("nr,dx\n0,1\n1,0\n2,1", "scan,dx\ns1.png,cat\ns2.png,dog\ns3.png,dog", "scan,dx\nu,cat\nv,dog\nw,cat"):
         Path("a.csv").write_text(text)
         assert len(read_table(Path("a.csv"), ["0", "1", "cat", "dog"])) == 3
+
+
+@pytest.mark.parametrize("ending", ["CSV", "TSV", "JSON", "JSONL", "CSV.GZ", "JSONL.GZ", "jsonl.gz"])
+def test_an_ending_is_read_in_any_case(ending):
+    table, form = pd.DataFrame({"id": ["a", "b"], "risk": [0.5, 0.25]}), ending.lower().removesuffix(".gz")
+    text = table.to_json(orient="records", lines=form == "jsonl") if "json" in form else table.to_csv(index=False)
+    Path(f"a.{ending}").write_bytes(text.encode() if form == ending.lower() else gzip.compress(text.encode()))
+    assert read_table(Path(f"a.{ending}")).numbers("risk").tolist() == [0.5, 0.25]

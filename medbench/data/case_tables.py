@@ -12,10 +12,10 @@ from medbench.data.columns import flag_columns, one_spelling
 from medbench.data.faults import SKIPPED_LABEL, Fault
 from medbench.data.layouts import declared_classes
 from medbench.data.listing import Case, Listing, split_named_in
-from medbench.data.locating import Locator, as_written
+from medbench.data.locating import Locator
 from medbench.data.roles import SPLIT_NAMES, Roles, find_roles
 from medbench.errors import MedbenchError, ask, listing, parameter
-from medbench.io.names import stem_of
+from medbench.io.names import as_written, stem_of
 from medbench.io.table import Table
 
 

@@ -10,29 +10,34 @@ from pathlib import Path
 from medbench.data import box_layouts
 from medbench.data.faults import Fault
 from medbench.data.listing import Case, Listing, split_named_in
-from medbench.data.mask_names import is_flat, masks_by_content, partners_of
+from medbench.data.mask_names import (
+    IMAGE_FOLDERS,
+    MASK_ENDING,
+    MASK_FOLDERS,
+    is_flat,
+    masks_among,
+    partners_of,
+    role_of,
+)
 from medbench.errors import MedbenchError, listing
 from medbench.io.dicom import dataset_in, parsing
+from medbench.io.folders import files_in, named_in, walk
 from medbench.io.images import MOST_CHANNELS, is_dicom
 from medbench.io.images import SUFFIXES as IMAGE_SUFFIXES
-from medbench.io.masks import SUFFIXES as MASK_SUFFIXES
-from medbench.io.names import stem_of
+from medbench.io.names import SUFFIXES, stem_of
 from medbench.io.text import parse_json, read_text
 
-_IMAGE_FOLDERS = ("images", "image", "imgs", "img", "imagestr", "imagests", "jpegimages")
-_MASK_FOLDERS = ("masks", "mask", "labels", "label", "labelstr", "labelsts", "segmentations", "annotations")
-_MASK_ENDING = re.compile(r"[_.-](mask|seg|segmentation|label|gt|annotation)$")
-_SPLIT_PREFIX = re.compile(r"^(train|val|test)(ing|id|idation)?[_ -]")
-_SUFFIXES = (*IMAGE_SUFFIXES, *MASK_SUFFIXES)
 _CHANNEL = re.compile(r"(.+)_(\d{4})")
 
 
 def read_layout(path: Path, *, boxes: bool) -> Listing:
     """`path` is a folder or a COCO file. Where a folder has both, `boxes` prefers them to masks."""
-    root = path if path.is_dir() else path.parents[path.parent.name.lower() == "annotations"]
-    everything = list(_walk(root))
-    scans = [file for file in everything if file.is_dir() or file.name.lower().endswith(_SUFFIXES)]
-    masks, further = _masks_among(root, scans)
+    # A COCO file may lie in annotations/ or annotations/json/, beside the images' folder.
+    above = [folder.parent for folder in path.parents[:2] if folder.name.lower() == "annotations"]
+    root = path if path.is_dir() else next(iter(above), path.parent)
+    everything = sorted(_files_below(root))
+    scans = [file for file in everything if file.is_dir() or file.name.lower().endswith(SUFFIXES)]
+    masks, further = masks_among(root, scans)
     if further:
         raise MedbenchError(f"{listing(further)} are further masks of images that have one. Join each image's masks.")
     images = sorted(set(scans) - set(masks))
@@ -43,53 +48,28 @@ def read_layout(path: Path, *, boxes: bool) -> Listing:
 
 def read_images(root: Path) -> Listing:
     """The folder's images, without their masks. A folder that is called mask may also be a class."""
-    scans = [file for file in _walk(root) if file.is_dir() or file.name.lower().endswith(IMAGE_SUFFIXES)]
-    masks, further = _masks_among(root, scans)
+    scans = [file for file in sorted(_files_below(root)) if file.is_dir() or file.name.lower().endswith(IMAGE_SUFFIXES)]
+    masks, further = masks_among(root, scans)
     by_folder = defaultdict(list)
     for mask in masks:
         by_folder[mask.parent].append(mask)
     for folder, members in by_folder.items():
-        beside_images = any(_role_of(other.name) in _IMAGE_FOLDERS for other in folder.parent.iterdir())
-        if (
-            folder != root
-            and _role_of(folder.name) in _MASK_FOLDERS
-            and not beside_images
-            and not any(map(is_flat, members[:3]))
-        ):
-            members.clear()
+        if folder != root and role_of(folder.name) in MASK_FOLDERS:
+            beside_images = any(role_of(other.name) in IMAGE_FOLDERS for other in files_in(folder.parent))
+            if not beside_images and not any(map(is_flat, members[:3])):
+                members.clear()
     return _plain(root, sorted(set(scans).difference(further, *by_folder.values())))
 
 
-def _masks_among(root: Path, scans: list[Path]) -> tuple[list[Path], list[Path]]:
-    """The masks, and those such as a_mask_1.png that add to another."""
-    masks = [file for file in scans if is_mask(file.relative_to(root))]
-    named = {(mask.parent, stem_of(mask.name)) for mask in masks if _MASK_ENDING.search(stem_of(mask.name).lower())}
-    further = [file for file in scans if (file.parent, re.sub(r"_\d+$", "", stem_of(file.name), count=1)) in named]
-    return masks or masks_by_content(root, [file for file in scans if file.is_file()]), sorted(
-        set(further) - set(masks)
-    )
-
-
-def _role_of(folder: str) -> str:
-    """A folder's name without the split that it may start with, as train_masks does."""
-    return _SPLIT_PREFIX.sub("", folder.lower())
-
-
-def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Every file that is not hidden. A subfolder of an image folder that holds a DICOM series counts as one."""
-    try:
-        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX")))
-    except OSError as error:
-        raise MedbenchError(f"Cannot read {folder}: {error.strerror}. Check its permissions.") from error
-    in_images = folder.parent.name.lower() in _IMAGE_FOLDERS and above and not split_named_in(folder.name)
-    if in_images and _is_series([entry for entry in entries[:3] if entry.is_file() and is_dicom(entry)]):
-        yield folder
-        return
-    for entry in entries:
-        if not entry.is_dir():
-            yield entry
-        elif entry.resolve() not in above:
-            yield from _walk(entry, (*above, folder.resolve()))
+def _files_below(root: Path) -> Iterator[Path]:
+    """Yield every file. A subfolder of an image folder that holds a DICOM series counts as one file."""
+    for folder, inner, files in walk(root):
+        in_images = folder != root and folder.parent.name.lower() in IMAGE_FOLDERS and not split_named_in(folder.name)
+        if in_images and _is_series([file for file in files_in(folder)[:3] if file.is_file() and is_dicom(file)]):
+            inner.clear()
+            yield folder
+        else:
+            yield from map(Path, files)
 
 
 def _is_series(files: list[Path]) -> bool:
@@ -101,16 +81,11 @@ def _is_series(files: list[Path]) -> bool:
     return bool(files) and len(series) < 2
 
 
-def is_mask(relative: Path) -> bool:
-    folders = set(map(_role_of, relative.parts[:-1]))
-    return bool(folders & set(_MASK_FOLDERS) or _MASK_ENDING.search(stem_of(relative.name).lower()))
-
-
 def _case_id(relative: Path) -> str:
     """The path without the folder that gives its role."""
-    roles = (*_IMAGE_FOLDERS, *_MASK_FOLDERS)
+    roles = (*IMAGE_FOLDERS, *MASK_FOLDERS)
     folders = [
-        part[: -len(role)].rstrip("_- ") if (role := _role_of(part)) in roles else part for part in relative.parts[:-1]
+        part[: -len(role)].rstrip("_- ") if (role := role_of(part)) in roles else part for part in relative.parts[:-1]
     ]
     folders = list(filter(None, folders))
     folders += ["test"] if any(part.lower() in ("imagests", "labelsts") for part in relative.parts) else []
@@ -148,7 +123,7 @@ def _numbers_channels(root: Path, entries: list[Case], mask_ids: set[str]) -> bo
 
 
 def _stacked(files: list[Case]) -> list[Case]:
-    refuse_repeats([(file.id.casefold(), file.image) for file in files])
+    _distinct(files)
     cases: dict[str, dict[str, Case]] = defaultdict(dict)
     entries = [file for file in files if not _CHANNEL.fullmatch(file.id)]
     for file in (file for file in files if _CHANNEL.fullmatch(file.id)):
@@ -166,7 +141,7 @@ def _stacked(files: list[Case]) -> list[Case]:
 
 
 def _distinct(entries: list[Case]) -> list[Case]:
-    refuse_repeats([(entry.id.casefold(), entry.image) for entry in entries])
+    _refuse_repeats([(entry.id.casefold(), entry.image) for entry in entries])
     return entries
 
 
@@ -180,7 +155,7 @@ def _plain(root: Path, images: list[Path]) -> Listing:
     return Listing(root.name, root, entries)
 
 
-def refuse_repeats(named: list[tuple[str, Path]]) -> None:
+def _refuse_repeats(named: list[tuple[str, Path]]) -> None:
     counts = Counter(name for name, _ in named)
     if repeated := [path for name, path in named if counts[name] > 1]:
         raise MedbenchError(f"These files stand for the same case: {listing(repeated)}. Keep one, or rename them.")
@@ -189,8 +164,8 @@ def refuse_repeats(named: list[tuple[str, Path]]) -> None:
 def _paired(root: Path, images: list[Path], masks: list[Path]) -> Listing:
     ids = [_case_id(mask.relative_to(root)).casefold() for mask in masks]
     # A set may mix the words that can only mean a mask.
-    plain = [_MASK_ENDING.sub("", name) for name in ids]
-    refuse_repeats(list(zip(plain, masks, strict=True)))
+    plain = [MASK_ENDING.sub("", name) for name in ids]
+    _refuse_repeats(list(zip(plain, masks, strict=True)))
     found = Listing(root.name, root, _distinct(_cases(root, images, plain)), declared_classes(root))
     names = [entry.id.casefold() for entry in found.entries]
     partners = max((partners_of(names, each) for each in (plain, ids)), key=len)
@@ -210,8 +185,8 @@ def _paired(root: Path, images: list[Path], masks: list[Path]) -> Listing:
 
 def declared_classes(root: Path) -> tuple[str, ...]:
     """From dataset.json, whose labels map numbers to names (Decathlon) or names to numbers (nnU-Net)."""
-    path = root / "dataset.json"
-    content = parse_json(read_text(path), path) if path.is_file() else {}
+    path = named_in(root, "dataset.json")
+    content = parse_json(read_text(path), path) if path else {}
     labels = content.get("labels", {}) if isinstance(content, dict) else None
     items = labels.items() if isinstance(labels, dict) else [("", "")]
     pairs = [(str(key), f"{value:g}" if isinstance(value, float) else str(value)) for key, value in items]

@@ -1,23 +1,17 @@
-"""Finding the files that a table names."""
+"""Finding the file that a table or an annotation names."""
 
-import os
 import unicodedata
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from medbench.data.classes import canonical
-from medbench.data.layouts import is_mask
 from medbench.data.listing import split_named_in
+from medbench.data.mask_names import is_mask
 from medbench.errors import MedbenchError, listing
-from medbench.io.names import folded
-
-
-def as_written(name: str) -> str:
-    """A table's path with forward slashes, and nothing before or after it."""
-    return name.replace("\\", "/").removeprefix("./").rstrip("/")
+from medbench.io.folders import walk
+from medbench.io.names import as_written, by_name, folded, stem_of
 
 
 def folders_of(paths: Sequence[Path], root: Path) -> list[list[str]]:
@@ -50,14 +44,18 @@ class Locator:
         if path := self.exact(name):
             return [path]
         *folders, last = folded(as_written(name)).split("/")
-        stem, suffix = self._parts(last)
+        stem = stem_of(last, self.suffixes)
         namesakes = [
             path
-            for path in self._by_stem.get(canonical(stem), ())
-            if path.name.lower().endswith(suffix) and folded(path.parent.as_posix()).endswith("/".join(["", *folders]))
+            for path in self._by_stem.get(folded(canonical(stem)), ())
+            if path.name.lower().endswith(last[len(stem) :])
+            and folded(path.parent.as_posix()).endswith("/".join(["", *folders]))
+            # An image and its mask often share a name.
+            and is_mask(path.relative_to(self.folder)) == mask
         ]
-        # An image and its mask often share a name.
-        return [path for path in namesakes if is_mask(path.relative_to(self.folder)) == mask]
+        if len(namesakes) > 1:  # links may lead to one folder in several ways
+            return sorted({path.parent.resolve() / path.name: path for path in reversed(namesakes)}.values())
+        return namesakes
 
     def find(self, name: str, place: str, *, mask: bool = False) -> Path:
         """The file, or where it would be if it is missing. `place` is the row that names it."""
@@ -65,20 +63,35 @@ class Locator:
             raise MedbenchError(f"{place}: {name!r} could be {listing(paths)}. Write its folder and ending too.")
         return paths[0] if paths else self.folder / as_written(name)
 
-    def _parts(self, name: str) -> tuple[str, str]:
-        suffix = next(filter(name.endswith, self.suffixes), "")
-        return name.removesuffix(suffix), suffix
-
     @cached_property
     def _by_stem(self) -> dict[str, list[Path]]:
-        found, visited = defaultdict(list), set()
-        for parent, folders, names in os.walk(self.folder, followlinks=True):
-            # A link may lead in a circle.
-            fresh = (real := os.path.realpath(parent)) not in visited
-            visited.add(real)
-            folders[:] = sorted(name for name in folders if fresh and not name.startswith((".", "__MACOSX")))
-            for name in sorted(names) if fresh else ():
-                stem, suffix = self._parts(folded(name))
-                if suffix and not name.startswith("."):
-                    found[canonical(stem)].append(Path(parent, name))
-        return found
+        entries = (entry for _, _, files in walk(self.folder, strict=False) for entry in files)
+        paths = (Path(entry) for entry in entries if entry.name.lower().endswith(self.suffixes))
+        return by_name(paths, lambda path: canonical(stem_of(path.name, self.suffixes)))
+
+
+class ImageIndex:
+    """Finds an annotation's image by its stem, and among namesakes by the folders that their paths share."""
+
+    def __init__(self, root: Path, images: list[Path]) -> None:
+        self.root, self.folders = root, {image.parent.name for image in images}
+        self.by_stem = by_name(images, lambda image: image.stem)
+
+    def find(self, source: Path, written: Path | None = None) -> Path | None:
+        """Return the image that `source` names as `written`, or else the one that has the stem of `source`."""
+        split, folder = split_named_in(source.relative_to(self.root)), written.parent.name if written else ""
+        namesakes = self.by_stem.get(folded((written or source).stem), ())
+        splits = {image: split_named_in(image.relative_to(self.root).parent) for image in namesakes}
+        # A missing image must not be replaced by a namesake from another split, or from a folder that was not named.
+        candidates = [
+            image
+            for image in namesakes
+            if (split is None or splits[image] in (None, split))
+            and (folder not in self.folders or image.parent.name == folder)
+        ]
+
+        def likeness(image: Path) -> tuple[bool, bool, int]:
+            named = written is not None and image.parts[-len(written.parts) :] == written.parts
+            return named, splits[image] == split, len({*image.parents} & {*source.parents})
+
+        return max(candidates, key=likeness, default=None)

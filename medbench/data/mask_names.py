@@ -1,4 +1,4 @@
-"""Which files of a dataset's folder are masks, and whose, where no word in their names says so."""
+"""Which files of a dataset's folder are masks, and whose."""
 
 import re
 from collections import defaultdict
@@ -10,10 +10,31 @@ from medbench.errors import MedbenchError
 from medbench.io.masks import read_mask, restored
 from medbench.io.names import pair_names, stem_of
 
+IMAGE_FOLDERS = ("images", "image", "imgs", "img", "imagestr", "imagests", "jpegimages")
+MASK_FOLDERS = ("masks", "mask", "labels", "label", "labelstr", "labelsts", "segmentations", "annotations")
+MASK_ENDING = re.compile(r"[_.-](mask|seg|segmentation|label|gt|annotation)$")
 _MOST_MASK_VALUES, _FILES_TRIED = 32, 5
 
 
-def masks_by_content(root: Path, scans: list[Path]) -> list[Path]:
+def role_of(folder: str) -> str:
+    """Return a folder's name without the split that it may start with, as train_masks does."""
+    return re.sub(r"^(train|val|test)(ing|id|idation)?[_ -]", "", folder.lower())
+
+
+def is_mask(relative: Path) -> bool:
+    folders = set(map(role_of, relative.parts[:-1]))
+    return bool(folders & set(MASK_FOLDERS) or MASK_ENDING.search(stem_of(relative.name).lower()))
+
+
+def masks_among(root: Path, scans: list[Path]) -> tuple[list[Path], list[Path]]:
+    """Return the masks, and the files such as a_mask_1.png that add to another mask."""
+    masks = [file for file in scans if is_mask(file.relative_to(root))]
+    named = {(mask.parent, stem_of(mask.name)) for mask in masks if MASK_ENDING.search(stem_of(mask.name).lower())}
+    further = {file for file in scans if (file.parent, re.sub(r"_\d+$", "", stem_of(file.name))) in named}
+    return masks or _masks_by_content(root, list(filter(Path.is_file, scans))), sorted(further - set(masks))
+
+
+def _masks_by_content(root: Path, scans: list[Path]) -> list[Path]:
     """Files that share a first or last word, hold only a few values, and are named after images beside them."""
     groups = defaultdict(list)
     for path in scans:

@@ -1,6 +1,5 @@
 """Finding tables and files in a download, wherever unpacking put them."""
 
-import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +9,8 @@ from xml.etree import ElementTree
 
 from medbench.data.faults import Fault, Unusable
 from medbench.errors import MedbenchError, first_line, listing
+from medbench.io.folders import entries_of, walk
+from medbench.io.names import as_written, by_name, stem_of
 from medbench.io.table import Table, plain
 from medbench.io.table_files import read_table
 
@@ -55,47 +56,25 @@ class PublishedTable:
 
 
 def near_the_top(folder: Path, pattern: str) -> Iterator[Path]:
-    """Files and folders whose name matches in any case, shallowest first. Quick even in a large download."""
-    wanted, queue = re.compile(pattern, re.IGNORECASE), deque([(str(folder), 0)])
+    """Yield the files and folders whose name matches in any case, shallowest first. Large downloads are sampled."""
+    wanted, queue = re.compile(pattern, re.IGNORECASE), deque([(folder, 0)])
     for _ in range(_MOST_FOLDERS):
         if not queue:
             return
         parent, depth = queue.popleft()
-        try:
-            entries = _visible(parent)
-        except MedbenchError:
-            continue
+        entries = entries_of(parent, strict=False)
         yield from (Path(entry) for entry in entries if wanted.fullmatch(entry.name))
-        inner = [entry.path for entry in entries if entry.is_dir()]
+        inner = [entry for entry in entries if entry.is_dir()]
         if depth < _DEEPEST_TABLE:
             # The first of many is enough to show a layout.
-            queue.extend((path, depth + 1) for path in (inner if len(inner) <= _MOST_WRAPPERS else inner[:1]))
+            queue.extend((Path(entry), depth + 1) for entry in (inner if len(inner) <= _MOST_WRAPPERS else inner[:1]))
 
 
 def files_below(folder: Path, suffixes: tuple[str, ...], skipped: str = "") -> Iterator[Path]:
-    """In a fixed order, and not from folders whose name matches `skipped`."""
-    unwanted, stack, linked = re.compile(skipped, re.IGNORECASE), [str(folder)], {folder.resolve()}
-    while stack:
-        inner = []
-        for entry in _visible(stack.pop()):
-            if entry.name.lower().endswith(suffixes) and entry.is_file():
-                yield Path(entry)
-            elif entry.is_dir() and not unwanted.fullmatch(entry.name):
-                if entry.is_symlink():  # it may lead in a circle
-                    if (target := Path(entry).resolve()) in linked:
-                        continue
-                    linked.add(target)
-                inner.append(entry.path)
-        stack += reversed(inner)
-
-
-def by_name(paths: Iterator[Path], name_of: Callable[[Path], str | None]) -> dict[str, list[Path]]:
-    """The files under their names in lower case. Those with no name are passed over."""
-    found: dict[str, list[Path]] = {}
-    for path in paths:
-        if name := name_of(path):
-            found.setdefault(name.casefold(), []).append(path)
-    return found
+    """Yield the files with these endings in a fixed order, but none from a folder whose name matches `skipped`."""
+    for _, inner, files in walk(folder):
+        inner[:] = [entry for entry in inner if not re.fullmatch(skipped, entry.name, re.IGNORECASE)]
+        yield from (Path(entry) for entry in files if entry.name.lower().endswith(suffixes) and entry.is_file())
 
 
 def rivalry(paths: Sequence[Path]) -> Fault | None:
@@ -120,19 +99,9 @@ def read_xml(path: Path) -> ElementTree.Element:
         raise Unusable("unreadable file", f"{path} is not readable XML ({first_line(error)}).") from error
 
 
-def _visible(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as entries:
-            shown = [entry for entry in entries if not entry.name.startswith((".", "__MACOSX"))]
-    except OSError as error:
-        raise MedbenchError(f"Cannot list {folder}: {error.strerror}. Check the path and its permissions.") from error
-    return sorted(shown, key=lambda entry: entry.name)
-
-
 def stem(name: str | Path) -> str:
-    """A file's name without its folders or an image's extension."""
-    last = name.name if isinstance(name, Path) else name.replace("\\", "/").rpartition("/")[2]
-    return last.rpartition(".")[0] if last.lower().endswith(SUFFIXES) else last
+    """Return a file's name without its folders or an image's extension."""
+    return stem_of(as_written(str(name)).rpartition("/")[2], SUFFIXES)
 
 
 def pictures_in(folder: Path, skipped: str = "", name_of: Callable[[Path], str | None] = stem) -> dict[str, list[Path]]:

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from medbench.errors import MedbenchError, listing
+from medbench.io.folders import files_in
 from medbench.io.table import Table
 from medbench.io.table_files import from_records, to_numpy
 from medbench.io.text import parse_json, read_text
@@ -47,7 +48,7 @@ def read_coco(path: Path) -> Annotations:
     if "annotations" not in whole or not all(isinstance(table, list) for table in tables.values()):
         raise MedbenchError(f"{path} is not COCO JSON. Give a list of results, or images, annotations and categories.")
 
-    def sheet(name: str, kept: Callable[[str, Any], bool]) -> Table | None:
+    def table_of(name: str, kept: Callable[[str, Any], bool]) -> Table | None:
         records = [
             {key: value for key, value in entry.items() if kept(key, value)} if isinstance(entry, dict) else entry
             for entry in tables[name]
@@ -57,31 +58,27 @@ def read_coco(path: Path) -> Annotations:
     def column(table: Table, name: str) -> list[str]:
         return table.filled(table.require((), name, name)).tolist()
 
-    images = sheet("images", lambda _, value: not isinstance(value, list | dict))
-    categories = sheet("categories", lambda key, _: key in ("id", "name"))
-    sized = images and {"height", "width"} <= set(images.columns)
-    stated = (
-        zip(column(images, "id"), images.texts("height"), images.texts("width"), strict=True)
-        if images and sized
-        else ()
-    )
+    images = table_of("images", lambda _, value: not isinstance(value, list | dict))
+    categories = table_of("categories", lambda key, _: key in ("id", "name"))
+    spaces = {}
+    if images and {"height", "width"} <= set(images.columns):
+        stated = zip(column(images, "id"), images.texts("height"), images.texts("width"), strict=True)
+        spaces = {image: space for image, *sides in stated if (space := _space(sides))}
     return Annotations(
         str(path),
         "COCO",
-        sheet("annotations", lambda key, _: key in _ANNOTATION_KEYS if whole is content else key not in _BULKY_KEYS),
+        table_of("annotations", lambda key, _: key in _ANNOTATION_KEYS if whole is content else key not in _BULKY_KEYS),
         column(images, "id") if images else None,
         images.texts("file_name").tolist() if images and "file_name" in images.columns else None,
         dict(zip(column(categories, "id"), column(categories, "name"), strict=True)) if categories else {},
-        {image: space for image, *sides in stated if (space := _space(sides))},
+        spaces,
         images,
     )
 
 
 def read_voc(path: Path) -> Annotations:
     """A folder with one XML file per image, whose id is the file's stem. Predictions have a <score> per object."""
-    paths = sorted(path.glob("[!.]*.[xX][mM][lL]")) if path.is_dir() else [path]
-    if not paths:
-        raise MedbenchError(f"{path} holds no VOC XML files. Give the folder that does, often named Annotations.")
+    paths = files_in(path, ".xml") or [path]
     records, places, spaces = [], [], {}
     for file in paths:
         root = _parse_xml(file)

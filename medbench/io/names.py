@@ -1,14 +1,15 @@
-"""Pairing two sets of file names that differ by a constant prefix or suffix, whatever its words."""
+"""Matching files by name: looking them up, and pairing two sets that differ by a constant prefix or suffix."""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from medbench.io import images, masks
 
-_ENDINGS = (*images.SUFFIXES, *masks.SUFFIXES)
+SUFFIXES = (*images.SUFFIXES, *masks.SUFFIXES)
 _TOKEN = re.compile(r"\d+|[^\W\d_]+|[\W_]+")
 _MOST_TOKENS = 12  # in a prefix or a suffix
 # What tells cases apart, as in frame01 and frame02, or train_1 and test_1. nnU-Net's _0000 numbers a channel.
@@ -31,11 +32,24 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def stem_of(name: str) -> str:
-    """A name without the ending of an image or a mask."""
+def as_written(name: str) -> str:
+    """Return a path from a table or an annotation with forward slashes, and with nothing before or after it."""
+    return name.replace("\\", "/").removeprefix("./").rstrip("/")
+
+
+def stem_of(name: str, suffixes: tuple[str, ...] = (".seg.nrrd", *SUFFIXES)) -> str:
+    """Return a name without its ending, if that is an image's or a mask's."""
     name = unicodedata.normalize("NFC", name)
-    ending = next(filter(name.lower().endswith, (".seg.nrrd", *_ENDINGS)), "")
-    return name[: len(name) - len(ending)]
+    return name[: len(name) - len(next(filter(name.lower().endswith, suffixes), ""))]
+
+
+def by_name(paths: Iterable[Path], name_of: Callable[[Path], str | None]) -> dict[str, list[Path]]:
+    """Group files under their names in lower case. Those with no name are passed over."""
+    groups: dict[str, list[Path]] = {}
+    for path in paths:
+        if name := name_of(path):
+            groups.setdefault(folded(name), []).append(path)
+    return groups
 
 
 def pair_names(first: Sequence[str], second: Sequence[str]) -> Pairing:

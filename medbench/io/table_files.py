@@ -27,18 +27,22 @@ def read_table(path: Path, known: Collection[str] = ()) -> Table:
     if suffix == ".npy":
         return from_array(read_npy(path), str(path))
     if suffix == ".npz":
-        archive = Archive(path, files.checksum(path))
-        return from_columns({name: archive.read(name) for name in archive.names}, str(path))
+        return from_columns(read_npz(path), str(path))
     if suffix in (".xlsx", ".xlsm"):
         return _from_workbook(path, known)
     text = read_text(path)
-    if suffix in (".json", ".jsonl", ".ndjson"):
+    if path.name.lower().removesuffix(".gz").endswith((".json", ".jsonl", ".ndjson")):
         return _from_json(path, text)
     top = "\n".join(text.split("\n", SAMPLED_ROWS)[:SAMPLED_ROWS])
     excerpts = {mark: [cells for _, cells in rows_of(path, top, mark, whole=False)] for mark in DELIMITERS}
     # Of two that fit alike, the one that is rarer inside values.
     delimiter = max(DELIMITERS, key=lambda mark: (regularity(excerpts[mark], known), mark in "\t;"))
     return _from_rows(str(path), rows_of(path, text, delimiter), known, "line")
+
+
+def read_npz(path: Path) -> dict[str, np.ndarray]:
+    archive = Archive(path, files.checksum(path))
+    return {name: archive.read(name) for name in archive.names}
 
 
 def read_npy(path: Path) -> np.ndarray:

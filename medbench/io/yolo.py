@@ -11,6 +11,7 @@ import yaml
 from medbench.errors import MedbenchError, first_line
 from medbench.io.annotations import Annotations
 from medbench.io.boxes import LARGEST_FRACTION
+from medbench.io.folders import files_in
 from medbench.io.images import SUFFIXES
 from medbench.io.table import Table
 from medbench.io.text import read_text, tidy
@@ -31,16 +32,14 @@ def begin_with_boxes(paths: Iterable[Path]) -> bool:
     return any(_BOX_LINE.fullmatch(tidy(read_text(path).lstrip().partition("\n")[0])) for path in paths)
 
 
-def files_in(path: Path) -> list[Path]:
+def labels_of(path: Path) -> list[Path]:
     """The label files that `path` stands for: itself, those in it, or those in its labels/ folder."""
-    if not path.is_dir():
-        return label_files([path])
-    return label_files(path.iterdir()) or label_files(path.glob("labels/*"))
+    return label_files(files_in(path) if path.is_dir() else [path]) or label_files(files_in(path / "labels"))
 
 
 def read_yolo(path: Path) -> Annotations:
     """A folder of label files. The pictures that go with them, where they are found, say which images there are."""
-    paths = files_in(path)
+    paths = labels_of(path)
     folder = paths[0].parent
     pictures = _pictures(folder) if path.is_dir() else {}
     pictures = pictures if pictures.keys() & {file.stem for file in paths} else {}
@@ -85,7 +84,7 @@ def class_names(folder: Path) -> dict[str, str]:
     folder = folder.resolve()
     nested = "labels" in (folder.name.lower(), folder.parent.name.lower())
     for place in [folder, *folder.parents][: 3 if nested else 2]:
-        lists = {path: names for path in sorted(place.glob("[!.]*.*")) if (names := _names_in(path))}
+        lists = {path: names for path in files_in(place) if (names := _names_in(path))}
         if len({tuple(names.items()) for names in lists.values()}) > 1:
             raise MedbenchError(f"{' and '.join(map(str, lists))} name the classes differently. Keep one of them.")
         if lists:
@@ -119,6 +118,6 @@ def _pictures(folder: Path) -> dict[str, Path]:
     parts = folder.resolve().parts
     twins = [Path(*parts[:at], "images", *parts[at + 1 :]) for at, part in enumerate(parts) if part == "labels"]
     for place in [folder, *twins[-1:]]:
-        if found := {path.stem: path for path in place.glob("[!.]*") if path.suffix.lower() in SUFFIXES}:
+        if found := {path.stem: path for path in files_in(place) if path.suffix.lower() in SUFFIXES}:
             return found
     return {}

@@ -12,6 +12,7 @@ from tqdm import tqdm
 from medbench.core.problem import Options
 from medbench.errors import MedbenchError, ask, listing, option
 from medbench.io.alignment import aligned
+from medbench.io.folders import files_in
 from medbench.io.images import files_of
 from medbench.io.mask_channels import class_axis_of, class_indices_along, foreground_along
 from medbench.io.masks import SUFFIXES, Mask, read_mask, restored
@@ -19,7 +20,6 @@ from medbench.io.names import pair_names, stem_of
 from medbench.io.table_files import read_npy, to_numpy
 from medbench.tasks.readers.joining import Ids, as_path, pair
 
-_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
 _THINNEST_VOLUME = 4
 _SHORT_AXIS = 4  # how many times longer the other axes are than one that may hold classes
 
@@ -103,19 +103,15 @@ def open_side(given: Any, role: str, options: Options) -> Side:
         if getattr(cases, "ndim", 0) == 2 or (getattr(cases, "ndim", 0) > 2 and _is_one_case(cases, options)):
             cases = [cases]
         return Side(source, [partial(_from_array, case, f"{source}[{at}]") for at, case in enumerate(cases)])
-    entries = _entries(path) if path.is_dir() else [path]
-    while not any(map(_is_mask, entries)) and any(entry.is_dir() and not entry.is_symlink() for entry in entries):
-        entries = [inner for entry in entries for inner in (_entries(entry) if _is_folder(entry) else [entry])]
+    entries = files_in(path) if path.is_dir() else [path]
+    while not any(map(_is_mask, entries)) and any(map(_is_folder, entries)):
+        entries = [inner for entry in entries for inner in (files_in(entry) if _is_folder(entry) else [entry])]
     if not (found := list(filter(_is_mask, entries))):
         raise MedbenchError(f"{path} holds no masks. Save them as {listing(SUFFIXES, 20)}.")
     used = {file for mask in found for file in files_of(mask)} | set(found)
     names = [mask.relative_to(path if path.is_dir() else path.parent).as_posix() for mask in found]
     skipped = [entry.name for entry in entries if entry not in used]
     return Side(str(path), [partial(read_mask, mask) for mask in found], names, skipped)
-
-
-def _entries(folder: Path) -> list[Path]:
-    return [entry for entry in sorted(folder.glob("[!.]*")) if entry.name.lower() not in _CLUTTER]
 
 
 def _is_folder(path: Path) -> bool:

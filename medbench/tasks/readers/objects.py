@@ -27,7 +27,7 @@ task_of = columns.task_of
 
 def holds_yolo(path: Path) -> bool:
     """Whether a folder or a text file has YOLO's boxes."""
-    return yolo.begin_with_boxes(yolo.files_in(path))
+    return yolo.begin_with_boxes(yolo.labels_of(path))
 
 
 def detection_problem(truth: Any, pred: Any, options: Options) -> Problem:

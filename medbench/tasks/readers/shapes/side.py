@@ -12,6 +12,7 @@ from medbench.errors import MedbenchError, ask, option
 from medbench.io import annotations, yolo
 from medbench.io.annotations import Annotations
 from medbench.io.boxes import LARGEST_FRACTION
+from medbench.io.folders import files_in
 from medbench.io.table import INDEX, Table, plain
 from medbench.metrics.ellipses import ELLIPSE
 from medbench.tasks.readers.joining import Ids, as_path, locate, open_table
@@ -116,9 +117,9 @@ def _open_boxes(given: Any, role: str, options: Options) -> Annotations:
     path = as_path(given)
     if isinstance(given, list | tuple):
         return annotations.from_images(given, role)
-    if path and (path.suffix.lower() == ".xml" or any(path.glob("[!.]*.[xX][mM][lL]"))):
+    if path and (path.suffix.lower() == ".xml" or files_in(path, ".xml")):
         return annotations.read_voc(path)
-    if path and (labels := yolo.files_in(path)) and (path.is_dir() or yolo.begin_with_boxes(labels)):
+    if path and (labels := yolo.labels_of(path)) and (path.is_dir() or yolo.begin_with_boxes(labels)):
         return yolo.read_yolo(path)
     if path and path.is_dir():
         raise MedbenchError(f"{path} holds no VOC XML or YOLO text files. Give the folder that does, for one split.")
