@@ -3,7 +3,7 @@
 import argparse
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -13,8 +13,6 @@ from medbench.errors import MedbenchError
 from medbench.io.pipes import closed_pipe_exits
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
-
     from medbench.core.run import Run
     from medbench.porting.parity.api import Parity
 
@@ -236,9 +234,12 @@ def _parity_json(result: "Parity") -> dict[str, Any]:
 
 
 def _list(options: argparse.Namespace) -> Result:
+    import pandas as pd
+
     from medbench.core.registry import all_benchmarks
 
-    def shown(table: "DataFrame") -> str:
+    def shown(sources: Iterable[Any]) -> str:
+        table = pd.DataFrame([source.describe() for source in sources])
         if "layout" not in table:
             return table.to_string(index=False)
         # Too wide for columns.
@@ -247,7 +248,7 @@ def _list(options: argparse.Namespace) -> Result:
             for name, row in table.set_index("dataset").iterrows()
         )
 
-    return "\n\n".join(f"{each.name}\n{shown(each.catalogue())}" for each in all_benchmarks() if each.catalogue), 0
+    return "\n\n".join(f"{each.name}\n{shown(each.sources)}" for each in all_benchmarks() if each.sources), 0
 
 
 def _fetch(options: argparse.Namespace) -> Result:

@@ -59,14 +59,13 @@ def _frameworks() -> Findings:
 def _data() -> Findings:
     for name in benchmark_names():
         try:
-            if (catalogue := installed_benchmark(name).catalogue) is None:
-                continue
-            table = catalogue()
+            rows = [source.describe() for source in installed_benchmark(name).sources]
         except (MedbenchError, OSError) as error:
             yield name, f"cannot be listed: {error}"
             continue
-        found = table.loc[~table["on disk"].isin(["", "no"]), "dataset"]
-        yield name, f"{len(found)} of {len(table)}: {', '.join(found)}".removesuffix(": ")
+        if rows:
+            present = [str(row["dataset"]) for row in rows if row["on disk"] not in ("", "no")]
+            yield name, f"{len(present)} of {len(rows)}: {', '.join(present)}".removesuffix(": ")
 
 
 def _tools() -> Findings:

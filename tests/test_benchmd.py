@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 import medbench
 from medbench import Run, plots, report, stages
 from medbench.benchmarks.benchmd import inference, scoring
-from medbench.benchmarks.benchmd.datasets.base import MODALITIES
+from medbench.benchmarks.benchmd.datasets.modalities import MODALITIES
 from medbench.benchmarks.benchmd.transfer import predict
 from medbench.data.predictions import Predicted, Predictions
 from medbench.models.weights import read_weights, write_weights

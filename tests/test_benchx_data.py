@@ -17,7 +17,7 @@ from benchx_files import CASES, replace_in, save_film, save_lists, save_picture,
 from helpers import save_dicom
 from PIL import Image
 
-from medbench import MedbenchError, Unavailable
+from medbench import MedbenchError, Run, Unavailable
 from medbench.benchmarks.benchx.datasets import lists, phantom, pixels, prepare
 from medbench.benchmarks.benchx.datasets import loading as datasets
 from medbench.benchmarks.benchx.datasets.base import TASKS
@@ -26,8 +26,6 @@ from medbench.benchmarks.benchx.datasets.splits import fractions_of
 from medbench.benchmarks.benchx.parameters import BenchXParameters
 from medbench.data.cases import SPLITS
 from medbench.data.faults import Fault, Unusable
-from medbench.methods.regions import datasets as openmedia
-from medbench.methods.regions.parameters import OpenMedIAParameters
 from medbench.training.checkpoint import CheckpointMetadata, save_checkpoint
 from medbench.training.preprocessing import Preprocessing
 
@@ -377,7 +375,7 @@ def test_names_and_paths(data):
     with pytest.raises(Unavailable, match=r"nih is not on disk.*Data_Entry"):
         load("NIH")
     (data / "siim").mkdir(parents=True)
-    with pytest.raises(Unavailable, match="lacks a readable copy of siim's tables"):
+    with pytest.raises(Unavailable, match="lacks a readable copy of siim"):
         load("siim")
     with pytest.raises(MedbenchError, match="Did you mean 'siim'"):
         load("sim")
@@ -388,8 +386,7 @@ def test_names_and_paths(data):
     made.rsna(data / "rsna")
     made.nih(Path("download"))
     assert load("download").name == "nih"
-    table = datasets.catalogue().set_index("dataset")
-    assert list(table.index) == list(datasets.NAMES) and list(table.index[table["on disk"] == "yes"]) == ["rsna"]
+    assert [name for name, source in datasets.SOURCES.items() if source.describe()["on disk"] == "yes"] == ["rsna"]
 
 
 def test_the_phantoms_reports_and_masks_match_its_labels():
@@ -528,10 +525,12 @@ def with_images(source, folder, names):
 
 
 def listed(name, folder):
-    found = datasets.SOURCES[name].list(folder, "")
+    found = datasets.SOURCES[name].listing(folder, "")
     assert not found.faults
-    assert not [part for film in found.films for part in (film.images, film.label, film.mask) if type(part) is Fault]
-    return found, {film.id: film for film in found.films}
+    assert not [
+        part for film in found.entries for part in (film.fault, film.classes, film.drawing) if type(part) is Fault
+    ]
+    return found, {film.id: film for film in found.entries}
 
 
 def assert_in_the_official_splits(dataset, folder):
@@ -544,9 +543,9 @@ def test_real_nih_labels_and_lists(real_data):
     source, official = real_data("cxr_labels") / "nih", real_data("benchx-splits") / "nih"
     table = pd.read_csv(source / "Data_Entry_2017_v2020.csv")
     found, _ = listed("nih", with_images(source, Path("mine"), table["Image Index"].tolist()))
-    expected = table["Finding Labels"].str.get_dummies()[list(found.classes)]
-    assert np.array_equal(found.flags(found.films), expected)
-    assert [int(film.patient) for film in found.films] == table["Patient ID"].tolist()
+    expected = table["Finding Labels"].str.get_dummies()[list(found.label_names)]
+    assert np.array_equal(found.multi_hot(found.entries), expected)
+    assert [int(film.patient) for film in found.entries] == table["Patient ID"].tolist()
     dataset = load("mine", limit=8)
     assert "partial: 2,000 of 112,120" in said(dataset)
     assert_in_the_official_splits(dataset, official)
@@ -556,7 +555,7 @@ def test_real_rsna_boxes_and_lists(real_data):
     source, official = real_data("cxr_labels") / "rsna", real_data("benchx-splits") / "rsna"
     table = pd.read_csv(source / "stage_2_train_labels.csv")
     _, films = listed("rsna", with_images(source, Path("mine"), (table.patientId + ".dcm").tolist()))
-    assert {name: film.label[0] for name, film in films.items()} == table.groupby("patientId").Target.max().to_dict()
+    assert {name: film.classes[0] for name, film in films.items()} == table.groupby("patientId").Target.max().to_dict()
     dataset = load("mine", "segmentation", limit=6)
     assert_in_the_official_splits(dataset, official)
     for name, mask in zip(dataset.splits["test"].ids, dataset.splits["test"].truth, strict=True):
@@ -572,12 +571,12 @@ def test_real_siim_run_lengths_decode_as_cocos_do(real_data):
     table = pd.read_csv(source / "train-rle.csv", skipinitialspace=True)
     _, films = listed("siim", with_images(source, Path("mine"), (table.ImageId + ".dcm").tolist()))
     positive = table[table.EncodedPixels != "-1"].groupby("ImageId").EncodedPixels.agg(list)
-    assert {name for name, film in films.items() if film.label == (1,)} == set(positive.index)
+    assert {name for name, film in films.items() if film.classes == (1,)} == set(positive.index)
     for name, rows in positive[positive.map(len) > 1][:3].items():
         runs = [list(map(int, row.split())) for row in rows]
         encoded = [{"counts": [*each, 1024**2 - sum(each)], "size": [1024, 1024]} for each in runs]
         assert np.array_equal(
-            films[name].mask.draw(None, 1024), coco.decode(coco.frPyObjects(encoded, 1024, 1024)).any(2)
+            films[name].drawing.draw(None, 1024), coco.decode(coco.frPyObjects(encoded, 1024, 1024)).any(2)
         )
     dataset = load("mine", limit=2)
     assert not dataset.official_splits and "name no case of this set" in said(dataset)
@@ -588,7 +587,7 @@ def test_real_tbx11k_coco_boxes_and_lists(real_data):
     content = json.loads((source / "annotations/json/TBX11K_val.json").read_text())
     names = [Path(image["file_name"]).name for image in content["images"]]
     _, films = listed("tbx11k", with_images(source, Path("mine"), names))
-    boxes = Counter(box for film in films.values() for box in film.mask.boxes)
+    boxes = Counter(box for film in films.values() for box in film.drawing.boxes)
     assert len(films) == 1800 and boxes == Counter(tuple(each["bbox"]) for each in content["annotations"])
     assert_in_the_official_splits(load("mine", "segmentation", limit=2), official)
 
@@ -616,7 +615,7 @@ def test_real_iu_reports_in_their_archive(real_data):
 
 def test_real_kermany_has_openmedias_split(real_data):
     real_data("kermany_lung_cxr")
-    theirs = openmedia.load(OpenMedIAParameters(dataset="kermany_lung_cxr", task="classification", size=16))
+    theirs = Run("openmedia", dataset="kermany_lung_cxr", task="classification", size=16).dataset
     dataset = load("auto", strict=True)
     assert (dataset.classes, dataset.partial) == (theirs.classes, False)
     for name, split in theirs.splits.items():

@@ -21,7 +21,7 @@ def server(monkeypatch):
     body = save_npz().read_bytes()
     entry = replace(official.SETS["breastmnist"], md5={28: hashlib.md5(body).hexdigest()})
     monkeypatch.setitem(official.SETS, "breastmnist", entry)
-    monkeypatch.setitem(official.BY_STEM, "breastmnist", (entry, 28))
+    monkeypatch.setitem(official.BY_STEM, "breastmnist", entry)
     over = threading.Event()
 
     class Handler(BaseHTTPRequestHandler):

@@ -17,18 +17,18 @@ from medvision_files import load
 
 from medbench import MedbenchError, Run, files, score, stages
 from medbench.benchmarks.medvision import server
+from medbench.data import region_sets
 from medbench.medvision import analyze, parse_outputs
-from medbench.methods.regions import datasets
 
 KEY = "sk-test-0123456789abcdef"
 GOOD = completion("<answer>20.0, 10.0</answer>")
-phantom = cache(datasets.region_phantom)
+phantom = cache(region_sets.region_phantom)
 
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setattr(server, "FIRST_PAUSE_S", 0.01)
-    monkeypatch.setattr(datasets, "region_phantom", phantom)
+    monkeypatch.setattr(region_sets, "region_phantom", phantom)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
 
 

@@ -18,7 +18,8 @@ from medbench import MedbenchError, files, report
 from medbench.benchmarks.medvision import hub
 from medbench.cli import main
 from medbench.data.example_cache import cached_examples
-from medbench.data.examples import Examples, Form, Item
+from medbench.data.examples import Examples, Form
+from medbench.data.listing import Case
 from medbench.grid.file import read_cells
 from medbench.grid.folder import check_folder
 from medbench.grid.plan import cell_name
@@ -166,13 +167,13 @@ def test_prepared_examples_follow_a_file_of_the_same_size_and_date():
         return Examples(np.frombuffer(path.read_bytes(), np.uint8).reshape(2, 1, 1), np.ones((2, 1), bool))
 
     (path := Path("record")).write_bytes(b"\1\2")
-    items = [Item("a", (path,), read), Item("b", (), lambda form: read(form)._replace(digest=2**64 - 1))]
+    items = [Case("a", path, read=read), Case.of("b", (), read=lambda form: read(form)._replace(digest=2**64 - 1))]
     first = cached_examples(items, Form((1,), 1), 1, "records")
     rewrite_in_place(path, b"\2", b"\3")
     second = cached_examples(items, Form((1,), 1), 1, "records")
     assert second.inputs[:2].ravel().tolist() == [1, 3]
-    assert first.item_digests[0] == first.item_digests[1] != second.item_digests[0]
-    assert second.item_digests[2:].tolist() == [2**64 - 1] * 2
+    assert first.case_digests[0] == first.case_digests[1] != second.case_digests[0]
+    assert second.case_digests[2:].tolist() == [2**64 - 1] * 2
 
 
 @pytest.mark.parametrize("name", ["adapter/model.bin", "adapter/templates/chat.jinja", "base/model.safetensors"])

@@ -14,8 +14,9 @@ import pytest
 from PIL import Image
 
 from medbench import Run
-from medbench.benchmarks.benchmd.datasets.catalog import READERS, modality_of
-from medbench.benchmarks.benchmd.datasets.splits import split_items
+from medbench.benchmarks.benchmd.datasets.catalog import SOURCES, modality_of
+from medbench.benchmarks.benchmd.datasets.modalities import MODALITIES
+from medbench.benchmarks.benchmd.datasets.splits import split_by_ids
 from medbench.data.examples import Form
 
 PICTURE = Form((32, 32), 3)
@@ -40,20 +41,23 @@ def beside_pictures(tables, names):
 
 
 def listed(name, folder):
-    assert [each.name for each in READERS.values() if each.holds(folder)] == [name]
-    listing = READERS[name].list(folder, PICTURE)
+    assert [each.name for each in SOURCES.values() if each.holds(folder)] == [name]
+    listing = SOURCES[name].listing(folder, "")
     assert not listing.faults
+    listing.label_names = MODALITIES[listing.source.tasks[0]].classes
+    for item in listing.entries:
+        item.label = "|".join(listing.label_names[at] for at in item.classes)
     return listing
 
 
 def by_id(listing, field):
-    return {item.id: getattr(item, field) for item in listing.items}
+    return {item.id: getattr(item, field) for item in listing.entries}
 
 
 def held_out_share(listing):
     """After checking that no patient is on both sides."""
-    parts = split_items(listing.items)[0]
-    train, val = ({item.patient or item.id for item in parts[name]} for name in ("train", "val"))
+    split_by_ids(listing)
+    train, val = ({item.owner for item in listing.entries if item.split == name} for name in ("train", "val"))
     assert not train & val
     return len(val) / len(train | val)
 
@@ -68,15 +72,15 @@ def held_out_share(listing):
 def test_skin_photographs_keep_their_labels_patients_and_colours(name, table, columns, counts, rows, samples):
     listing, (image, diagnosis, patient) = listed(name, samples / name), columns
     raw = pd.read_csv(samples / name / table)
-    raw = raw.set_index(raw[image].str.removesuffix(".png")).loc[[item.id for item in listing.items]]
+    raw = raw.set_index(raw[image].str.removesuffix(".png")).loc[[item.id for item in listing.entries]]
     assert (len(raw), raw[patient].nunique(), listing.complete) == (*counts, rows)
-    assert by_id(listing, "stratum") == skin_classes(raw[diagnosis]).to_dict()
+    assert by_id(listing, "label") == skin_classes(raw[diagnosis]).to_dict()
     assert by_id(listing, "patient") == raw[patient].to_dict()
     mean, std = {
         "ham10000": ((0.7635, 0.5462, 0.5705), (0.1404, 0.1520, 0.1693)),
         "pad_ufes_20": ((0.6653, 0.5225, 0.4622), (0.1419, 0.1409, 0.1476)),
     }[name]
-    for item in listing.items[:: len(raw) // 20]:
+    for item in listing.entries[:: len(raw) // 20]:
         (pixels,) = item.read(PICTURE).inputs
         with Image.open(item.files[0]) as picture:
             colour = np.asarray(picture.convert("RGB")).mean(axis=(0, 1))
@@ -95,7 +99,7 @@ def test_whole_skin_tables_give_the_published_counts(name, table, column, counts
     Path("tables").mkdir()
     names = pd.read_csv(shutil.copyfile(samples / name / table, f"tables/{table}"))[column].str.removesuffix(".png")
     listing = listed(name, beside_pictures("tables", "images/" + names + ".png"))
-    found = Counter(by_id(listing, "stratum").values())
+    found = Counter(by_id(listing, "label").values())
     assert [found[each] for each in ("MEL", "NV", "BCC", "AKIEC", "other")] == counts
     assert len(set(by_id(listing, "patient").values())) == groups
     assert held_out_share(listing) == pytest.approx(0.2, abs=0.001)
@@ -107,9 +111,9 @@ def test_isic_2019_loses_exactly_ham10000_and_is_split_by_lesion(samples):
     lesions = pd.read_csv(tables / "ISIC_2019_Training_Metadata.csv", index_col="image")["lesion_id"]
     ham = pd.read_csv(samples / "ham10000/HAM10000_metadata.csv")["image_id"]
     listing = listed("isic2019", beside_pictures(tables, "ISIC_2019_Training_Input/" + truth.index + ".jpg"))
-    assert by_id(listing, "stratum") == skin_classes(truth.drop(ham).idxmax(axis=1)).to_dict()
-    assert {item.id: item.patient for item in listing.items if item.patient} == lesions.drop(ham).dropna().to_dict()
-    assert (len(listing.items), listing.complete) == (25_331 - 10_015,) * 2
+    assert by_id(listing, "label") == skin_classes(truth.drop(ham).idxmax(axis=1)).to_dict()
+    assert {item.id: item.patient for item in listing.entries if item.patient} == lesions.drop(ham).dropna().to_dict()
+    assert (len(listing.entries), listing.complete) == (25_331 - 10_015,) * 2
     assert held_out_share(listing) == pytest.approx(0.2, abs=0.001)
 
 
@@ -121,7 +125,7 @@ def test_cbis_gives_each_view_its_highest_assessment(layout, samples):
     listing = listed("cbis_ddsm", beside_pictures(tables, {layout.format(*path.split("/")) for path in paths}))
     highest = raw.groupby(["patient_id", "left or right breast", "image view"])["assessment"].max()
     assert (len(raw), len(highest)) == (704, 641)
-    assert sorted((item.patient, *item.id.split("_")[-2:], item.stratum) for item in listing.items) == [
+    assert sorted((item.patient, *item.id.split("_")[-2:], item.label) for item in listing.entries) == [
         (*view, f"BI-RADS {grade}") for view, grade in highest.items() if grade
     ]
 
@@ -131,21 +135,21 @@ def test_messidors_common_edition_gives_benchmds_counts(samples):
     raw = pd.read_csv(tables / "messidor_data.csv")
     folder = beside_pictures(tables, "messidor-2/preprocess/" + raw["id_code"].str.replace(".JPG", ".jpg"))
     listing = listed("messidor2", folder)
-    assert by_id(listing, "stratum") == {name[:-4]: f"grade {grade}" for name, grade in raw.iloc[:, :2].values}
+    assert by_id(listing, "label") == {name[:-4]: f"grade {grade}" for name, grade in raw.iloc[:, :2].values}
     # The sums of the training and validation columns in BenchMD's dataset-info.md.
-    found = Counter(by_id(listing, "stratum").values())
+    found = Counter(by_id(listing, "label").values())
     assert [found[f"grade {grade}"] for grade in range(5)] == [813 + 204, 216 + 54, 277 + 70, 60 + 15, 28 + 7]
     assert modality_of(str(folder)) == "fundus"
 
 
 def test_lidc_scans_run_from_feet_to_head_with_the_readers_nodules(samples):
     listing = listed("lidc_idri", samples / "lidc_idri")
-    assert [item.patient for item in listing.items] == [f"LIDC-IDRI-000{number}" for number in (1, 2, 3)]
+    assert [item.patient for item in listing.entries] == [f"LIDC-IDRI-000{number}" for number in (1, 2, 3)]
     # 068.xml is a radiograph's, and names the first series too.
-    assert [item.files[0].name for item in listing.items] == ["069.xml", "071.xml", "072.xml"]
+    assert [item.files[0].name for item in listing.entries] == ["069.xml", "071.xml", "072.xml"]
     # The heights at which three readers outlined a nodule. In the second scan only two did.
     nodules = [[(-125, -107.5)], [], [(-199, -184), (-176.5, -164)]]
-    for item, count, spans in zip(listing.items, (133, 261, 140), nodules, strict=True):
+    for item, count, spans in zip(listing.entries, (133, 261, 140), nodules, strict=True):
         slices = [pydicom.dcmread(path) for path in item.files if path.suffix == ".dcm"]
         slices.sort(key=lambda each: each.ImagePositionPatient[2])
         hounsfield = np.stack([each.pixel_array * each.RescaleSlope + each.RescaleIntercept for each in slices], -1)
@@ -182,7 +186,7 @@ def test_the_odd_files_of_lidcs_archive(xml, first_mm, step_mm, slices, depth, l
     Path("lidc").chmod(0o755)
     uid = ElementTree.parse(f"lidc/{xml}").findtext(".//{*}SeriesInstanceUid")
     write.write_series(Path("lidc/scan"), np.full((slices, 8, 8), -900), uid, first_mm=first_mm, step_mm=step_mm)
-    (item,) = READERS["lidc_idri"].list(Path("lidc"), PICTURE).items
+    (item,) = SOURCES["lidc_idri"].listing(Path("lidc"), "").entries
     flags = item.read(Form((8, 8, depth), 1)).flags
     assert item.files[0] == Path("lidc", xml)
     assert not flags[:, 0].any() and np.flatnonzero(flags[:, 1]).tolist() == large

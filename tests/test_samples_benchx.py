@@ -60,20 +60,20 @@ def test_a_run_on_nih_scores_as_scikit_learn_does_on_the_raw_table(samples):
 
 def test_tbx11k_has_800_tuberculosis_images_of_which_one_has_no_box(samples):
     content = json.loads((samples / "tbx11k/annotations/json/TBX11K_trainval.json").read_text())
-    films = {film.id: film for film in datasets.SOURCES["tbx11k"].list(samples / "tbx11k", "segmentation").films}
+    films = {film.id: film for film in datasets.SOURCES["tbx11k"].listing(samples / "tbx11k", "segmentation").entries}
     ill = {Path(image["file_name"]).stem for image in content["images"] if image["file_name"].startswith("tb/")}
     assert (len(films), len(ill)) == (8400, 800)
-    assert {name for name, film in films.items() if film.label == (1,)} == ill
-    assert isinstance(films.pop("tb1199").mask, Fault)
-    assert sum(len(film.mask.boxes) for film in films.values()) == 1211
+    assert {name for name, film in films.items() if film.classes == (1,)} == ill
+    assert isinstance(films.pop("tb1199").drawing, Fault)
+    assert sum(len(film.drawing.boxes) for film in films.values()) == 1211
 
     shutil.copytree(samples / "tbx11k", "copy", copy_function=shutil.copyfile)
     Path("copy/imgs/tb").chmod(0o755)
     Image.new("L", (512, 512)).save("copy/imgs/tb/tb1199.png")
-    found = datasets.SOURCES["tbx11k"].list(Path("copy").absolute(), "segmentation")
-    for film in found.films:
+    found = datasets.SOURCES["tbx11k"].listing(Path("copy").absolute(), "segmentation")
+    for film in found.entries:
         film.split = "test"
-    dataset = prepare("tbx11k", found, "segmentation", None, {})
+    dataset = prepare(found, "segmentation", None, {})
     assert sum(fault.kind == "no box" for fault in dataset.faults) == 1
     cases, numbers = dataset.splits["test"], {Path(each["file_name"]).stem: each["id"] for each in content["images"]}
     assert dict(zip(cases.ids, cases.labels[:, 0], strict=True)) == {"h0001": 0, "tb0005": 1, "tb0007": 1}
@@ -86,11 +86,11 @@ def test_tbx11k_has_800_tuberculosis_images_of_which_one_has_no_box(samples):
 
 
 def test_siims_compressed_image_is_read_and_has_no_pneumothorax(samples):
-    found = datasets.SOURCES["siim"].list(samples / "siim", "segmentation")
-    [film], [path] = found.films, (samples / "siim").rglob("*.dcm")
-    assert (film.id, film.label) == (pd.read_csv(samples / "siim/train-rle.csv").ImageId[0], (0,))
+    found = datasets.SOURCES["siim"].listing(samples / "siim", "segmentation")
+    [film], [path] = found.entries, (samples / "siim").rglob("*.dcm")
+    assert (film.id, film.classes) == (pd.read_csv(samples / "siim/train-rle.csv").ImageId[0], (0,))
     film.split = "test"
-    case = prepare("siim", found, "segmentation", None, {}).splits["test"]
+    case = prepare(found, "segmentation", None, {}).splits["test"]
     pixels = pydicom.dcmread(path).pixel_array
     scaled = Image.fromarray((pixels / pixels.max() * 255).astype(np.uint8))
     expected = np.asarray(scaled.resize((512, 512), Image.Resampling.LANCZOS), int)

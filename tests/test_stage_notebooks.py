@@ -19,7 +19,7 @@ from PIL import Image
 from medbench import MedbenchError, Run, parity, plots, stages
 from medbench.benchmarks.benchmd import plots as transfer
 from medbench.core.registry import benchmark_names
-from medbench.methods.regions import datasets
+from medbench.data import region_sets
 
 NOTEBOOKS = ROOT / "notebooks"
 STAGES = ("1_data", "2_inference", "3_scoring")
@@ -33,12 +33,12 @@ SLOW = {
     "benchx": ("classification", "segmentation", "report"),
     "medvision": ("AD", "Detection"),
 }
-phantom = cache(datasets.region_phantom)
+phantom = cache(region_sets.region_phantom)
 
 
 @pytest.fixture(autouse=True)
 def drawn_once(monkeypatch):
-    monkeypatch.setattr(datasets, "region_phantom", phantom)
+    monkeypatch.setattr(region_sets, "region_phantom", phantom)
 
 
 def code_cells(name):

@@ -1,6 +1,6 @@
 """What a benchmark gives the four stages."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from medbench.core.registry import get_task
 from medbench.core.task import Files, Task
 from medbench.data.cases import Dataset
 from medbench.data.predictions import Predictions
+from medbench.data.sources import DatasetSource
 from medbench.metrics.scorer import Metric, Scorer
 
 JOURNAL = "resume.journal"  # the answers so far; like the training loop's file, it goes when inference has finished
@@ -80,7 +81,7 @@ class Benchmark:
     comparison: type[Any] | None = None  # a subclass of the reports' `Comparison`
     notebook: Path | None = None  # that a grid runs
 
-    catalogue: Callable[[], pd.DataFrame] | None = None  # the rows of `medbench data list`
+    sources: Collection[DatasetSource] = ()  # its named datasets, which `medbench data list` shows
     # From a dataset's name and the parameters given, to those that it implies. None if it is another benchmark's.
     claims: Callable[[str, Mapping[str, str]], dict[str, str] | None] | None = None
     # Those on which `load` depends, beside `parameters.READING`. With them, a grid's cells share their data.

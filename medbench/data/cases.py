@@ -11,7 +11,6 @@ import pandas as pd
 
 from medbench.data.examples import Form
 from medbench.data.faults import Fault
-from medbench.data.finding import stand_in_note
 from medbench.errors import Unavailable
 from medbench.targets import Target, target_of
 
@@ -209,7 +208,7 @@ class Dataset:
 
     @property
     def positive(self) -> str | None:
-        return self.classes[1] if self.task == "binary" and len(self.classes) == 2 else None
+        return self.classes[1] if self.target.binary and len(self.classes) == 2 else None
 
     @property
     def mark(self) -> str:
@@ -240,14 +239,14 @@ class Dataset:
         kinds: dict[str, list[Fault]] = {}
         for fault in self.faults:
             kinds.setdefault(fault.kind, []).append(fault)
-        if self.task in REGION_TASKS:
+        if self.target.regions:
             counts = "Skipped: {cases} cases and {boxes} boxes. Clipped: {boxes_clipped} boxes.".format(**self.skipped)
         else:
             counts = f"Skipped: {', '.join(f'{kind} {len(alike)}' for kind, alike in kinds.items())}."
         named = [
             f"{kind.capitalize()}: {fault.message}" for kind, alike in kinds.items() for fault in alike[:_FAULTS_NAMED]
         ]
-        more = " A run's skipped.csv and `medbench data audit` name them all." * (len(named) < len(self.faults))
+        more = " A run's skipped.csv and `medbench data audit` name them all." if len(named) < len(self.faults) else ""
         return (*self.notes, counts + more, *named)
 
     def figure(self, title: str = "", split: str = "", ids: Sequence[object] = (), captions: Sequence[str] = ()) -> Any:
@@ -307,3 +306,8 @@ def stratified_order(flags: np.ndarray) -> np.ndarray:
         members = groups == group
         position[members] = np.arange(members.sum()) / members.sum()
     return shuffled[np.argsort(position, kind="stable")]
+
+
+def stand_in_note(cause: Unavailable) -> str:
+    """For "auto", when the real set cannot be had."""
+    return f"The phantom stands in for real data. {cause}"

@@ -1,4 +1,4 @@
-"""What a run says about reading its data: the user's answers to our questions, and what its checkpoint has seen."""
+"""What a run says about its data: which it wants, its answers to our questions, and what its checkpoint has seen."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -40,6 +40,14 @@ class Seen:
 class Choices:
     """docs/parameters.md describes each. `order` holds the classes in the order that the user gave."""
 
+    dataset: str = "auto"
+    task: str | None = None
+    size: int | None = None
+    limit: int | None = None
+    strict: bool = False
+    finding: str | None = None
+    ignore: int | None = None
+    checkpoint_classes: str | None = None
     image_column: str | None = None
     label_column: str | None = None
     patient_column: str | None = None

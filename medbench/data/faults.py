@@ -1,6 +1,7 @@
 """What is wrong in a dataset's files. A fault loses a case or a box."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
@@ -49,3 +50,20 @@ def unusable_as(kind: str) -> Iterator[None]:
         raise
     except MedbenchError as error:
         raise Unusable(kind, str(error)) from error
+
+
+def summary_of(faults: Sequence[Fault]) -> str:
+    """Say, for an error, how many there are of each kind, and name the first few."""
+    kinds = ", ".join(f"{kind} {count:,}" for kind, count in Counter(fault.kind for fault in faults).most_common())
+    return " ".join([f"Skipped: {kinds}.", *(fault.message for fault in faults[:3])]) if faults else ""
+
+
+def refuse_if_most(count: int, total: int, what: str, faults: Sequence[Fault]) -> None:
+    """Losing most of a dataset points to a wrong layout or option, and not to a few bad files."""
+    if 2 * count > total:
+        raise MedbenchError(f"{count:,} of the {total:,} {what} cannot be used. {summary_of(faults)}")
+
+
+def lost(kind: str, message: str) -> Fault:
+    """Return a fault that loses a case."""
+    return Fault(kind, "case", message)

@@ -1,44 +1,70 @@
-"""From the `dataset` parameter to a place on disk, and what every benchmark says when it is not there."""
+"""What the `dataset` parameter names, in every benchmark: a public set, a phantom, a plug-in or a user's files."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from medbench import settings
+from medbench.data.choices import Choices
+from medbench.data.listing import Listing
+from medbench.data.own import read_listing
+from medbench.data.plugged import GROUP, plugged_listing
+from medbench.data.sources import DatasetSource
 from medbench.errors import MedbenchError, Unavailable, unknown
+from medbench.io.images import SUFFIXES
+from medbench.user_code import find_plugin, installed
 
 
-def existing_path(dataset: str, names: Iterable[str]) -> Path:
-    """For a `dataset` that is none of `names`. One that does not look like a path is taken for a misspelt name."""
-    path = Path(dataset).expanduser()
+@dataclass(frozen=True)
+class Located:
+    """A dataset that has been found, and not yet listed. Only a phantom has no `path`."""
+
+    name: str
+    path: Path | None = None
+    source: DatasetSource | None = None  # one of the benchmark's public sets
+    plugin: DatasetSource | None = None  # its cases count as the user's own
+    stands_in: Unavailable | None = None  # why this phantom takes the place of a real set
+
+    @property
+    def own_path(self) -> Path | None:
+        """Return the path that the user gave, if they gave one."""
+        return None if self.source or self.plugin else self.path
+
+    def listing(self, choices: Choices, needs: str, suffixes: tuple[str, ...] = SUFFIXES) -> Listing:
+        """List the cases for the task in `choices`. `needs` and `suffixes` are as in `read_listing`."""
+        assert self.path is not None
+        if self.source:
+            return self.source.listing(self.path, choices.task or "")
+        if self.plugin:
+            return plugged_listing(self.plugin, self.path, choices, needs)
+        return read_listing(self.path, choices, needs, task=choices.task, suffixes=suffixes)
+
+
+def locate(
+    choices: Choices, sources: Mapping[str, DatasetSource], auto: str, phantoms: Sequence[str] = ("phantom",)
+) -> Located:
+    """Find `choices.dataset`. "auto" means the source named `auto`, or the first phantom if that cannot be had."""
+    name, path = choices.dataset.lower(), Path(choices.dataset).expanduser()
+    if name == "auto":
+        try:
+            return locate(replace(choices, dataset=auto), sources, auto)
+        except Unavailable as error:
+            return Located(phantoms[0], stands_in=error)
+    if name in phantoms:
+        return Located(name)
+    if name in sources:
+        sources[name].check_suits(choices.task)
+        return Located(name, sources[name].obtain(), sources[name])
     if path.exists():
-        return path
+        return Located(path.name, path)
+    if plugin := find_plugin(choices.dataset, DatasetSource, GROUP):
+        plugin.check_suits(choices.task)
+        return Located(plugin.name, plugin.obtain().resolve(), plugin=plugin)
     if path.suffix or len(path.parts) > 1:
         raise MedbenchError(f"The dataset {path.absolute()} does not exist. Check the path.")
-    raise unknown("dataset", dataset, names)
+    suitable = (name for name, source in sources.items() if choices.task in (None, *source.tasks))
+    raise unknown("dataset", choices.dataset, ["auto", *phantoms, *suitable, *installed(GROUP)])
 
 
 def own_name(name: str, reserved: Container[str]) -> str:
-    """A user's data must not pass for a public set, in a report or in the name of a prediction file."""
+    """Keep a user's data from passing for a public set, in a report or in the name of a prediction file."""
     return f"own-{name}" if name.lower() in reserved else name
-
-
-def folders_named(*names: str) -> Iterator[Path]:
-    """Those that exist within the data folders."""
-    return filter(Path.is_dir, (root / name for name in names for root in settings.data_folders()))
-
-
-def check_suits(name: str, tasks: Sequence[str], task: str) -> None:
-    if task not in tasks:
-        raise MedbenchError(f'{name} does not suit task="{task}". Set task to {" or ".join(tasks)}.')
-
-
-def not_on_disk(name: str, access: str, folder: str, layout: str) -> Unavailable:
-    return Unavailable(
-        f"{name} is not on disk. Get it from {access}, and put it in {folder}/ within a folder that MEDBENCH_DATA "
-        f"names. Its layout: {layout}."
-    )
-
-
-def stand_in_note(cause: Unavailable) -> str:
-    """For "auto", when the real set cannot be had."""
-    return f"The phantom stands in for real data. {cause}"

@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,7 +34,7 @@ class Contents(NamedTuple):
 def identify(entries: Sequence[Case], choices: Choices) -> list[Contents]:
     """Give each entry its digest, and its file's patient if it has no other. The answers are cached."""
     paths = [entry.image for entry in entries]
-    key = files.fingerprint([(str(path), _stamps(path)) for path in paths], readers_digest())
+    key = files.fingerprint([(str(path), _stamps(path)) for path in paths], code_digest(__name__))
     stored = settings.cache_folder() / "contents" / f"{key[:32]}.json"
     if not (rows := files.read_json(stored).get("images")):
         with ThreadPoolExecutor(min(_MOST_READERS, settings.usable_cores())) as pool:
@@ -46,12 +45,6 @@ def identify(entries: Sequence[Case], choices: Choices) -> list[Contents]:
         entry.digest = contents.digest
         entry.patient = entry.patient or (None if choices.patient_column else contents.patient)
     return found
-
-
-@cache
-def readers_digest() -> str:
-    """Of the code that decodes images, so that an edit there renews what was cached."""
-    return code_digest("medbench.data.pictures")
 
 
 def _stamps(path: Path) -> list[tuple[int, ...]]:

@@ -15,6 +15,7 @@ from medbench.errors import MedbenchError, Unavailable
 from medbench.io.alignment import on_grid_of
 from medbench.io.images import files_of, read_scan
 from medbench.io.mask_values import Coding
+from medbench.targets import target_of
 
 _SLACK_PIXELS = 1  # VOC counts from 1, so a box may end one pixel past the edge
 
@@ -47,7 +48,7 @@ def inspect(entry: Case, found: Listing, task: str, faults: list[Fault], coding:
         sources = [file for path in (entry.image, *entry.channels, entry.mask) if path for file in files_of(path)]
         checksum = files.fingerprint([files.checksum(path) for path in sources])
         kind = "wrong dimensions"
-        if len(scan.space) != (dims := 3 if task == "segmentation3d" else 2):
+        if len(scan.space) != (dims := target_of(task).dims):
             raise MedbenchError(f"{entry.image} is {len(scan.space)}D, and {task} takes {dims}D images.")
         kind = "shapes differ"
         if entry.stated_space not in (None, scan.space):
@@ -55,7 +56,11 @@ def inspect(entry: Case, found: Listing, task: str, faults: list[Fault], coding:
             raise MedbenchError(f"{entry.image} is {scan.space[0]}×{scan.space[1]}, and its annotation says {stated}.")
         pixels = on_grid_of(scan, mask) if mask else None
         kind = "unknown class"
-        indices = None if pixels is None else _indices(str(entry.mask), pixels, found, fill=task != "ellipse")
+        indices = (
+            None
+            if pixels is None
+            else _indices(str(entry.mask), pixels, found, fill=target_of(task).regions != "ellipses")
+        )
     except Unavailable:
         raise
     except MedbenchError as error:

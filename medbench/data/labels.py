@@ -14,6 +14,7 @@ from medbench.data.classes import canonical, comparable, means_no_finding, posit
 from medbench.data.listing import Case, Listing
 from medbench.errors import MedbenchError, listing, parameter
 from medbench.io.table import TRUTH_VALUES
+from medbench.targets import target_of
 
 MOST_CLASSES = 1000
 _FEWEST_COMMON = 5  # cases of a class, for a lone label that resembles it to be taken for a slip
@@ -64,10 +65,10 @@ def settled(encoded: Encoded, choices: Choices) -> Encoded:
         if sorted(order := [comparable(name) for name in choices.order]) != sorted(keys):
             raise MedbenchError(f"classes must name each of these once, in order: {listing(encoded.classes, 30)}.")
         encoded = encoded.in_order([keys.index(key) for key in order])
-    elif encoded.task == "ordinal" and not all(map(str.isdigit, keys)) and not seen:
+    elif target_of(encoded.task).ordered and not all(map(str.isdigit, keys)) and not seen:
         flag = parameter("classes", ",".join(encoded.classes))
         return replace(encoded, objections=(f"Named grades have no order. Give {flag}, with the lowest grade first.",))
-    if encoded.task != "binary" or len(keys) != 2 or (seen and seen.task != "binary"):
+    if not target_of(encoded.task).binary or len(keys) != 2 or (seen and not target_of(seen.task).binary):
         return encoded
     inherited = seen.positive if seen and comparable(seen.positive or "") in keys else None
     try:
@@ -87,7 +88,7 @@ def encode_labels(labels: dict[str, np.ndarray], task: Task | None, source: str)
     if next(iter(tables.values())).shape[1] > 1:
         return _from_flags(tables, task, source)
     texts = {split: _as_texts(table[:, 0]) for split, table in tables.items()}
-    if task == "multilabel" or any("|" in text for column in texts.values() for text in column):
+    if target_of(task).multilabel or any("|" in text for column in texts.values() for text in column):
         return _from_lists(texts, task, source)
     for split, column in texts.items():
         for row, text in enumerate(column):
@@ -109,7 +110,7 @@ def _from_flags(tables: dict[str, np.ndarray], task: Task | None, source: str) -
     if stacked.dtype.kind not in "buif" or not np.isin(stacked, (0, 1)).all():
         raise MedbenchError(f"{source}: labels with several columns must be 0 or 1. Recode or remove other values.")
     classes = tuple(str(index) for index in range(stacked.shape[1]))
-    if task != "multilabel" and (stacked.sum(axis=1) == 1).all():
+    if not target_of(task).multilabel and (stacked.sum(axis=1) == 1).all():
         note = 'Every case has exactly one flag, so the labels were read as one-hot. Set task="multilabel" if not.'
         indices = {split: table.argmax(axis=1) for split, table in tables.items()}
         return Encoded(_single_label_task(task, classes, source), classes, indices, (note,))
@@ -129,13 +130,13 @@ def _from_lists(texts: dict[str, list[str]], task: Task | None, source: str) -> 
 
 
 def _multilabel(task: Task | None, classes: tuple[str, ...], labels: dict[str, np.ndarray], source: str) -> Encoded:
-    if task not in (None, "multilabel"):
+    if task and not target_of(task).multilabel:
         raise MedbenchError(f'{source}: a case can have several labels, so task="{task}" does not fit. Leave it unset.')
     return Encoded("multilabel", classes, labels)
 
 
 def _single_label_task(task: Task | None, classes: tuple[str, ...], source: str) -> Task:
-    if task == "binary" and len(classes) > 2:
+    if target_of(task).binary and len(classes) > 2:
         raise MedbenchError(f'{source} has {len(classes)} classes ({listing(classes)}), so task="binary" does not fit.')
     return task or ("binary" if len(classes) <= 2 else "multiclass")
 

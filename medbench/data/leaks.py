@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -11,25 +10,27 @@ from medbench.data.cases import LEAKY, POSSIBLY_LEAKY, SPLITS, Dataset, Split
 from medbench.data.choices import Choices, Seen
 from medbench.data.faults import EXCLUSIONS, INCOMPLETE, SKIPPED_LABEL, Fault
 from medbench.data.splitting import linked
-from medbench.errors import listing, parameter
+from medbench.errors import MedbenchError, listing, parameter
 from medbench.io.scan import pixel_digest
 
-Data = TypeVar("Data", bound=Dataset)
 _DEVELOPMENT = ("train", "val")
 _ALLOW_LEAKS = f"{parameter('allow_leaks', 'true')}, which marks the result as {LEAKY}"
 
 
 def guarded(
-    dataset: Data,
+    dataset: Dataset,
     choices: Choices,
     *,
     own_faults: Sequence[Fault] | None = None,
     also_seen: Callable[[Split], np.ndarray] | None = None,
-) -> Data:
+) -> Dataset:
     """The dataset without what a checkpoint has seen, and with an objection or a mark for each leak or lost case.
 
     `own_faults` are those of the user's files, where a dataset has public ones too.
     """
+    if choices.strict and dataset.faults:
+        named = " ".join(dataset.remarks[len(dataset.notes) :])
+        raise MedbenchError(f"{dataset.name} has {len(dataset.faults)} faults. {named} Repair them, or unset strict.")
     if choices.seen is None:
         dataset = _with_leaks(dataset, choices)
     else:
@@ -52,7 +53,7 @@ def development_digests(dataset: Dataset) -> np.ndarray:
     return digests[digests != 0]
 
 
-def _with_leaks(dataset: Data, choices: Choices) -> Data:
+def _with_leaks(dataset: Dataset, choices: Choices) -> Dataset:
     splits = {name: split for name, split in dataset.splits.items() if name in SPLITS}
     patients = _shared([split.patients for split in splits.values() if split.patients is not None])
     causes = [f"patients ({listing(patients, 3)})"] if len(patients) else []
@@ -80,7 +81,7 @@ def _shared(columns: list[np.ndarray]) -> np.ndarray:
     return values[counts > 1]
 
 
-def _unseen(dataset: Data, choices: Choices, also_seen: Callable[[Split], np.ndarray] | None) -> Data:
+def _unseen(dataset: Dataset, choices: Choices, also_seen: Callable[[Split], np.ndarray] | None) -> Dataset:
     seen, named = choices.seen, dataset.origin != "user"
     assert seen is not None
     if all(split.labels is None for split in dataset.splits.values()):
@@ -142,7 +143,7 @@ def _known(dataset: Dataset, seen: Seen, also_seen: Callable[[Split], np.ndarray
     return dict(zip(splits, np.split(reached, np.cumsum([len(each) for each in patients])[:-1]), strict=True))
 
 
-def _without_digests(dataset: Data, choices: Choices) -> Data:
+def _without_digests(dataset: Dataset, choices: Choices) -> Dataset:
     """A checkpoint that stores no digests knows its data only as a whole."""
     seen = choices.seen
     assert seen is not None
@@ -160,7 +161,7 @@ def _without_digests(dataset: Data, choices: Choices) -> Data:
     return replace(dataset, leak=POSSIBLY_LEAKY).noting(f"{note} Train it again to rule that out.")
 
 
-def _with_losses(dataset: Data, choices: Choices, own_faults: Sequence[Fault]) -> Data:
+def _with_losses(dataset: Dataset, choices: Choices, own_faults: Sequence[Fault]) -> Dataset:
     own = set(own_faults)
     incomplete = any(each.lost == "case" and each.kind in INCOMPLETE and each not in own for each in dataset.faults)
     idle = set(SPLITS) - set(dataset.scored) - {"test"} if dataset.scored else {"train"}

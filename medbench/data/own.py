@@ -19,10 +19,10 @@ from medbench.errors import MedbenchError, listing, parameter
 from medbench.io.images import SUFFIXES, image_space
 from medbench.io.table import Table, plain
 from medbench.io.table_files import read_table
+from medbench.targets import target_of
 
 CASES_TABLE = "cases.csv"
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".jsonl", ".gz")
-_LABELLED = ("localization", "retrieval")  # tasks that use labels if there are any
 _PATIENT_IN_PATH = re.compile(r"(?<![a-z])(?:patient|person|subject|sub)[-_ ]?\d+")
 
 
@@ -46,15 +46,16 @@ def read_listing(
             f"The dataset {path} is not a folder, a table or a COCO file. Give the folder that holds it."
         )
     root = path.parent if path.is_file() else path
-    found = Listing(root.name, root, [])
+    found, target = Listing(root.name, root), target_of(task)
+    labelled = needs == "label" or target.weak or target.ranked  # these use labels if there are any
     if needs == "region" and not tabular:
-        found = read_layout(path, boxes=task in ("detection", "localization"))
-    found.multilabel = task == "multilabel"
+        found = read_layout(path, boxes=target.takes_boxes)
+    found.multilabel = target.multilabel
     names = {entry.id: entry.image for entry in found.entries}
     locator = Locator(found.root, suffixes, names)
     table = read_table(path, IMAGE_HEADERS) if tabular else _table_in(found, locator, choices, needs)
     if table is not None:
-        found = described(found, table, locator, choices, needs, labelled=needs == "label" or task in _LABELLED)
+        found = described(found, table, locator, choices, needs, labelled=labelled)
     else:
         found = found if needs == "region" else _by_folder(read_images(root), choices, needs)
         _refuse_columns(found, choices)

@@ -10,6 +10,7 @@ import numpy as np
 
 from medbench import files
 from medbench.data.cases import Dataset, Images, Split, Task
+from medbench.targets import target_of
 
 CLASSES: dict[Task, tuple[str, ...]] = {
     "binary": ("round", "elongated"),
@@ -76,15 +77,15 @@ def phantom(name: str, task: Task, *, size: int, dims: int, channels: int) -> Da
 
 
 def _draw_findings(task: Task, patient: int, rng: np.random.Generator) -> tuple[Findings, int | list[int]]:
-    grade = int(rng.integers(1, 3))
-    if task == "multilabel":
+    grade, target = int(rng.integers(1, 3)), target_of(task)
+    if target.multilabel:
         findings = Findings(rng.random() < 0.4, rng.random() < 0.3, rng.random() < 0.2, grade)
         return findings, [int(asdict(findings)[name]) for name in CLASSES[task]]
-    if task == "binary":
+    if target.binary:
         label = int(patient % 3 == 0)
         return Findings(bool(label), False, False, grade), label
     label = patient % 4
-    if task == "ordinal":
+    if target.ordered:
         return Findings(False, False, False, label), label
     return Findings(label == 1, label == 2, label == 3, grade), label
 

@@ -12,11 +12,11 @@ from tqdm import tqdm
 
 from medbench import files
 from medbench.data import geometry
-from medbench.data.cases import IGNORED, SPLITS, Dataset, RegionTask, Scans, Split, lazy, objects, packed
+from medbench.data.cases import IGNORED, SPLITS, Dataset, Scans, Split, lazy, objects, packed
 from medbench.data.choices import Choices
 from medbench.data.classes import canonical, comparable
 from medbench.data.columns import NO_COLUMN
-from medbench.data.faults import Fault, Unusable, in_split
+from medbench.data.faults import Fault, Unusable, in_split, refuse_if_most
 from medbench.data.inspection import Inspected, inspect
 from medbench.data.listing import Listing
 from medbench.data.mask_files import set_coding
@@ -24,6 +24,7 @@ from medbench.data.splitting import split_listing, split_public
 from medbench.errors import MedbenchError, listing, unknown
 from medbench.io.images import read_scan
 from medbench.io.table import TRUTH_VALUES, plain
+from medbench.targets import Target, target_of
 
 
 class _Labelled(NamedTuple):
@@ -34,21 +35,21 @@ class _Labelled(NamedTuple):
 
 @dataclass(frozen=True)
 class _Labelling:
-    """`regions` is "mask", "annotation" or empty. To localise, `stated` gives each label's meaning, or else `target`
+    """`regions` is "mask", "annotation" or empty. To localise, `stated` gives each label's meaning, or else `sought`
     the class to find. `values` holds each class's value in the masks.
     """
 
-    task: RegionTask
+    target: Target
     classes: tuple[str, ...]
     regions: str
-    target: int | None = None
+    sought: int | None = None
     stated: dict[str, bool] | None = None
     outlines: bool = False
     values: tuple[int, ...] = ()
 
     def __call__(self, case: Inspected, faults: list[Fault]) -> _Labelled:
         truth = self._from_mask(case) if case.mask else None if case.boxes is None else self._from_boxes(case, faults)
-        flags = None if truth is None else presence(truth, self.task, len(self.classes))
+        flags = None if truth is None else presence(truth, self.target, len(self.classes))
         if self.stated is not None:
             flags = np.array([self.stated[str(case.entry.label)]])
             if truth is None and self.regions and not flags[0]:
@@ -65,14 +66,14 @@ class _Labelling:
             raise Unusable("unknown class", f"{case.entry.mask} holds the value {listing(strangers)}, and {known}.")
         renumbered = np.zeros(IGNORED + 1, np.uint8)
         for index, value in enumerate(values):
-            renumbered[min(value, IGNORED)] = self.target in (None, index) if self.task == "localization" else index + 1
+            renumbered[min(value, IGNORED)] = self.sought in (None, index) if self.target.weak else index + 1
         renumbered[[0, IGNORED]] = 0, IGNORED
         mask = renumbered[case.mask()]
-        if self.task not in ("detection", "ellipse"):
+        if not self.target.shapes:
             return mask
         if self.outlines:
             return objects(0, np.array([geometry.fit_outline(geometry.pixel_centres(mask))]))
-        find = geometry.boxes_in if self.task == "detection" else geometry.ellipses_in
+        find = geometry.boxes_in if self.target.regions == "boxes" else geometry.ellipses_in
         return np.concatenate([objects(index, find(mask == index + 1)) for index in range(max(len(values), 1))])
 
     def _from_boxes(self, case: Inspected, faults: list[Fault]) -> np.ndarray:
@@ -84,33 +85,28 @@ class _Labelling:
                 message = f"{box.place}: {box.name!r} is none of {listing(self.classes, 20)}."
                 faults.append(Fault("unknown class", "box", message))
         table = np.array(rows, float).reshape(-1, 8)
-        if self.task != "localization":
+        if not self.target.weak:
             return table
-        chosen = table if self.target is None else table[table[:, 0] == self.target]
+        chosen = table if self.sought is None else table[table[:, 0] == self.sought]
         return geometry.fill_boxes(chosen[:, 4:], case.shape[:-1]).view(np.uint8)
 
 
-def read_regions(
-    found: Listing,
-    task: RegionTask,
-    *,
-    classes: tuple[str, ...] = (),
-    finding: str | None = None,
-    choices: Choices | None = None,
-) -> Dataset:
-    """`classes` overrides the listing's. A user's data have `choices`; for a checkpoint, their truth may be absent."""
+def read_regions(found: Listing, choices: Choices) -> Dataset:
+    """Check and split the listed cases. For a checkpoint, a user's cases may come without their truth."""
+    task, finding, own = str(choices.task), choices.finding, found.source is None
+    target, classes, seen = target_of(task), _given_classes(found, choices), choices.seen if own else None
+    found.ignore = found.ignore if choices.ignore is None else choices.ignore
     entries = found.entries = sorted(found.entries, key=lambda entry: entry.id)
     boxed = any(entry.boxes is not None for entry in entries)
     regions = "mask" if any(entry.mask for entry in entries) else "annotation" * boxed
-    stated = _stated_labels(found, finding) if task == "localization" else None
-    takes_boxes = task in ("detection", "localization")
-    if regions != "mask" and not stated and (not takes_boxes if boxed else not (choices and choices.seen)):
+    stated = _stated_labels(found, finding) if target.weak else None
+    if regions != "mask" and not stated and (not target.takes_boxes if boxed else not seen):
         raise MedbenchError(
-            f"{found.root} has no {'masks or boxes' if takes_boxes else 'masks'}, which {task} needs. "
+            f"{found.root} has no {'masks or boxes' if target.takes_boxes else 'masks'}, which {task} needs. "
             "docs/openmedia-data.md shows the layouts; to predict without them, set checkpoint."
         )
     masks = (entry.mask for entry in entries if entry.mask)
-    coding = set_coding(masks, found.ignore, named=bool(classes or found.classes)) if choices else None
+    coding = set_coding(masks, found.ignore, named=bool(classes or found.classes)) if own else None
     cases, kept, troubles = [], [], {entry.id: list[Fault]() for entry in entries}
     for entry in tqdm(entries, "checking", unit="case", leave=False, delay=2, mininterval=1):
         try:
@@ -118,7 +114,7 @@ def read_regions(
         except Unusable as error:
             troubles[entry.id].append(error.fault)
     identity = files.fingerprint(sorted(case.checksum for case in cases))
-    if choices is None:
+    if not own:
         split_public(found)
     else:
         for entry in entries if plain(choices.patient_column or "") == NO_COLUMN else ():
@@ -129,18 +125,13 @@ def read_regions(
     # A class that is named by a number stands for that value in a mask, and others for their position.
     numbered = all(map(str.isdecimal, names))
     value_of = {comparable(name): int(name) if numbered else at for at, name in enumerate(names, start=1)}
-    if (
-        choices
-        and choices.seen
-        and choices.seen.task == task != "localization"
-        and set(value_of) == set(map(comparable, choices.seen.classes))
-    ):
-        names = choices.seen.classes
+    if seen and seen.task == task and not target.weak and set(value_of) == set(map(comparable, seen.classes)):
+        names = seen.classes
     # Labels may name a finding that the regions do not, if those have no classes of their own to choose among.
-    chosen = task == "localization" and (not stated or len(names) > 1)
-    target = _target(names, finding, found) if chosen else None
+    chosen = target.weak and (not stated or len(names) > 1)
+    sought = _sought(names, finding, found) if chosen else None
     values = tuple(value_of[comparable(name)] for name in names)
-    labelling = _Labelling(task, names, regions, target, stated, found.outlines, values)
+    labelling = _Labelling(target, names, regions, sought, stated, found.outlines, values)
     for case in cases:
         try:
             kept.append(labelling(case, troubles[case.entry.id]))
@@ -157,28 +148,38 @@ def read_regions(
     }
     contents = [[_content(each.case) for each in labelled] for labelled in members.values()]
     reordered = [] if values == tuple(value_of.values()) else [values]
-    checksum = files.fingerprint(contents, names, found.ignore, found.outlines, target, stated, *reordered)
-    if task == "localization":
-        names = (finding or "finding",) if target is None else (names[target],)
+    checksum = files.fingerprint(contents, names, found.ignore, found.outlines, sought, stated, *reordered)
+    if target.weak:
+        names = (finding or "finding",) if sought is None else (names[sought],)
     return Dataset(
         found.name,
         task,
         names,
         splits,
         checksum,
-        "user",
-        notes=tuple(found.notes),
+        notes=found.remarks,
         faults=tuple(faults),
         files_checksum=identity,
         **found.details,
     )
 
 
-def presence(truth: np.ndarray, task: RegionTask, classes: int) -> np.ndarray:
+def presence(truth: np.ndarray, target: Target, classes: int) -> np.ndarray:
     """Which classes a case's truth holds."""
-    if task in ("detection", "ellipse"):
+    if target.shapes:
         return np.isin(np.arange(classes), truth[:, 0])
-    return np.array([(truth == index + 1).any() for index in range(1 if task == "localization" else classes)])
+    return np.array([(truth == index + 1).any() for index in range(1 if target.weak else classes)])
+
+
+def _given_classes(found: Listing, choices: Choices) -> tuple[str, ...]:
+    """Boxes take a checkpoint's classes by name. Unnamed masks take them only where no pairing is guessed."""
+    seen = choices.seen
+    if choices.order or seen is None or seen.task != choices.task or target_of(seen.task).weak:
+        return choices.order
+    if any(entry.boxes is not None for entry in found.entries):
+        return seen.classes
+    certain = len(seen.classes) == 1 or all(map(str.isdecimal, seen.classes)) or choices.checkpoint_classes
+    return seen.classes if certain and not found.classes else ()
 
 
 def _seen_in_training(cases: list[Inspected]) -> tuple[str, ...]:
@@ -190,7 +191,7 @@ def _seen_in_training(cases: list[Inspected]) -> tuple[str, ...]:
     return tuple(commonest[key] for key in sorted(commonest)) or tuple(map(str, values))
 
 
-def _target(names: tuple[str, ...], finding: str | None, found: Listing) -> int | None:
+def _sought(names: tuple[str, ...], finding: str | None, found: Listing) -> int | None:
     keys = [canonical(name) for name in names]
     if finding is None and len(names) > 1:
         raise MedbenchError(f"{found.root} has several classes. Set finding to one of: {listing(names, 20)}.")
@@ -217,17 +218,10 @@ def _stated_labels(found: Listing, finding: str | None) -> dict[str, bool] | Non
 
 
 def _check_usable(found: Listing, cases: list[Inspected], faults: list[Fault]) -> None:
-    """Losing most of a dataset points to a wrong layout or option, and not to a few bad files."""
-    total_boxes = sum(len(entry.boxes or ()) for entry in found.entries)
-    for unit, plural, total in (("case", "cases", len(found.entries)), ("box", "boxes", total_boxes)):
-        lost = [fault for fault in faults if fault.lost == unit]
-        count = total - len(cases) if unit == "case" else len(lost)
-        if 2 * count > total:
-            kinds = ", ".join(
-                f"{kind} ({number})" for kind, number in Counter(each.kind for each in lost).most_common()
-            )
-            examples = " ".join(fault.message for fault in lost[-3:])
-            raise MedbenchError(f"{count} of the {total} {plural} in {found.root} cannot be used: {kinds}. {examples}")
+    total, boxes = len(found.entries), sum(len(entry.boxes or ()) for entry in found.entries)
+    lost_cases, lost_boxes = ([fault for fault in faults if fault.lost == unit] for unit in ("case", "box"))
+    refuse_if_most(total - len(cases), total, f"cases in {found.root}", lost_cases[::-1])
+    refuse_if_most(len(lost_boxes), boxes, f"boxes in {found.root}", lost_boxes[::-1])
     channels = {case.shape[-1]: case.entry.image for case in cases}
     if len(channels) > 1 and set(channels) != {1, 3}:
         examples = listing(f"{path} has {count}" for count, path in channels.items())

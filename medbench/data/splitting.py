@@ -59,14 +59,24 @@ def linked(patients: np.ndarray, digests: np.ndarray) -> np.ndarray:
     return csgraph.connected_components(edges, directed=False)[1][owners]
 
 
-def split_public(found: Listing) -> None:
-    """Give each case of a named set its split: by the patients' ids alone, so that every task has the same."""
-    entries = found.entries
-    assigned, drawn = draw_splits([entry.patient or entry.id for entry in entries], [entry.split for entry in entries])
-    for entry, split in zip(entries, assigned, strict=True):
-        entry.split = split
+def split_public(
+    found: Listing,
+    cases: Sequence[Case] | None = None,
+    rank: Ranking | None = None,
+    shares: Mapping[str, float] = SHARES,
+) -> bool:
+    """Give a named set's cases, or just these, their splits. Return whether any had to be drawn.
+
+    Without `rank`, the patients' ids alone decide, so that every task and benchmark has the same splits.
+    """
+    cases = found.entries if cases is None else cases
+    owners, stated = [case.patient or case.id for case in cases], [case.split for case in cases]
+    assigned, drawn = draw_splits(owners, stated, rank, shares)
+    for case, split in zip(cases, assigned, strict=True):
+        case.split = split
     if drawn:
-        found.notes.append(drawn_note(drawn, any(entry.patient for entry in entries)))
+        found.drawn = drawn_note(drawn, any(case.patient for case in found.entries))
+    return bool(drawn)
 
 
 def split_listing(found: Listing, choices: Choices, shares: Mapping[str, float] = SHARES) -> None:

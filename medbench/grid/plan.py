@@ -10,8 +10,7 @@ from medbench.core import store
 from medbench.core.parameters import READING
 from medbench.core.registry import get_benchmark
 from medbench.core.run import PlannedRun, slug
-from medbench.data.cases import Dataset
-from medbench.data.finding import stand_in_note
+from medbench.data.cases import Dataset, stand_in_note
 from medbench.errors import MedbenchError, Unavailable
 from medbench.grid.file import Cell
 from medbench.grid.profiles import Profile

@@ -81,12 +81,7 @@ def cached_array(target: Path, size: int) -> Iterator[Path | None]:
             yield None
             return
         files.remove_partials(target.parent)
-        free = shutil.disk_usage(target.parent).free
-        if size > free:
-            raise MedbenchError(
-                f"{target.name} needs {size / 1e9:.1f} GB in {target.parent}, which has {free / 1e9:.1f} GB free. "
-                "Free some space or set MEDBENCH_CACHE to a larger disk."
-            )
+        require_space(target, size)
         with files.atomic(target) as partial:
             yield partial
 
@@ -96,3 +91,12 @@ def map_array(path: Path) -> np.ndarray:
         return np.load(path, mmap_mode="r", allow_pickle=False)
     except DAMAGE as error:
         raise MedbenchError(f"The cached array {path} is damaged. Delete it, and it will be made again.") from error
+
+
+def require_space(target: Path, size: int) -> None:
+    free = shutil.disk_usage(target.parent).free
+    if size > free:
+        raise MedbenchError(
+            f"{target.name} needs {size / 1e9:.1f} GB in {target.parent}, which has {free / 1e9:.1f} GB free. "
+            "Free some space or set MEDBENCH_CACHE to a larger disk."
+        )

@@ -9,6 +9,7 @@ from medbench.core.parameters import Parameters, names_in
 from medbench.data.choices import Choices, Seen
 from medbench.errors import MedbenchError, listing
 from medbench.io.archive import Archive
+from medbench.targets import target_of
 from medbench.training.checkpoint import CheckpointMetadata, find_checkpoint, read_card
 
 
@@ -32,7 +33,7 @@ def _seen(path: Path, renamed: str | None) -> Seen:
     seen = Seen(card.trained_on, card.data_identity, card.data_checksum, card.synthetic, card.task, classes)
     if (digests := card.seen_digests) is None:
         return replace(seen, **_held_out_ids(path, card))
-    positive = classes[-1] if card.task == "binary" else None
+    positive = classes[-1] if target_of(card.task).binary else None
     return replace(seen, positive=positive, full_scale=card.full_scale, digests=digests)
 
 

@@ -20,7 +20,7 @@ BENCHMARK = Benchmark(
         "limit",
         "checkpoint",
     ),
-    catalogue=datasets.catalogue,
+    sources=datasets.SOURCES.values(),
     load=datasets.load,
     plan=planning.plan,
     infer=inference.infer,

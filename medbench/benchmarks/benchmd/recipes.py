@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from medbench.benchmarks.benchmd.datasets.base import MODALITIES
+from medbench.benchmarks.benchmd.datasets.modalities import MODALITIES
 from medbench.benchmarks.benchmd.parameters import BenchMDParameters
 from medbench.data.examples import Form
 from medbench.training.recipe import Recipe

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from medbench.benchmarks.benchmd.datasets.catalog import READERS, readers_of
+from medbench.benchmarks.benchmd.datasets.catalog import SOURCES, sources_of
 from medbench.data.predictions import Predictions
 from medbench.metrics.classification import Classification
 from medbench.metrics.scorer import ALL, Basis, Key, Scorer, Values, mean_of_defined
@@ -40,13 +40,13 @@ def scorer(predictions: Predictions, split: str, metrics: Sequence[str]) -> Scor
 def published_table() -> pd.DataFrame:
     """One row per dataset and setting, and one column per pretraining method."""
     table = pd.read_csv(Path(__file__).with_name("published.csv"))
-    by_title = {reader.title: reader for reader in READERS.values()}
-    table.insert(0, "modality", [by_title[title].modality for title in table["dataset"]])
+    by_title = {reader.title: reader for reader in SOURCES.values()}
+    table.insert(0, "modality", [by_title[title].tasks[0] for title in table["dataset"]])
     return table.assign(dataset=[by_title[title].name for title in table["dataset"]])
 
 
 def published(dataset: str) -> pd.DataFrame:
     """The rows of a source and its targets. Other sources have none."""
-    table, reader = published_table(), READERS.get(dataset)
-    modality = reader.modality if reader and reader is readers_of(reader.modality)[0] else None
+    table, reader = published_table(), SOURCES.get(dataset)
+    modality = reader.tasks[0] if reader and reader is sources_of(reader.tasks[0])[0] else None
     return table[table["modality"] == modality].drop(columns="modality").dropna(axis=1, how="all")

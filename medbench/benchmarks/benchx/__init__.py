@@ -20,7 +20,7 @@ BENCHMARK = Benchmark(
         "shuffle_images",
         "text_column",
     ),
-    catalogue=datasets.catalogue,
+    sources=datasets.SOURCES.values(),
     load=shuffling.load,
     plan=planning.plan,
     infer=inference.infer,

@@ -1,15 +1,15 @@
 """MedMNIST v2: 18 classification sets of small 2D and 3D medical images."""
 
-from medbench.benchmarks.medmnist import planning, scoring
+from medbench.benchmarks.medmnist import datasets, planning, scoring
 from medbench.core.benchmark import Benchmark
-from medbench.methods.classification import datasets, inference
+from medbench.methods.classification import inference
 from medbench.methods.classification.parameters import MedMNISTParameters
 
 BENCHMARK = Benchmark(
     name="medmnist",
     parameters=MedMNISTParameters,
     data_parameters=("dataset", "task", "size", "limit", "checkpoint", "classes"),
-    catalogue=datasets.catalogue,
+    sources=datasets.SOURCES,
     load=datasets.load,
     plan=planning.plan,
     infer=inference.infer,

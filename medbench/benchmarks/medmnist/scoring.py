@@ -20,7 +20,7 @@ METRICS = {
 def published(dataset: str) -> pd.DataFrame:
     """The authors' test results, which all come from the 28-pixel files."""
     table = pd.read_csv(Path(__file__).with_name("published.csv"))
-    return table[table["dataset"] == BY_STEM[dataset][0].name].drop(columns="dataset").reset_index(drop=True)
+    return table[table["dataset"] == BY_STEM[dataset].title].drop(columns="dataset").reset_index(drop=True)
 
 
 def standard_files(predictions: Predictions, scores: pd.DataFrame, dataset: Dataset, run: str) -> dict[str, bytes]:

@@ -12,7 +12,7 @@ BENCHMARK = Benchmark(
         *("dataset", "task", "limit", "checkpoint", "images", "split", "sample_indices"),
         *("plane", "classes", "modality", "window", "orientation"),
     ),
-    catalogue=datasets.catalogue,
+    sources=datasets.SOURCES,
     load=datasets.load,
     plan=planning.plan,
     infer=inference.infer,

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from medbench import files
 from medbench.benchmarks.medvision import building, landmarks, official
@@ -16,14 +15,16 @@ from medbench.benchmarks.medvision.parameters import MedVisionParameters
 from medbench.benchmarks.medvision.questions import Question, Questionnaire, selected
 from medbench.benchmarks.medvision.windows import UNSTATED
 from medbench.data.cases import OBJECT, Dataset, lazy
-from medbench.data.finding import existing_path
+from medbench.data.choices import Choices
+from medbench.data.finding import Located, locate
 from medbench.data.geometry import fill_ellipse
-from medbench.data.own import read_listing
+from medbench.data.public.regions import SETS
+from medbench.data.region_sets import load_regions
+from medbench.data.sources import by_name
 from medbench.errors import MedbenchError
 from medbench.io.images import read_scan
 from medbench.medvision.scorer.tasks import AD, TASKS
 from medbench.methods.datasets import choices_of
-from medbench.methods.regions import datasets as openmedia
 from medbench.training.preprocessing import sample_rows
 
 _PRACTICE_CASES = 64
@@ -37,17 +38,23 @@ _SETS = {
 }
 
 
+SOURCES = tuple(replace(source, tasks=tuple(TASKS)) for name, source in SETS.items() if name in _SETS)
+
+
 def load(params: MedVisionParameters) -> Dataset:
+    # `size` is that of the pictures that a model is shown, and the masks keep their own.
+    choices = replace(choices_of(params, params.classes), task=None, size=None)
     if params.dataset.lower() in ("auto", *_SETS):
-        regions, subject = _named(params)
+        regions, subject = _named(replace(choices, order=()))
     else:
-        path = existing_path(params.dataset, ["auto", *_SETS])
-        if params.task == AD.name and (path / landmarks.FILE_NAME).is_file():
+        located = locate(choices, by_name(*SOURCES), "hc18")
+        path = located.own_path
+        if path and params.task == AD.name and (path / landmarks.FILE_NAME).is_file():
             regions, subject = _own_landmarks(path, params)
-        elif official.record_files(path):
+        elif path and official.record_files(path):
             return official.read_official(path, params)
         else:
-            regions, subject = _own_masks(path, params)
+            regions, subject = _own_masks(located, choices)
     if params.images is not None:
         raise MedbenchError(f"images goes with official records, and {params.dataset} holds none. Leave it unset.")
     return _questionnaire(
@@ -55,18 +62,13 @@ def load(params: MedVisionParameters) -> Dataset:
     )
 
 
-def catalogue() -> pd.DataFrame:
-    table = openmedia.catalogue()
-    return table[table["dataset"].isin(_SETS)].assign(tasks=", ".join(TASKS))
-
-
-def _named(params: MedVisionParameters) -> tuple[Dataset, Subject]:
-    regions = openmedia.load(params.for_segmenter(_SETS.get(params.dataset.lower(), _SETS["hc18"])[0], classes=None))
+def _named(choices: Choices) -> tuple[Dataset, Subject]:
+    regions = load_regions(replace(choices, task=_SETS.get(choices.dataset.lower(), _SETS["hc18"])[0]))
     if regions.name == "hc18":
         regions = _filled(regions)
-    elif regions.task == "ellipse":
+    elif regions.target.shapes:
         # The phantom stands in for hc18, and is asked about by its masks.
-        masks = openmedia.load(params.for_segmenter(_SETS["phantom"][0], dataset="phantom", classes=None))
+        masks = load_regions(replace(choices, task=_SETS["phantom"][0], dataset="phantom"))
         regions = masks.standing_in(regions.stands_in)
     return regions, _SETS[regions.name][1]
 
@@ -76,8 +78,8 @@ def _own_landmarks(folder: Path, params: MedVisionParameters) -> tuple[Dataset, 
     return regions.limited(params.limit), Subject(UNSTATED, {1: "landmark"}, landmarks=probes)
 
 
-def _own_masks(path: Path, params: MedVisionParameters) -> tuple[Dataset, Subject]:
-    regions = openmedia.load(params.for_segmenter(f"segmentation{_dimensions(path, params)}d"))
+def _own_masks(located: Located, choices: Choices) -> tuple[Dataset, Subject]:
+    regions = load_regions(replace(choices, task=f"segmentation{_dimensions(located, choices)}d"))
     names = [f"structure labelled {each}" if each.isdecimal() else each for each in regions.classes]
     return regions, Subject(UNSTATED, dict(enumerate(names, start=1)))
 
@@ -98,10 +100,10 @@ def _filled(ellipses: Dataset) -> Dataset:
     return replace(ellipses, task="segmentation2d", splits=splits)
 
 
-def _dimensions(path: Path, params: MedVisionParameters) -> int:
+def _dimensions(located: Located, choices: Choices) -> int:
     """Of the first image that can be read."""
     errors = []
-    for entry in read_listing(path, choices_of(params), "region").entries:
+    for entry in located.listing(choices, "region").entries:
         try:
             return len(read_scan(entry.image).space)
         except MedbenchError as error:

@@ -106,7 +106,6 @@ def read_landmarks(folder: Path, slice_dim: int, choices: Choices) -> tuple[Data
         names,
         splits,
         checksum,
-        "user",
         notes=tuple(found.notes),
         faults=tuple(faults),
         files_checksum=identity,

@@ -1,16 +1,19 @@
 """The official MedMNIST files: their metadata, and finding or downloading them.
 
-datasets.csv is the `medmnist` package's metadata (version 3.0.2), and a test holds the two equal. Importing the
+medmnist.csv is the `medmnist` package's metadata (version 3.0.2), and a test holds the two equal. Importing the
 package itself would bring in PyTorch, even for someone who runs MindSpore alone.
 """
 
 import csv
 import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from medbench import files, settings
 from medbench.data.cases import SPLITS, Task
+from medbench.data.listing import Listing
+from medbench.data.sources import DatasetSource
 from medbench.errors import MedbenchError
 from medbench.io.download import download
 
@@ -24,43 +27,57 @@ _TASKS: dict[str, Task] = {
 }
 
 
-@dataclass(frozen=True)
-class OfficialSet:
-    name: str
+@dataclass(frozen=True, kw_only=True)
+class OfficialSet(DatasetSource):
+    """A set at one of its sizes. It is one file of arrays, so there are no cases to list."""
+
+    list_cases: Callable[[Path, str], Listing] = lambda path, task: Listing()
     task: Task
     channels: int
     classes: tuple[str, ...]
     counts: dict[str, int]
-    licence: str
     md5: dict[int, str]
+    size: int = 28
 
-    def stem(self, size: int) -> str:
-        return self.name if size == 28 else f"{self.name}_{size}"
+    def at(self, size: int) -> "OfficialSet":
+        if size not in self.md5:
+            raise MedbenchError(f"{self.title} has no size {size}. Choose from: {', '.join(map(str, self.md5))}.")
+        return replace(self, name=self.title if size == 28 else f"{self.title}_{size}", size=size)
 
-    def url(self, size: int) -> str:
-        source = os.environ.get("MEDBENCH_MEDMNIST_URL") or SOURCE
-        return f"{source.rstrip('/')}/{self.stem(size)}.npz?download=1"
-
-    def copies(self, size: int) -> list[Path]:
-        """Files of the right name, in the order in which folders are searched."""
+    def copies(self) -> list[Path]:
+        """Return the files of the right name, in the order in which folders are searched."""
         folders = [folder / inner for folder in settings.data_folders() for inner in ("medmnist", "")]
         folders += [Path.home() / ".medmnist", _downloads()]
-        return [path for folder in folders if (path := folder / f"{self.stem(size)}.npz").is_file()]
+        return [path for folder in folders if (path := folder / f"{self.name}.npz").is_file()]
 
-    def obtain(self, size: int) -> Path:
-        """A copy with the official checksum, downloaded if there is none at all."""
-        if size not in self.md5:
-            raise MedbenchError(f"{self.name} has no size {size}. Choose from: {', '.join(map(str, self.md5))}.")
-        copies = self.copies(size)
+    def obtain(self) -> Path:
+        """Return a copy with the official checksum, downloaded if there is none at all."""
+        copies, md5 = self.copies(), self.md5[self.size]
         if not copies:
-            return download(self.url(size), _downloads() / f"{self.stem(size)}.npz", self.md5[size])
+            source = (os.environ.get("MEDBENCH_MEDMNIST_URL") or SOURCE).rstrip("/")
+            return download(f"{source}/{self.name}.npz?download=1", _downloads() / f"{self.name}.npz", md5)
         for path in copies:
-            if files.checksum(path, "md5") == self.md5[size]:
+            if files.checksum(path, "md5") == md5:
                 return path
         raise MedbenchError(
-            f"{copies[0]} is corrupt, truncated or from an older release: its MD5 is not {self.md5[size]}. "
+            f"{copies[0]} is corrupt, truncated or from an older release: its MD5 is not {md5}. "
             "Delete it to download a fresh copy, or give its path as dataset to use it as your own data."
         )
+
+    def check_suits(self, task: str | None) -> None:
+        if task not in (None, self.task):
+            raise MedbenchError(f'{self.title} is a {self.task} task, so task="{task}" does not fit. Leave it unset.')
+
+    def describe(self) -> dict[str, object]:
+        return {
+            "dataset": self.name,
+            "task": self.task,
+            "classes": len(self.classes),
+            **self.counts,
+            "sizes": " ".join(map(str, self.md5)),
+            "on disk": " ".join(str(size) for size in self.md5 if self.at(size).copies()),
+            "licence": self.licence,
+        }
 
 
 def _downloads() -> Path:
@@ -72,16 +89,18 @@ def _read_sets() -> dict[str, OfficialSet]:
         return {
             row["dataset"]: OfficialSet(
                 row["dataset"],
-                _TASKS[row["task"]],
-                int(row["channels"]),
-                tuple(row["class_names"].split("|")),
-                {split: int(row[split]) for split in SPLITS},
-                row["licence"],
-                {size: row[f"md5_{size}"] for size in SIZES if row[f"md5_{size}"]},
+                (_TASKS[row["task"]],),
+                title=row["dataset"],
+                licence=row["licence"],
+                task=_TASKS[row["task"]],
+                channels=int(row["channels"]),
+                classes=tuple(row["class_names"].split("|")),
+                counts={split: int(row[split]) for split in SPLITS},
+                md5={size: row[f"md5_{size}"] for size in SIZES if row[f"md5_{size}"]},
             )
             for row in csv.DictReader(file)
         }
 
 
 SETS = _read_sets()
-BY_STEM = {entry.stem(size): (entry, size) for entry in SETS.values() for size in entry.md5}
+BY_STEM = {sized.name: sized for entry in SETS.values() for sized in map(entry.at, entry.md5)}

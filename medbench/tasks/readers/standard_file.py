@@ -23,13 +23,13 @@ def read_standard_file(path: Path) -> Predictions:
     """Joined by index to the labels of the official split that its name gives."""
     named = _STANDARD_NAME.match(path.name.lower())
     assert named
-    entry, size = BY_STEM[named["stem"]]
+    entry = BY_STEM[named["stem"]]
     split, cases = named["split"], entry.counts[named["split"]]
     widths = {len(entry.classes), 1 if entry.task == "binary" else len(entry.classes)}
     scores = _read_scores(path, cases, widths)
     # Every size has the same labels, so any copy on disk will do, or else the smallest download.
-    size = next((other for other in (28, size) if entry.copies(other)), 28)
-    labels = Archive(entry.obtain(size), entry.md5[size]).read(f"{split}_labels")
+    entry = next((other for other in (entry.at(28), entry) if other.copies()), entry.at(28))
+    labels = Archive(entry.obtain(), entry.md5[entry.size]).read(f"{split}_labels")
     return Predictions(
         entry.task, entry.classes, {split: Predicted(np.arange(cases), np.arange(cases), scores, labels)}
     )

@@ -1,60 +1,81 @@
 """The 19 datasets, and which of them a name or a folder means."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from medbench.benchmarks.benchmd.datasets import ct, cxr, dermatology, ecg, eeg, fundus, mammography, own
-from medbench.benchmarks.benchmd.datasets.base import Listing, Modality, Reader
+from medbench.benchmarks.benchmd.datasets.modalities import Modality
 from medbench.data.cases import SPLITS
 from medbench.data.choices import Choices
 from medbench.data.examples import Form
-from medbench.data.finding import existing_path, not_on_disk, own_name
-from medbench.errors import MedbenchError
+from medbench.data.finding import Located, own_name
+from medbench.data.listing import Listing
+from medbench.data.sources import DatasetSource, by_name
 
-READERS = {
-    reader.name: reader for module in (ecg, eeg, cxr, mammography, dermatology, fundus, ct) for reader in module.READERS
-}
+# A set's one task is its modality. The first set of each modality is trained on, and the others are its targets.
+SOURCES = by_name(
+    *(each for module in (ecg, eeg, cxr, mammography, dermatology, fundus, ct) for each in module.SOURCES)
+)
+# The paper scored these targets on their validation fifth alone.
+SCORED_ON_A_FIFTH = (
+    "chapman_shaoxing",
+    "georgia",
+    "cpsc",
+    "ptbxl",
+    "isruc",
+    "ham10000",
+    "pad_ufes_20",
+    "aptos2019",
+    "jinchi",
+)
 
 
-@dataclass(frozen=True)
-class Cohort:
-    """`reader` is None for a user's own data and for phantoms."""
-
-    name: str
-    listing: Listing
-    reader: Reader | None = None
-
-
-def readers_of(modality: str) -> list[Reader]:
-    """The source first."""
-    return [reader for reader in READERS.values() if reader.modality == modality]
+def sources_of(modality: str) -> list[DatasetSource]:
+    return [source for source in SOURCES.values() if modality in source.tasks]
 
 
 def modality_of(given: str) -> str | None:
-    """That of a known dataset, by its name or its folder's layout."""
-    if given.lower() in READERS:
-        return READERS[given.lower()].modality
-    path = Path(given).expanduser()
-    known = path.is_dir() and not own.holds(path)
-    return next((reader.modality for reader in READERS.values() if known and reader.holds(path)), None)
+    """Return that of a known dataset, by its name or its folder's layout."""
+    known = (
+        iter([SOURCES[given.lower()]])
+        if given.lower() in SOURCES
+        else _held_in(Path(given).expanduser(), SOURCES.values())
+    )
+    return next((source.tasks[0] for source in known), None)
 
 
-def cohorts_in(given: str, modality: Modality, form: Form, choices: Choices, *, source: bool) -> list[Cohort]:
-    """One for a name. A folder may hold several of the known datasets."""
-    readers = readers_of(modality.name)
-    if reader := READERS.get(given.lower()):
-        if reader not in readers:
-            raise MedbenchError(f"{reader.name} is {reader.modality} data, and the modality is {modality.name}.")
-        if (folder := reader.folder()) is None:
-            raise not_on_disk(reader.name, reader.access, reader.folders[0], reader.layout)
-        return [Cohort(reader.name, reader.list(folder, form), reader)]
-    path = existing_path(given, ["auto", "phantom", *(reader.name for reader in readers)]).resolve()
-    name = path.name if path.is_dir() else path.parent.name if path.stem.lower() == "cases" else path.stem
+def listings_in(located: Located, modality: Modality, form: Form, choices: Choices) -> list[Listing]:
+    """Return one listing for a name. A folder may hold several of the known datasets."""
+    assert located.path is not None
+    path, name = located.path.resolve() if located.own_path else located.path, located.name
+    known = [located.source] if located.source else []
+    if located.own_path:
+        known = list(_held_in(path, sources_of(modality.name)))
+        name = path.name if path.is_dir() else path.parent.name if path.stem.lower() == "cases" else path.stem
+    if known:
+        return [_in_classes_of(modality, _at_rate(each, form).listing(path, modality.name)) for each in known]
     # A target's name is its split's too.
-    name = own_name(name, (*READERS, "phantom", *SPLITS))
-    if path.is_dir() and not own.holds(path):
-        if known := [Cohort(each.name, each.list(path, form), each) for each in readers if each.holds(path)]:
-            return known
-        if modality.name == "ecg" and ecg.holds_records(path):
-            return [Cohort(name, ecg.list_records(path, form))]
-    return [Cohort(name, own.list_own(path, name, modality, choices, source=source))]
+    name = own_name(name, (*SOURCES, "phantom", *SPLITS))
+    if located.own_path and modality.name == "ecg" and _is_download(path) and ecg.holds_records(path):
+        return [_in_classes_of(modality, replace(ecg.list_records(path, modality.name), name=name))]
+    return [own.list_own(located, name, modality, choices)]
+
+
+def _is_download(path: Path) -> bool:
+    return path.is_dir() and not own.holds(path)
+
+
+def _held_in(path: Path, sources: Iterable[DatasetSource]) -> Iterator[DatasetSource]:
+    return (source for source in (sources if _is_download(path) else ()) if source.holds(path))
+
+
+def _at_rate(source: DatasetSource, form: Form) -> DatasetSource:
+    if source.list_cases is not ecg.list_ptbxl:
+        return source
+    return replace(source, list_cases=partial(ecg.list_ptbxl, rate_hz=form.rate_hz))
+
+
+def _in_classes_of(modality: Modality, listed: Listing) -> Listing:
+    return replace(listed, label_names=modality.classes, multilabel=modality.multilabel)

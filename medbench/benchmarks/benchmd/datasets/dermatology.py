@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from medbench.benchmarks.benchmd.datasets.base import Listing, Reader
 from medbench.benchmarks.benchmd.datasets.picture_tables import Excluded, Label, Row, Unknown, coded, list_pictures
 from medbench.benchmarks.benchmd.datasets.pictures import Style
-from medbench.data.examples import Form
+from medbench.data.listing import Listing
+from medbench.data.sources import DatasetSource
 from medbench.data.unpacked import PublishedTable, pictures_in, stem
 from medbench.io.table import Table
 
@@ -61,7 +61,7 @@ def _is_from_ham(name: str) -> bool:
     return number is not None and int(number[1]) in _HAM_NUMBERS
 
 
-def _list_isic(folder: Path, form: Form) -> Listing:
+def _list_isic(folder: Path, task: str) -> Listing:
     target = Excluded("as they belong to HAM10000, a target")
     rows = (Row(row.name, target) if _is_from_ham(row.name) else row for row in _rows(folder, _ISIC, _ISIC_LESIONS))
     style = Style((0.6678, 0.5298, 0.5245), (0.2231, 0.2029, 0.2145))
@@ -72,14 +72,14 @@ def _holds_ham(folder: Path) -> bool:
     return _HAM.is_in(folder) or _HAM_METADATA.is_in(folder)
 
 
-def _list_ham(folder: Path, form: Form) -> Listing:
+def _list_ham(folder: Path, task: str) -> Listing:
     truth = _HAM_METADATA if _HAM_METADATA.is_in(folder) and not _HAM.is_in(folder) else _HAM
     style = Style((0.7635, 0.5462, 0.5705), (0.1404, 0.1520, 0.1693))
     rows = _rows(folder, truth, _HAM_LESIONS, _HAM_METADATA)
     return list_pictures(rows, pictures_in(folder, _OTHER_PARTS), "dermatology", style)
 
 
-def _list_pad(folder: Path, form: Form) -> Listing:
+def _list_pad(folder: Path, task: str) -> Listing:
     sheet = _PAD.read(folder)
     names = map(stem, sheet.texts("img_id"))
     rows = map(Row, names, coded(sheet, "diagnostic", _DIAGNOSES), sheet.filled("patient_id"))
@@ -87,43 +87,38 @@ def _list_pad(folder: Path, form: Form) -> Listing:
     return list_pictures(rows, pictures_in(folder), "dermatology", style)
 
 
-READERS = (
-    Reader(
+SOURCES = (
+    DatasetSource(
         "isic2019",
-        "BCN20000",
-        "dermatology",
-        "source",
-        ("isic2019", "isic_2019", "ISIC_2019", "bcn20000"),
-        _ISIC.is_in,
+        ("dermatology",),
         _list_isic,
+        holds=_ISIC.is_in,
+        aliases=("isic_2019", "ISIC_2019", "bcn20000"),
+        title="BCN20000",
         access="https://challenge.isic-archive.com/data/#2019",
         licence="believed to be CC BY-NC 4.0",
         layout="ISIC_2019_Training_Input/ID.jpg and ISIC_2019_Training_GroundTruth.csv",
     ),
-    Reader(
+    DatasetSource(
         "ham10000",
-        "HAM10000",
-        "dermatology",
-        "target",
-        ("ham10000", "HAM10000", "isic2018"),
-        _holds_ham,
+        ("dermatology",),
         _list_ham,
+        holds=_holds_ham,
+        aliases=("HAM10000", "isic2018"),
+        title="HAM10000",
         access="https://challenge.isic-archive.com/data/#2018 (task 3, training)",
         licence="believed to be CC BY-NC 4.0",
         layout="ISIC2018_Task3_Training_Input/ID.jpg and ISIC2018_Task3_Training_GroundTruth.csv",
-        scores_a_fifth=True,
     ),
-    Reader(
+    DatasetSource(
         "pad_ufes_20",
-        "PAD-UFES-20",
-        "dermatology",
-        "target",
-        ("pad_ufes_20", "PAD-UFES-20", "pad-ufes-20"),
-        _PAD.is_in,
+        ("dermatology",),
         _list_pad,
+        holds=_PAD.is_in,
+        aliases=("PAD-UFES-20", "pad-ufes-20"),
+        title="PAD-UFES-20",
         access="https://data.mendeley.com/datasets/zr7vgbcyr2",
         licence="believed to be CC BY 4.0",
         layout="images/imgs_part_N/ID.png and metadata.csv",
-        scores_a_fifth=True,
     ),
 )

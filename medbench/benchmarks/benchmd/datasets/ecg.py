@@ -15,10 +15,11 @@ from pathlib import Path
 
 import numpy as np
 
-from medbench.benchmarks.benchmd.datasets.base import Listing, Reader
 from medbench.benchmarks.benchmd.datasets.ecg_records import labelled_record, rate_of
-from medbench.data.examples import Examples, Form, Item
-from medbench.data.faults import Fault, Unusable
+from medbench.data.examples import Examples, Form
+from medbench.data.faults import Unusable, lost
+from medbench.data.listing import Case, Listing
+from medbench.data.sources import DatasetSource
 from medbench.errors import listing
 from medbench.io.table_files import read_table
 from medbench.io.text import read_text
@@ -43,12 +44,12 @@ def _files(header: Path) -> tuple[Path, ...]:
     return header, *(Path(name) for name in (f"{stem}.mat", f"{stem}.dat") if os.access(name, os.F_OK))
 
 
-def _rate(items: list[Item]) -> int:
+def _rate(cases: list[Case]) -> int:
     """The median of a few records, as one odd or broken one should not decide."""
     rates = []
-    for item in items[:: max(1, len(items) // 9)]:
+    for case in cases[:: max(1, len(cases) // 9)]:
         try:
-            rates.append(rate_of(item.files[0]))
+            rates.append(rate_of(case.files[0]))
         except Unusable:
             continue
     return sorted(rates)[len(rates) // 2] if rates else 0
@@ -87,12 +88,13 @@ def _has(pattern: str, folder: Path) -> bool:
     return next(_headers(folder, pattern), None) is not None
 
 
-def _challenge(dataset: str, complete: int, folder: Path, form: Form) -> Listing:
+def _challenge(dataset: str, complete: int, folder: Path, task: str) -> Listing:
     headers = {path.stem: path for path in _headers(folder, _RECORDS.get(dataset, r"[^.].*"))}
-    items = [
-        Item(name, _files(path), partial(_coded, dataset, path), dataset) for name, path in sorted(headers.items())
+    cases = [
+        Case.of(name, _files(path), read=partial(_coded, dataset, path), detail=dataset)
+        for name, path in sorted(headers.items())
     ]
-    return Listing(items, complete, _rate(items))
+    return Listing(entries=cases, complete=complete, rate_hz=_rate(cases))
 
 
 holds_records = partial(_has, r"[^.].*")
@@ -103,9 +105,10 @@ def _database(folder: Path) -> Path | None:
     return next((path for depth in range(5) for path in sorted(folder.glob("*/" * depth + _DATABASE))), None)
 
 
-def _ptbxl(folder: Path, form: Form) -> Listing:
+def list_ptbxl(folder: Path, task: str, rate_hz: int = _LOW_RATE_HZ) -> Listing:
+    """PTB-XL has its records at two rates. The lower serves if it reaches `rate_hz`."""
     if (database := _database(folder)) is None:
-        return _challenge("ptbxl", _PTBXL_RECORDS, folder, form)
+        return _challenge("ptbxl", _PTBXL_RECORDS, folder, task)
     statements = read_table(database.with_name(_STATEMENTS), ["description", "diagnosticclass"])
     kinds = statements.texts(column := statements.require(["diagnosticclass"], "diagnostic_class"))
     known = np.array([kind.upper() in _SUPERCLASSES for kind in kinds])
@@ -118,58 +121,52 @@ def _ptbxl(folder: Path, form: Form) -> Listing:
     )
     table = read_table(database, ["ecgid", "patientid", "scpcodes"])
     high = (database.parent / "records500").is_dir()
-    low = (database.parent / "records100").is_dir() and (form.rate_hz <= _LOW_RATE_HZ or not high)
+    low = (database.parent / "records100").is_dir() and (rate_hz <= _LOW_RATE_HZ or not high)
     names = ("ecg_id", "patient_id", "scp_codes", "strat_fold", "filename_lr" if low else "filename_hr")
     columns = [table.filled(table.require([name.replace("_", "")], name)) for name in names]
-    found = Listing([], _PTBXL_RECORDS, notes=["PTB-XL's own statements give no record the class `other`."])
+    found = Listing(complete=_PTBXL_RECORDS, notes=["PTB-XL's own statements give no record the class `other`."])
     for number, patient, stated, fold, name in zip(*columns, strict=True):
         if not (header := database.parent / f"{name}.hea").is_file():
             continue
         codes = re.findall(r"""['"]([^'"]+)['"]\s*:""", stated)
         if strangers := [code for code in codes if code not in class_of]:
-            found.faults.append(Fault("unknown diagnosis code", "case", f"{header} has the code {listing(strangers)}."))
+            found.faults.append(lost("unknown diagnosis code", f"{header} has the code {listing(strangers)}."))
             continue
         flags = [any(class_of[code] == each for code in codes) for each in CLASSES]
         number, patient, fold = map(whole, (number, patient, fold))
-        read = partial(labelled_record, header, flags)
-        found.items.append(
-            Item(
-                f"HR{number:0>5}", _files(header), read, flags, patient, "val" if fold in _VALIDATION_FOLDS else "train"
-            )
-        )
-    return replace(found, rate_hz=_rate(found.items))
+        case = Case.of(f"HR{number:0>5}", _files(header), read=partial(labelled_record, header, flags), detail=flags)
+        case.patient, case.split = patient, "val" if fold in _VALIDATION_FOLDS else "train"
+        found.entries.append(case)
+    return replace(found, rate_hz=_rate(found.entries))
 
 
 def whole(text: str) -> str:
     return re.sub(r"[.,]0+$", "", text)
 
 
-def _reader(name: str, title: str, key: str, complete: int, folders: tuple[str, ...], prefix: str) -> Reader:
-    return Reader(
+def _source(name: str, title: str, key: str, complete: int, aliases: tuple[str, ...], prefix: str) -> DatasetSource:
+    return DatasetSource(
         name,
-        title,
-        "ecg",
-        "target",
-        (name, *folders, "cinc2021", "challenge-2021"),
-        partial(_has, _RECORDS[key]),
+        ("ecg",),
         partial(_challenge, key, complete),
-        "physionet.org/content/challenge-2021, open",
-        "CC BY 4.0",
-        f"{prefix}*.hea and .mat, at any depth",
-        scores_a_fifth=True,
+        holds=partial(_has, _RECORDS[key]),
+        aliases=(*aliases, "cinc2021", "challenge-2021"),
+        title=title,
+        access="physionet.org/content/challenge-2021, open",
+        licence="CC BY 4.0",
+        layout=f"{prefix}*.hea and .mat, at any depth",
     )
 
 
-READERS = (
+SOURCES = (
     replace(
-        _reader("ptbxl", "PTB-XL", "ptbxl", _PTBXL_RECORDS, ("ptb-xl",), "HR"),
-        role="source",
+        _source("ptbxl", "PTB-XL", "ptbxl", _PTBXL_RECORDS, ("ptb-xl",), "HR"),
         holds=lambda folder: _database(folder) is not None or _has(_RECORDS["ptbxl"], folder),
-        list=_ptbxl,
+        list_cases=list_ptbxl,
         access="physionet.org/content/ptb-xl, open",
         layout=f"{_DATABASE}, {_STATEMENTS} and records100/ or records500/; or HR*.hea and .mat",
     ),
-    _reader("chapman_shaoxing", "Chapman-Shaoxing", "chapman", 10_247, ("ecg-arrhythmia",), "JS"),
-    _reader("georgia", "Georgia", "georgia", 10_344, (), "E"),
-    _reader("cpsc", "CPSC", "cpsc", 6_877, ("cpsc_2018",), "A"),
+    _source("chapman_shaoxing", "Chapman-Shaoxing", "chapman", 10_247, ("ecg-arrhythmia",), "JS"),
+    _source("georgia", "Georgia", "georgia", 10_344, (), "E"),
+    _source("cpsc", "CPSC", "cpsc", 6_877, ("cpsc_2018",), "A"),
 )

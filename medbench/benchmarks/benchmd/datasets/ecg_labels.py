@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from medbench.benchmarks.benchmd.datasets.base import Listing
 from medbench.benchmarks.benchmd.datasets.ecg import CLASSES, whole
 from medbench.benchmarks.benchmd.datasets.ecg_records import labelled_record
-from medbench.data.faults import Fault
+from medbench.data.faults import lost
+from medbench.data.listing import Listing
 from medbench.io.table_files import read_table
 
 
@@ -36,13 +36,13 @@ def relabelled(found: Listing, path: Path, *, single: bool) -> Listing:
     table.refuse(~np.isin(labels, list("0123456")), table.require(["label"], "label"), "Give a class from 0 to 6.")
     rows, result = (
         {record: row for row, record in enumerate(records)},
-        replace(found, items=[], faults=list(found.faults), notes=[]),
+        replace(found, entries=[], faults=list(found.faults), notes=[]),
     )
-    for item in found.items:
-        if (row := rows.get(item.id)) is None:
-            result.faults.append(Fault("no label", "case", f"{item.files[0]} has no row in {path}."))
+    for case in found.entries:
+        if (row := rows.get(case.id)) is None:
+            result.faults.append(lost("no label", f"{case.files[0]} has no row in {path}."))
             continue
         raised = [flag == "1" and (not single or at == int(labels[row])) for at, flag in enumerate(flags[row])]
-        read = partial(labelled_record, item.files[0], raised)
-        result.items.append(replace(item, read=read, detail=raised, split="val" if splits[row] == "val" else "train"))
+        read = partial(labelled_record, case.files[0], raised)
+        result.entries.append(replace(case, read=read, detail=raised, split="val" if splits[row] == "val" else "train"))
     return result

@@ -5,10 +5,10 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from medbench.benchmarks.benchmd.datasets.base import Listing, Reader
 from medbench.benchmarks.benchmd.datasets.nights import Convention, rate_of_night, read_night
-from medbench.data.examples import Form, Item
-from medbench.data.faults import Fault, Unusable
+from medbench.data.faults import Unusable, lost
+from medbench.data.listing import Case, Listing
+from medbench.data.sources import DatasetSource
 from medbench.data.unpacked import by_name, files_below, near_the_top, rivalry
 
 # SHHS was scored with stages 3 and 4, which together are N3. It calls C3 its second EEG.
@@ -32,15 +32,16 @@ def _by_subject(folder: Path, pattern: str, skipped: str = "") -> dict[str, list
 def _list_nights(
     edfs: dict[str, list[Path]], hypnograms: dict[str, list[Path]], convention: Convention, complete: int
 ) -> Listing:
-    listing = Listing([], complete)
+    listing = Listing(complete=complete)
     for subject, paths in sorted(edfs.items()):
         if subject not in hypnograms:
-            listing.faults.append(Fault("no label", "case", f"{paths[0]} has no hypnogram."))
+            listing.faults.append(lost("no label", f"{paths[0]} has no hypnogram."))
         elif fault := rivalry(paths) or rivalry(hypnograms[subject]):
             listing.faults.append(fault)
         else:
             files = (paths[0], hypnograms[subject][0])
-            listing.items.append(Item(subject, files, partial(read_night, *files, convention), convention, subject))
+            read = partial(read_night, *files, convention)
+            listing.entries.append(Case.of(subject, files, read=read, detail=convention, patient=subject))
             with suppress(Unusable):  # it is named when it is read
                 listing.rate_hz = listing.rate_hz or rate_of_night(paths[0], convention)
     return listing
@@ -50,7 +51,7 @@ def _holds_shhs(folder: Path) -> bool:
     return any(near_the_top(folder, _SHHS_EDF))
 
 
-def _list_shhs(folder: Path, form: Form) -> Listing:
+def _list_shhs(folder: Path, task: str) -> Listing:
     return _list_nights(_by_subject(folder, _SHHS_EDF), _by_subject(folder, _SHHS_STAGES), _SHHS, _SHHS_NIGHTS)
 
 
@@ -60,7 +61,7 @@ def _holds_isruc(folder: Path) -> bool:
     )
 
 
-def _list_isruc(folder: Path, form: Form) -> Listing:
+def _list_isruc(folder: Path, task: str) -> Listing:
     edfs, hypnograms = (_by_subject(folder, pattern, _ISRUC_OTHER_GROUPS) for pattern in (_ISRUC_EDF, _ISRUC_STAGES))
     excluded = [subject for subject in _ISRUC_EXCLUDED if edfs.pop(subject, None)]
     listing = _list_nights(edfs, hypnograms, _ISRUC, _ISRUC_NIGHTS)
@@ -69,30 +70,27 @@ def _list_isruc(folder: Path, form: Form) -> Listing:
     return listing
 
 
-READERS = (
-    Reader(
+SOURCES = (
+    DatasetSource(
         "shhs",
-        "SHHS",
-        "eeg",
-        "source",
-        ("shhs", "SHHS", "shhs1"),
-        _holds_shhs,
+        ("eeg",),
         _list_shhs,
+        holds=_holds_shhs,
+        aliases=("SHHS", "shhs1"),
+        title="SHHS",
         access="https://sleepdata.org/datasets/shhs (approval by the NSRR)",
         licence="believed to be the NSRR's data use agreement",
         layout="shhs1-ID.edf and shhs1-ID-profusion.xml, in any subfolders",
     ),
-    Reader(
+    DatasetSource(
         "isruc",
-        "ISRUC",
-        "eeg",
-        "target",
-        ("isruc", "ISRUC", "ISRUC-Sleep", "subgroupI"),
-        _holds_isruc,
+        ("eeg",),
         _list_isruc,
+        holds=_holds_isruc,
+        aliases=("ISRUC", "ISRUC-Sleep", "subgroupI"),
+        title="ISRUC",
         access="https://sleeptight.isr.uc.pt (subgroup I)",
         licence="believed to be open for research",
         layout="ID/ID.rec and ID/ID_1.txt",
-        scores_a_fifth=True,
     ),
 )

@@ -10,7 +10,6 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from medbench import errors
-from medbench.benchmarks.benchmd.datasets.base import Listing
 from medbench.benchmarks.benchmd.datasets.volumes import (
     SAME_PLACE_MM,
     Series,
@@ -19,8 +18,9 @@ from medbench.benchmarks.benchmd.datasets.volumes import (
     window_flags,
     windows,
 )
-from medbench.data.examples import Examples, Form, Item
-from medbench.data.faults import Fault, Unusable, unusable_as
+from medbench.data.examples import Examples, Form
+from medbench.data.faults import Unusable, lost, unusable_as
+from medbench.data.listing import Case, Listing
 from medbench.data.unpacked import files_below, head, near_the_top, read_xml
 from medbench.io.dicom import dataset_in, parsing
 
@@ -34,12 +34,12 @@ def holds(folder: Path) -> bool:
     return any(near_the_top(folder, r"LIDC-IDRI-\d{4}|tcia-lidc-xml"))
 
 
-def list_scans(folder: Path, form: Form) -> Listing:
+def list_scans(folder: Path, task: str) -> Listing:
     folders: dict[Path, list[Path]] = {}
     xmls: list[Path] = []
     for path in files_below(folder, (".dcm", ".xml")):
         (xmls if path.suffix.lower() == ".xml" else folders.setdefault(path.parent, [])).append(path)
-    annotations, listing, others = _by_series(xmls), Listing([], _SCANS), 0
+    annotations, listing, others = _by_series(xmls), Listing(complete=_SCANS), 0
     seen: dict[str, Path] = {}
     for parent, paths in folders.items():
         try:
@@ -50,12 +50,12 @@ def list_scans(folder: Path, form: Form) -> Listing:
         if modality != "CT":
             others += 1
         elif series not in annotations:
-            listing.faults.append(Fault("no label", "case", f"{parent} has no label: no XML file names its series."))
+            listing.faults.append(lost("no label", f"{parent} has no label: no XML file names its series."))
         elif seen.setdefault(series, parent) != parent:
-            listing.faults.append(Fault("ambiguous file", "case", f"{parent} repeats the series in {seen[series]}."))
+            listing.faults.append(lost("ambiguous file", f"{parent} repeats the series in {seen[series]}."))
         else:
             read = partial(_read_scan, paths, annotations[series], patient)
-            listing.items.append(Item(series, (*annotations[series], *paths), read, patient=patient or None))
+            listing.entries.append(Case.of(series, (*annotations[series], *paths), read=read, patient=patient or None))
     if others:
         listing.notes.append(f"Series left out as they are not CT: {others:,}.")
     return listing

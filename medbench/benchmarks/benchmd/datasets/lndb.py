@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medbench.benchmarks.benchmd.datasets.base import Listing
 from medbench.benchmarks.benchmd.datasets.volumes import read_volume, shrunk, spans, voxels, window_flags, windows
-from medbench.data.examples import Examples, Form, Item
-from medbench.data.faults import Fault, Unusable
+from medbench.data.examples import Examples, Form
+from medbench.data.faults import Unusable, lost
+from medbench.data.listing import Case, Listing
 from medbench.data.unpacked import PublishedTable, by_name, files_below
 from medbench.io.volumes import files_of_volume
 
@@ -36,10 +36,10 @@ class Finding(NamedTuple):
 Nodule = list[Finding]
 
 
-def list_scans(folder: Path, form: Form) -> Listing:
-    sheet = FINDINGS.read(folder)
-    values = np.column_stack([sheet.numbers_or_nan(name) for name in FINDINGS.columns])
-    sheet.refuse(~np.isfinite(values[:, 0]), "LNDbID", "Give the scan's number.")
+def list_scans(folder: Path, task: str) -> Listing:
+    table = FINDINGS.read(folder)
+    values = np.column_stack([table.numbers_or_nan(name) for name in FINDINGS.columns])
+    table.refuse(~np.isfinite(values[:, 0]), "LNDbID", "Give the scan's number.")
     found = by_name(files_below(folder, (".mhd",)), lambda path: path.stem if files_of_volume(path)[1:] else None)
     findings: dict[str, list[Finding]] = {name: [] for name in _scans_read(folder, found)}
     unsound, reported = {}, set()
@@ -50,8 +50,8 @@ def list_scans(folder: Path, form: Form) -> Listing:
         if is_nodule == 1 and np.isfinite(values[row]).all() and volume_mm3 >= 0:
             findings[name].append(Finding(int(reader), int(number), tuple(centre_mm), volume_mm3))
         elif is_nodule != 0:
-            unsound[name] = f"{sheet.where(row)} has a blank or unknown value"
-    listing = Listing([], len(findings) - len(unsound))
+            unsound[name] = f"{table.where(row)} has a blank or unknown value"
+    listing = Listing(complete=len(findings) - len(unsound))
     for name, (path, *_) in sorted(found.items()):
         if "_rad" in name:
             continue
@@ -60,19 +60,20 @@ def list_scans(folder: Path, form: Form) -> Listing:
         if name not in reported:  # its masks must then be empty
             needed = {reader: mask for reader in _READERS if (mask := f"{name}_rad{reader}") in found}
         if name in unsound:
-            listing.faults.append(Fault("no label", "case", f"{path} has no label: {unsound[name]}."))
+            listing.faults.append(lost("no label", f"{path} has no label: {unsound[name]}."))
         elif name not in findings:
             # Without the list of scans, this may be one of the set's negatives.
             kind = "no label" if _SCANS.is_in(folder) else "missing annotation"
-            reason = f"{sheet.source} has no row for it, and no {_SCANS.name} says that it was read"
-            listing.faults.append(Fault(kind, "case", f"{path} has no label: {reason}."))
+            reason = f"{table.source} has no row for it, and no {_SCANS.name} says that it was read"
+            listing.faults.append(lost(kind, f"{path} has no label: {reason}."))
         elif absent := [reader for reader, mask in needed.items() if mask not in found]:
             message = f"{path} has a large nodule, but its mask {path.stem}_rad{absent[0]}.mhd is missing."
-            listing.faults.append(Fault("no mask", "case", message))
+            listing.faults.append(lost("no mask", message))
         else:
             masks = {reader: found[mask][0] for reader, mask in needed.items()}
             files = tuple(file for volume in (path, *masks.values()) for file in files_of_volume(volume))
-            listing.items.append(Item(path.stem, files, partial(_read_scan, path, masks, nodules), nodules, path.stem))
+            read = partial(_read_scan, path, masks, nodules)
+            listing.entries.append(Case.of(path.stem, files, read=read, detail=nodules, patient=path.stem))
     return listing
 
 

@@ -4,7 +4,6 @@ import re
 from functools import partial
 from pathlib import Path
 
-from medbench.benchmarks.benchmd.datasets.base import Listing, Reader
 from medbench.benchmarks.benchmd.datasets.picture_tables import (
     Excluded,
     Label,
@@ -14,7 +13,8 @@ from medbench.benchmarks.benchmd.datasets.picture_tables import (
     stated_splits,
 )
 from medbench.benchmarks.benchmd.datasets.pictures import Style
-from medbench.data.examples import Form
+from medbench.data.listing import Listing
+from medbench.data.sources import DatasetSource
 from medbench.data.unpacked import PublishedTable, pictures_in
 
 _GRADES = {f"{prefix}{grade}": grade - 1 for grade in range(1, 6) for prefix in ("", "bi-rads ")}
@@ -28,7 +28,7 @@ _CBIS = tuple(
 _CBIS_CASE = re.compile(r"(mass|calc)-test_p_\d+_(left|right)_(cc|mlo)", re.IGNORECASE)
 
 
-def _list_vindr(folder: Path, form: Form) -> Listing:
+def _list_vindr(folder: Path, task: str) -> Listing:
     sheet = _VINDR.read(folder)
     labels = coded(sheet, "breast_birads", _GRADES)
     rows = map(Row, sheet.texts("image_id"), labels, sheet.filled("study_id"), stated_splits(sheet))
@@ -39,7 +39,7 @@ def _holds_cbis(folder: Path) -> bool:
     return any(table.is_in(folder) for table in _CBIS)
 
 
-def _list_cbis(folder: Path, form: Form) -> Listing:
+def _list_cbis(folder: Path, task: str) -> Listing:
     views: dict[tuple[str, ...], list[Row]] = {}
     case_of_series: dict[str, str] = {}
     for sheet in (table.read(folder) for table in _CBIS):
@@ -67,27 +67,25 @@ def _cbis_case(case_of_series: dict[str, str], path: Path) -> str | None:
     return next((part for part in path.parts[-4:] if _CBIS_CASE.fullmatch(part)), case_of_series.get(path.parent.name))
 
 
-READERS = (
-    Reader(
+SOURCES = (
+    DatasetSource(
         "vindr_mammo",
-        "VinDr-Mammo",
-        "mammography",
-        "source",
-        ("vindr_mammo", "vindr-mammo"),
-        _VINDR.is_in,
+        ("mammography",),
         _list_vindr,
+        holds=_VINDR.is_in,
+        aliases=("vindr-mammo",),
+        title="VinDr-Mammo",
         access="https://physionet.org/content/vindr-mammo/ (use agreement)",
         licence="believed to be PhysioNet's restricted licence",
         layout="images/STUDY/ID.dicom and breast-level_annotations.csv",
     ),
-    Reader(
+    DatasetSource(
         "cbis_ddsm",
-        "CBIS-DDSM",
-        "mammography",
-        "target",
-        ("cbis_ddsm", "CBIS-DDSM", "cbis-ddsm"),
-        _holds_cbis,
+        ("mammography",),
         _list_cbis,
+        holds=_holds_cbis,
+        aliases=("CBIS-DDSM", "cbis-ddsm"),
+        title="CBIS-DDSM",
         access="https://www.cancerimagingarchive.net/collection/cbis-ddsm/",
         licence="believed to be CC BY 3.0",
         layout="CBIS-DDSM/CASE/STUDY/SERIES/1-1.dcm, and mass_ and calc_case_description_test_set.csv",

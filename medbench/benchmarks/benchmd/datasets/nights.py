@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from medbench.benchmarks.benchmd.datasets.base import MODALITIES
+from medbench.benchmarks.benchmd.datasets.modalities import MODALITIES
 from medbench.benchmarks.benchmd.datasets.signals import MICROVOLTS, resampled
 from medbench.data.classes import canonical
 from medbench.data.examples import Examples, Form
-from medbench.data.faults import Fault, Unusable
+from medbench.data.faults import Unusable, lost
 from medbench.data.unpacked import read_xml
 from medbench.errors import first_line, listing, missing_package
 from medbench.io.table import plain
@@ -42,7 +42,7 @@ def read_night(edf: Path, hypnogram: Path, convention: Convention, form: Form) -
     count = min(recorded, len(codes))
     if recorded != len(codes):
         message = f"{hypnogram} has {len(codes)} epochs, and {edf} has {recorded}. The first {count} were kept."
-        faults.append(Fault("unequal lengths", "case", message))
+        faults.append(lost("unequal lengths", message))
     stages = np.array([convention.stages.get(canonical(code), -1) for code in codes[:count]], int)
     scored = stages >= 0
     unknown = listing(sorted({repr(codes[at]) for at in np.flatnonzero(~scored)}))
@@ -51,7 +51,7 @@ def read_night(edf: Path, hypnogram: Path, convention: Convention, form: Form) -
         raise Unusable("no label", f"{hypnogram} scores no epoch of {edf}: {cause}.")
     if not scored.all():
         message = f"{hypnogram}: {(~scored).sum()} of {count} epochs were left out, as their stage is {unknown}."
-        faults.append(Fault("unscored epoch", "case", message))
+        faults.append(lost("unscored epoch", message))
     epochs = np.stack([channel[: count * length].reshape(count, length)[scored] for channel in channels], axis=-1)
     flags = np.eye(len(MODALITIES["eeg"].classes), dtype=bool)[stages[scored]]
     return Examples(epochs / np.float32(2 * convention.range_uv) + np.float32(0.5), flags, tuple(faults))

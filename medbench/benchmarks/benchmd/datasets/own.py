@@ -1,32 +1,29 @@
-"""A user's own cases, from a table or a folder for each class, as items to read."""
+"""A user's own cases, from a table or a folder for each class, each with a function that reads it."""
 
 import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from medbench import files
 from medbench.benchmarks.benchmd.datasets import ecg_records
-from medbench.benchmarks.benchmd.datasets.base import Listing, Modality
+from medbench.benchmarks.benchmd.datasets.modalities import Modality
 from medbench.benchmarks.benchmd.datasets.nights import Convention, rate_of_night, read_night
 from medbench.benchmarks.benchmd.datasets.pictures import Style, read_picture
-from medbench.benchmarks.benchmd.datasets.splits import SHARES
 from medbench.benchmarks.benchmd.datasets.volumes import read_series, read_volume, shrunk, spans, windows
-from medbench.data import listing as listings
 from medbench.data.cases import flags_of
 from medbench.data.choices import Choices
 from medbench.data.classes import canonical, means_no_finding
-from medbench.data.examples import Examples, Form, Item
-from medbench.data.faults import Unusable, in_split
+from medbench.data.examples import Examples, Form
+from medbench.data.faults import Unusable
+from medbench.data.finding import Located
 from medbench.data.identifying import identify
 from medbench.data.labels import encode_listing
-from medbench.data.listing import Case
-from medbench.data.own import CASES_TABLE, read_listing
-from medbench.data.splitting import split_listing
+from medbench.data.listing import Case, Listing
+from medbench.data.own import CASES_TABLE
 from medbench.errors import MedbenchError, listing
 from medbench.io.images import SUFFIXES, is_dicom
 from medbench.io.volumes import files_of_volume
@@ -40,48 +37,36 @@ def holds(folder: Path) -> bool:
     return any(path.name.lower() == CASES_TABLE for path in folder.glob("[cC]*"))
 
 
-def list_own(path: Path, name: str, modality: Modality, choices: Choices, *, source: bool) -> Listing:
-    """Only a `source` is split."""
+def list_own(located: Located, name: str, modality: Modality, choices: Choices) -> Listing:
+    """List the cases, each with a function that reads it or else a fault. Unlabelled data get no `label_names`."""
     sleep, suffixes = modality.name == "eeg", _SUFFIXES.get(modality.name, SUFFIXES)
-    task = "multilabel" if modality.multilabel else None
-    found = read_listing(path, choices, "hypnogram" if sleep else "label", task=task, suffixes=suffixes)
-    found.name, entries = name, sorted(found.entries, key=lambda entry: entry.title)
-    result = Listing([], unlabelled=not sleep and all(entry.label is None for entry in entries))
-    labels = {} if sleep else _labels(found, modality, choices, result)
-    classes, multilabel = (
-        result.classes or modality.classes,
-        result.multilabel if result.classes else modality.multilabel,
-    )
-    items, faults = {}, {}
-    for entry in entries:
+    task = modality.name if located.plugin else "multilabel" if modality.multilabel else None
+    found = located.listing(replace(choices, task=task), "hypnogram" if sleep else "label", suffixes)
+    found.name = name
+    found.entries.sort(key=lambda case: case.title)
+    labels = _labels(found, modality, choices)
+    readable = {}
+    for case in found.entries:
+        case.split = "val" if case.split == "test" else case.split
         try:
-            items[entry.id] = _item_of(entry, labels.get(entry.id), modality)
+            readable[case.id] = _readable(case, labels.get(case.id), modality)
         except Unusable as error:
-            faults[entry.id] = error.fault._replace(message=f"{entry.place or entry.title}: {error}")
-        entry.split = "val" if entry.split == "test" else entry.split
-    stated = {entry.id: entry.split for entry in entries}
-    _identify(entries, items, modality, choices)
-    if source:
-        split_listing(found, choices, SHARES)
-    for entry in entries:
-        if choices.seen and len(found.known) < len(entries):
-            entry.split = "train" if entry.id in found.known and not choices.allow_leaks else "test"
-        if fault := entry.fault or faults.get(entry.id):
-            result.faults += in_split([fault], entry.split if source else name)
-            continue
-        stratum = "" if sleep or multilabel else classes[labels[entry.id].index(True)]
-        details: dict[str, Any] = {"id": entry.title, "patient": entry.patient, "split": stated[entry.id]}
-        result.items.append(replace(items[entry.id], **details, stratum=stratum))
-        result.assigned[entry.title] = entry.split or "train"
-    result.notes, result.details = [*result.notes, *found.notes], found.details
-    result.rate_hz = _rate_hz(result.items, modality)
-    return result
+            case.fault = case.fault or error.fault._replace(message=f"{case.place or case.title}: {error}")
+    _identify(found.entries, readable, modality, choices)
+    for case in found.entries:
+        if same := readable.get(case.id):
+            case.image, case.channels, case.read, case.detail = same.image, same.channels, same.read, same.detail
+            case.classes = tuple(np.flatnonzero(labels.get(case.id, ())).tolist())
+    found.rate_hz = _rate_hz([case for case in found.entries if not case.fault], modality)
+    return found
 
 
-def _labels(found: listings.Listing, modality: Modality, choices: Choices, result: Listing) -> dict[str, Flags]:
-    """The flags of each entry that has a usable label. Sets the result's classes if they are the user's."""
+def _labels(found: Listing, modality: Modality, choices: Choices) -> dict[str, Flags]:
+    """Return the flags of each case that has a usable label, and give the listing its classes."""
     known = [canonical(name) for name in modality.classes]
-    if result.unlabelled:  # for a checkpoint to predict, and never used
+    if all(entry.label is None for entry in found.entries):
+        # A night's labels are in its hypnogram. Other cases are for a checkpoint to predict, and any flags will do.
+        found.label_names, found.multilabel = modality.classes if modality.name == "eeg" else (), modality.multilabel
         return {entry.id: tuple(name == known[0] for name in known) for entry in found.entries}
     entries = [entry for entry in found.entries if entry.label is not None]
     cells = [entry.label or "" for entry in entries]
@@ -95,6 +80,7 @@ def _labels(found: listings.Listing, modality: Modality, choices: Choices, resul
         names = [each - {canonical(found.label_names[0])} for each in names]  # one finding's own column of flags
     used = set().union(*names)
     if used <= set(known):
+        found.label_names, found.multilabel = modality.classes, modality.multilabel
         usable = (
             (entry, each) for entry, each in zip(entries, names, strict=True) if modality.multilabel or len(each) == 1
         )
@@ -109,25 +95,25 @@ def _labels(found: listings.Listing, modality: Modality, choices: Choices, resul
     encoded = encode_listing(found, entries, "multilabel" if found.multilabel else "multiclass", choices)
     if not found.multilabel and len(encoded.classes) < 2:
         raise MedbenchError(f"{found.name} has only the class {encoded.classes[0]!r}. Add cases of another.")
-    result.classes, result.multilabel = encoded.classes, found.multilabel
+    found.label_names = encoded.classes
     strangers = listing(map(repr, sorted(used - set(known))))
-    result.notes += [f"The classes are the table's own, as {modality.name} has no {strangers}.", *encoded.notes]
+    found.notes[:0] = [f"The classes are the table's own, as {modality.name} has no {strangers}.", *encoded.notes]
     flags = flags_of(encoded.labels["all"], len(encoded.classes)).tolist()
     return {entry.id: tuple(row) for entry, row in zip(entries, flags, strict=True)}
 
 
-def _identify(entries: list[Case], items: dict[str, Item], modality: Modality, choices: Choices) -> None:
+def _identify(entries: list[Case], readable: dict[str, Case], modality: Modality, choices: Choices) -> None:
     if modality.name not in _SUFFIXES:
         identify(entries, choices)
         return
-    for entry in (entry for entry in entries if entry.id in items):
+    for entry in (entry for entry in entries if entry.id in readable):
         # The samples alone, since a record's header holds its name.
-        samples = items[entry.id].files[-1 if modality.name == "ecg" else 0]
+        samples = readable[entry.id].files[-1 if modality.name == "ecg" else 0]
         with suppress(MedbenchError):
             entry.digest = int(files.checksum(samples)[:15], 16)
 
 
-def _item_of(entry: Case, flags: Flags | None, modality: Modality) -> Item:
+def _readable(entry: Case, flags: Flags | None, modality: Modality) -> Case:
     path = entry.image
     if modality.name == "ecg" and path.suffix.lower() != ".hea":
         path = Path(re.sub(r"(?i)\.(dat|mat)$", "", str(path)) + ".hea")
@@ -135,39 +121,31 @@ def _item_of(entry: Case, flags: Flags | None, modality: Modality) -> Item:
         if len(file.name) > 255 or not file.exists():
             raise Unusable("missing file", f"{file} does not exist.")
     if modality.name == "eeg" and entry.mask:
-        return _night(path, entry.mask)
+        return Case.of("", (path, entry.mask), read=partial(read_night, path, entry.mask, _SLEEP), detail=_SLEEP)
     if flags is None:
         raise Unusable("no label", f"{path} has no usable label: it is {entry.label or ''!r}.")
-    return _item(path, flags, modality)
-
-
-def _night(edf: Path, hypnogram: Path) -> Item:
-    return Item("", (edf, hypnogram), partial(read_night, edf, hypnogram, _SLEEP), _SLEEP)
-
-
-def _item(path: Path, flags: Flags, modality: Modality) -> Item:
     if modality.name == "ecg":
         samples = (file for suffix in (".dat", ".mat") if (file := path.with_suffix(suffix)).is_file())
-        return Item("", (path, *samples), partial(_read_record, path, flags), flags)
+        return Case.of("", (path, *samples), read=partial(_read_record, path, flags), detail=flags)
     if modality.name != "ct":
         style = Style((0.5,) * modality.channels, (0.25,) * modality.channels)
-        return Item("", (path,), partial(read_picture, path, style, flags), (flags, style))
+        return Case("", path, read=partial(read_picture, path, style, flags), detail=(flags, style))
     if not path.is_dir():
-        return Item("", files_of_volume(path), partial(_read_volume, path, flags), flags)
+        return Case.of("", files_of_volume(path), read=partial(_read_volume, path, flags), detail=flags)
     slices = tuple(
         file for file in sorted(path.glob("[!.]*")) if file.is_file() and file.name != "DICOMDIR" and is_dicom(file)
     )
     if not slices:
         raise Unusable("missing file", f"{path} holds no DICOM files. Name the folder that the slices are in.")
-    return Item("", slices, partial(_read_slices, slices, flags), flags)
+    return Case.of("", slices, read=partial(_read_slices, slices, flags), detail=flags)
 
 
-def _rate_hz(items: list[Item], modality: Modality) -> int:
+def _rate_hz(readable: list[Case], modality: Modality) -> int:
     """That of the first readable signal. The others are named when they are read."""
-    for item in items if modality.name in ("ecg", "eeg") else ():
+    for case in readable if modality.name in ("ecg", "eeg") else ():
         with suppress(Unusable):
             return (
-                ecg_records.rate_of(item.files[0]) if modality.name == "ecg" else rate_of_night(item.files[0], _SLEEP)
+                ecg_records.rate_of(case.files[0]) if modality.name == "ecg" else rate_of_night(case.files[0], _SLEEP)
             )
     return 0
 

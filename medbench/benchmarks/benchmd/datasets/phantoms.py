@@ -6,9 +6,10 @@ from functools import partial
 import numpy as np
 from scipy import ndimage
 
-from medbench.benchmarks.benchmd.datasets.base import Listing, Modality
+from medbench.benchmarks.benchmd.datasets.modalities import Modality
 from medbench.data import phantom
-from medbench.data.examples import Examples, Form, Item
+from medbench.data.examples import Examples, Form
+from medbench.data.listing import Case, Listing
 
 SITES = ("source", "shifted")
 CLASSES = {
@@ -39,8 +40,12 @@ def phantom_listing(modality: Modality, site: str) -> Listing:
         return make(modality, form, site != SITES[0], rng)
 
     names = [f"{site}-{number:03}" for number in range(count)]
-    items = [Item(name, (), partial(read, number), modality.name, name) for number, name in enumerate(names)]
-    return Listing(items, classes=CLASSES[modality.name])
+    cases = [
+        Case.of(name, (), read=partial(read, number), detail=modality.name, patient=name)
+        for number, name in enumerate(names)
+    ]
+    name = f"phantom-{modality.name}" if site == SITES[0] else site
+    return Listing(name, entries=cases, label_names=CLASSES[modality.name], multilabel=modality.multilabel)
 
 
 def _ecg(modality: Modality, form: Form, shifted: bool, rng: np.random.Generator) -> Examples:

@@ -7,11 +7,11 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from medbench.benchmarks.benchmd.datasets.base import MODALITIES, Listing, Modality
+from medbench.benchmarks.benchmd.datasets.modalities import MODALITIES
 from medbench.benchmarks.benchmd.datasets.pictures import Style, read_picture
 from medbench.data.classes import canonical
-from medbench.data.examples import Item
-from medbench.data.faults import Fault
+from medbench.data.faults import lost
+from medbench.data.listing import Case, Listing
 from medbench.data.unpacked import rivalry
 from medbench.errors import MedbenchError
 from medbench.io.table import Table
@@ -69,25 +69,27 @@ def list_pictures(rows: Iterable[Row], found: dict[str, list[Path]], modality: s
         key = row.name.casefold()
         if table.setdefault(key, row).label != row.label:
             table[key] = row._replace(label=Unknown("its rows in the table disagree"))
-    listing = Listing([], complete=sum(isinstance(row.label, tuple) for row in table.values()))
+    listing = Listing(complete=sum(isinstance(row.label, tuple) for row in table.values()))
     excluded: Counter[str] = Counter()
     for key, paths in sorted(found.items()):
         row = table.get(key) or Row(key, Unknown("the table has no row for it"))
         if isinstance(row.label, Excluded):
             excluded[row.label.reason] += 1
         elif isinstance(row.label, Unknown):
-            listing.faults.append(Fault("no label", "case", f"{paths[0]} has no label: {row.label.reason}."))
+            listing.faults.append(lost("no label", f"{paths[0]} has no label: {row.label.reason}."))
         elif fault := rivalry(paths):
             listing.faults.append(fault)
         else:
-            flags, stratum = _flags_and_stratum(row.label, MODALITIES[modality])
-            read = partial(read_picture, paths[0], style, flags)
-            listing.items.append(Item(row.name, (paths[0],), read, (flags, style), row.patient, row.split, stratum))
+            flags = _flags(row.label, len(MODALITIES[modality].classes))
+            case = Case(
+                row.name, paths[0], classes=row.label, patient=row.patient, split=row.split, detail=(flags, style)
+            )
+            case.read = partial(read_picture, paths[0], style, flags)
+            listing.entries.append(case)
     listing.notes += [f"Images left out {reason}: {count:,}." for reason, count in excluded.items()]
     return listing
 
 
 @cache
-def _flags_and_stratum(label: tuple[int, ...], modality: Modality) -> tuple[tuple[bool, ...], str]:
-    flags = tuple(index in label for index in range(len(modality.classes)))
-    return flags, "" if modality.multilabel else modality.classes[label[0]]
+def _flags(label: tuple[int, ...], classes: int) -> tuple[bool, ...]:
+    return tuple(index in label for index in range(classes))

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from medbench.data.examples import Examples, Form
 from medbench.data.faults import unusable_as
 from medbench.data.flat import read_flat
+from medbench.data.pictures import bilinear
 from medbench.io import dicom
 from medbench.io.images import Scan, scaled
 
@@ -35,8 +35,7 @@ def prepared(pixels: np.ndarray, style: Style, form: Form) -> np.ndarray:
     side = form.space[0]
     fills = style.squares_fill and pixels.shape[0] == pixels.shape[1]
     rows, columns = (side, side) if fills else fitted(pixels.shape[0], pixels.shape[1], side)
-    bands = (Image.fromarray(band.astype(np.float32)) for band in np.moveaxis(pixels, -1, 0))
-    small = np.stack([np.asarray(band.resize((columns, rows), Image.Resampling.BILINEAR)) for band in bands], axis=-1)
+    small = bilinear(pixels, rows, columns)
     normalised = (_with_channels(small, len(style.mean)) / 255 - style.mean) / style.std
     # The odd pixel of padding goes right and below, except round a square.
     top, left = (side - rows,) * 2 if rows == columns else ((side - rows) // 2, (side - columns) // 2)

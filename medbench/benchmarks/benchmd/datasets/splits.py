@@ -1,27 +1,39 @@
-"""Which items of a named set train and which validate. It depends on the patients' ids alone."""
+"""Which cases train, which validate and which `limit` keeps. None depends on a run's seed."""
 
 from collections.abc import Sequence
 
-from medbench.data.examples import Item
-from medbench.data.splitting import draw_splits, hash_order
+from medbench.data.choices import Choices
+from medbench.data.faults import Fault
+from medbench.data.listing import Case, Listing
+from medbench.data.splitting import hash_order, split_listing, split_public
 
 SHARES = {"val": 0.2}
 
 
-def split_items(items: Sequence[Item]) -> tuple[dict[str, list[Item]], bool]:
-    """And whether the split had to be drawn: a fifth of the patients, within each stratum."""
-    stratum_of = {item.patient or item.id: item.stratum for item in sorted(items, key=lambda item: item.stratum)}
-    owners, stated = [item.patient or item.id for item in items], [item.split for item in items]
-    assigned, drawn = draw_splits(owners, stated, lambda _: (hash_order(stratum_of), 1), SHARES)
-    parts = {
-        name: [item for item, split in zip(items, assigned, strict=True) if split == name] for name in ("train", "val")
-    }
-    return parts, bool(drawn)
+def split_by_ids(listed: Listing) -> None:
+    """Unless the set states its splits, validate on a fifth of its patients, within each class."""
+    strata = sorted((_stratum(listed, case), case.owner) for case in listed.entries)
+    stratum_of = {owner: stratum for stratum, owner in strata}
+    split_public(listed, rank=lambda _: (hash_order(stratum_of), 1), shares=SHARES)
 
 
-def first_items(items: Sequence[Item], limit: int | None) -> list[Item]:
-    """A fixed choice that keeps the strata's proportions."""
-    if limit is None or len(items) <= limit:
-        return list(items)
-    chosen = set(hash_order({item.id: item.stratum for item in items})[:limit])
-    return [item for item in items if item.id in chosen]
+def split_own(listed: Listing, choices: Choices) -> None:
+    """To a checkpoint, every case that it has not seen is a test case."""
+    split_listing(listed, choices, SHARES)
+    if choices.seen and len(listed.known) < len(listed.entries):
+        for case in listed.entries:
+            case.split = "train" if case.id in listed.known and not choices.allow_leaks else "test"
+
+
+def first_cases(listed: Listing, cases: Sequence[Case], limit: int | None) -> list[Case]:
+    """Return a fixed choice that keeps the classes' proportions."""
+    if limit is None or len(cases) <= limit:
+        return list(cases)
+    chosen = set(hash_order({case.title: _stratum(listed, case) for case in cases})[:limit])
+    return [case for case in cases if case.title in chosen]
+
+
+def _stratum(listed: Listing, case: Case) -> str:
+    if listed.multilabel or not listed.label_names or isinstance(case.classes, Fault) or not case.classes:
+        return ""
+    return listed.label_names[case.classes[0]]

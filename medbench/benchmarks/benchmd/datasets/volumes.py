@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from medbench.data.examples import Form
-from medbench.data.faults import Fault, Unusable, unusable_as
+from medbench.data.faults import Fault, Unusable, lost, unusable_as
 from medbench.data.geometry import resize
 from medbench.io.dicom import dataset_in, modality_values, parsing
 from medbench.io.grids import upright
@@ -57,7 +57,7 @@ def read_series(paths: Sequence[Path], form: Form, *, gaps: bool = False) -> Ser
     z_mm = np.array([each.z_mm for each in kept])
     if (steps := np.diff(z_mm)).max() > 1.5 * np.median(steps) and not gaps:
         raise Unusable("missing slice", f"{folder} lacks slices above z = {z_mm[steps.argmax()]:g} mm.")
-    repeats = Fault("repeated slice", "case", f"{folder}: {len(slices) - len(kept)} repeated slices were left out.")
+    repeats = lost("repeated slice", f"{folder}: {len(slices) - len(kept)} repeated slices were left out.")
     hounsfield = _checked(np.stack([each.hounsfield for each in kept]), folder)
     return Series(hounsfield, z_mm, uids, (repeats,) if len(kept) < len(slices) else ())
 

@@ -6,9 +6,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from medbench.benchmarks.benchx.datasets.base import lost
 from medbench.data.classes import canonical
-from medbench.data.faults import Fault
+from medbench.data.faults import Fault, lost
 from medbench.data.unpacked import pictures_in, rivalry, stem
 from medbench.io.table import TRUTH_VALUES, Table
 

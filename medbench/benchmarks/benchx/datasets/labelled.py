@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
 
-from medbench.benchmarks.benchx.datasets.base import MASKED_SIDE, Collection, Film, Source, lost
+from medbench.benchmarks.benchx.datasets.base import MASKED_SIDE
 from medbench.benchmarks.benchx.datasets.joining import Pictures, agreed, parsed, rows_by_image
 from medbench.benchmarks.benchx.datasets.splits import hold_out
 from medbench.data.cases import SPLITS
-from medbench.data.faults import Fault
+from medbench.data.faults import Fault, lost
+from medbench.data.listing import Case, Listing
+from medbench.data.sources import DatasetSource
 from medbench.data.unpacked import PublishedTable, head, near_the_top, stem
 from medbench.errors import MedbenchError
 from medbench.io.table import Table, plain
@@ -52,26 +54,41 @@ def _findings(sheet: Table, column: str, classes: Sequence[str], unscored: Seque
     return _indices(sheet.columns[column][row], classes, unscored)
 
 
-def _list_nih(folder: Path, task: str) -> Collection:
+def _list_nih(folder: Path, task: str) -> Listing:
     sheet = next((table for table in _NIH if table.is_in(folder)), _NIH[0]).read(folder)
     pictures, label = Pictures(folder), partial(_findings, sheet, "Finding Labels", NIH_CLASSES, ())
-    films = [
-        Film(name, pictures.find(sheet.where(rows[0]), name), agreed(sheet, rows, label), patient=name.split("_")[0])
+    cases = [
+        Case.of(
+            name,
+            pictures.find(sheet.where(rows[0]), name),
+            classes=agreed(sheet, rows, label),
+            patient=name.split("_")[0],
+        )
         for name, rows in rows_by_image(sheet, "Image Index").items()
     ]
-    return Collection(films, _SMALL_SIDE, NIH_CLASSES, multilabel=True, complete=112_120, faults=pictures.unclaimed())
+    return Listing(
+        entries=cases,
+        side=_SMALL_SIDE,
+        label_names=NIH_CLASSES,
+        multilabel=True,
+        complete=112_120,
+        faults=pictures.unclaimed(),
+    )
 
 
-def _list_vindr(folder: Path, task: str) -> Collection:
-    found, pictures = Collection([], MASKED_SIDE, VINDR_CLASSES, multilabel=True, complete=18_000), Pictures(folder)
+def _list_vindr(folder: Path, task: str) -> Listing:
+    found, pictures = (
+        Listing(side=MASKED_SIDE, label_names=VINDR_CLASSES, multilabel=True, complete=18_000),
+        Pictures(folder),
+    )
     for split, table in _VINDR.items():
         sheet = table.read(folder)
         marked = partial(_findings, sheet, "class_name", VINDR_CLASSES, _VINDR_OTHERS)
         for name, rows in rows_by_image(sheet, "image_id").items():
             marks = parsed(sheet, rows, "no label", marked)
             label = marks if isinstance(marks, Fault) else tuple(sorted(set().union(*marks)))
-            found.films.append(Film(name, pictures.find(sheet.where(rows[0]), name), label, split=split))
-    hold_out(found, found.films, {"val": _VINDR_VAL_SHARE})
+            found.entries.append(Case.of(name, pictures.find(sheet.where(rows[0]), name), classes=label, split=split))
+    hold_out(found, found.entries, {"val": _VINDR_VAL_SHARE})
     found.faults = pictures.unclaimed()
     return found
 
@@ -86,10 +103,10 @@ def _within_split(path: Path | str) -> str:
     return "/".join(Path(path).parts[-2:])
 
 
-def _list_covidx(folder: Path, task: str) -> Collection:
-    found = Collection([], _SMALL_SIDE, _COVIDX_CLASSES, official=True, complete=84_815)
+def _list_covidx(folder: Path, task: str) -> Listing:
+    found = Listing(side=_SMALL_SIDE, label_names=_COVIDX_CLASSES, official=True, complete=84_815)
     pictures = Pictures(folder, name_of=_within_split)
-    films: dict[str, Film] = {}
+    cases: dict[str, Case] = {}
     for split in SPLITS:
         if (path := _covidx_list(folder, split)) is None:
             raise MedbenchError(f"{folder} has no {split}.txt with labels. Download version 9 of COVIDx CXR-4.")
@@ -97,45 +114,45 @@ def _list_covidx(folder: Path, task: str) -> Collection:
             place = f"{path}, line {number}"
             if row := _COVIDX_ROW.fullmatch(line.strip()):
                 patient, name, word = row.groups()
-                film = Film(f"{split}/{name}", pictures.find(place, f"{split}/{name}"), patient=patient, split=split)
+                case = Case.of(f"{split}/{name}", pictures.find(place, f"{split}/{name}"), patient=patient, split=split)
                 # BenchX's lists cut a name at its first dot.
-                film.listed_as, word = f"{split}/{stem(name).split('.')[0]}", word.lower()
-                film.label = (_COVIDX_CLASSES.index(word),) if word in _COVIDX_CLASSES else ()
-                if not film.label or films.setdefault(film.id, film).label != film.label:
-                    film.label = lost("no label", f"{place}: {word!r} is not positive or negative, or not as before.")
-                    films[film.id] = film
+                case.alias, word = f"{split}/{stem(name).split('.')[0]}", word.lower()
+                case.classes = (_COVIDX_CLASSES.index(word),) if word in _COVIDX_CLASSES else ()
+                if not case.classes or cases.setdefault(case.id, case).classes != case.classes:
+                    case.classes = lost("no label", f"{place}: {word!r} is not positive or negative, or not as before.")
+                    cases[case.id] = case
             elif line.strip():
                 found.faults.append(lost("malformed row", f"{place} is not a patient, a file, a label and a source."))
-    found.films = list(films.values())
+    found.entries = list(cases.values())
     return found
 
 
 SOURCES = (
-    Source(
+    DatasetSource(
         "nih",
         ("classification",),
-        lambda folder: any(table.is_in(folder) for table in _NIH),
         _list_nih,
+        holds=lambda folder: any(table.is_in(folder) for table in _NIH),
         access="https://nihcc.app.box.com/v/ChestXray-NIHCC",
         licence="believed to be unrestricted, with attribution",
         layout="Data_Entry_2017_v2020.csv and images/ID.png, or images_NNN/images/ID.png",
         aliases=("NIH_Chest_Xray", "ChestXray-NIHCC", "NIH-Chest-X-ray-dataset"),
     ),
-    Source(
+    DatasetSource(
         "vindr",
         ("classification",),
-        _VINDR["train"].is_in,
         _list_vindr,
+        holds=_VINDR["train"].is_in,
         access="https://physionet.org/content/vindr-cxr/ (credentialed)",
         licence="believed to be PhysioNet's credentialed licence",
         layout="train/ID.dicom, test/ID.dicom, annotations/annotations_train.csv and annotations_test.csv",
         aliases=("vindr_cxr", "vindr-cxr", "VinDr_CXR"),
     ),
-    Source(
+    DatasetSource(
         "covidx",
         ("classification",),
-        lambda folder: _covidx_list(folder, "train") is not None,
         _list_covidx,
+        holds=lambda folder: _covidx_list(folder, "train") is not None,
         access="https://www.kaggle.com/datasets/andyczhao/covidx-cxr2 (version 9)",
         licence="believed to be that of each source collection",
         layout="train.txt, val.txt, test.txt, and the images in train/, val/ and test/",

@@ -1,4 +1,4 @@
-"""BenchX's split lists: finding or downloading them, and giving each film the split that they name."""
+"""BenchX's split lists: finding or downloading them, and giving each case the split that they name."""
 
 import hashlib
 import json
@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from medbench import files, settings
-from medbench.benchmarks.benchx.datasets.base import Collection, Film
 from medbench.data.cases import SPLITS
+from medbench.data.listing import Case, Listing
 from medbench.data.unpacked import stem
 from medbench.errors import MedbenchError, Unavailable, listing
 from medbench.io.download import download
@@ -53,12 +53,14 @@ def find_lists(name: str, given: str | None, notes: list[str]) -> Lists | None:
         return None
 
 
-def apply_lists(found: Collection, lists: Lists, *, required: bool) -> dict[int, set[str]]:
-    """Sets the films' splits, and returns the ids in each fraction. Unless `required`, alien lists are passed over."""
-    index = _index(found.films)
+def apply_lists(found: Listing, lists: Lists, *, required: bool) -> dict[int, set[str]]:
+    """Sets the cases' splits, and returns the ids in each fraction. Unless `required`, alien lists are passed over."""
+    index = _index(found.entries)
     named = {part: _films(names, index) for part, names in lists.names.items()}
     if not any(named.values()):
-        example = f"They have names such as {next(iter(lists.names.values()))[0]}, and the set {found.films[0].id}."
+        example = (
+            f"They have names such as {next(iter(lists.names.values()))[0]}, and the set {found.entries[0].title}."
+        )
         if required:
             raise MedbenchError(f"The lists in {lists.folder} name no case of this set. {example} Unset splits.")
         found.notes.append(f"The lists in {lists.folder} name no case of this set, and are not used. {example}")
@@ -68,8 +70,10 @@ def apply_lists(found: Collection, lists: Lists, *, required: bool) -> dict[int,
     if not lists.official:
         found.official = False
         found.notes.append(f"The lists in {lists.folder} are not BenchX's own, or have been changed.")
-    training = {film.id for film in found.films if film.split == "train"}
-    fractions = {per_cent: {film.id for film in named[part]} for part, per_cent in FRACTIONS.items() if part in named}
+    training = {case.title for case in found.entries if case.split == "train"}
+    fractions = {
+        per_cent: {case.title for case in named[part]} for part, per_cent in FRACTIONS.items() if part in named
+    }
     for per_cent, ids in fractions.items():
         if strays := sorted(ids - training):
             raise MedbenchError(
@@ -78,20 +82,20 @@ def apply_lists(found: Collection, lists: Lists, *, required: bool) -> dict[int,
     return fractions
 
 
-def _assign(found: Collection, named: dict[str, list[Film]], lists: Lists) -> None:
-    for film in found.films:
-        film.split = None
-    for split, films in named.items():
-        for film in films:
-            if film.split not in (None, split):
-                raise MedbenchError(f"{lists.folder} lists {film.id} for both {film.split} and {split}. Keep one.")
-            film.split = split
-    if unlisted := [film.id for film in found.films if film.split is None]:
+def _assign(found: Listing, named: dict[str, list[Case]], lists: Lists) -> None:
+    for case in found.entries:
+        case.split = None
+    for split, cases in named.items():
+        for case in cases:
+            if case.split not in (None, split):
+                raise MedbenchError(f"{lists.folder} lists {case.title} for both {case.split} and {split}. Keep one.")
+            case.split = split
+    if unlisted := [case.title for case in found.entries if case.split is None]:
         found.notes.append(f"Left out, as no split list names them: {listing(unlisted)}.")
-    found.films = [film for film in found.films if film.split]
-    if absent := max(sum(len(set(lists.names[split])) for split in named) - len(found.films), 0):
+    found.entries = [case for case in found.entries if case.split]
+    if absent := max(sum(len(set(lists.names[split])) for split in named) - len(found.entries), 0):
         found.notes.append(f"The split lists name {absent:,} cases that the set's table does not have.")
-    found.official, found.drawn, found.complete = True, None, len(found.films) + absent
+    found.official, found.drawn, found.complete = True, "", len(found.entries) + absent
 
 
 def _key(name: str) -> str:
@@ -100,17 +104,17 @@ def _key(name: str) -> str:
     return f"{folder}/{stem(last).lstrip('0')}".casefold()
 
 
-def _index(films: list[Film]) -> dict[str, list[Film]]:
-    index: dict[str, list[Film]] = {}
-    for film in films:
-        for key in set(map(_key, {film.id, film.listed_as or film.id})):
-            index.setdefault(key, []).append(film)
+def _index(cases: list[Case]) -> dict[str, list[Case]]:
+    index: dict[str, list[Case]] = {}
+    for case in cases:
+        for key in set(map(_key, {case.title, case.alias or case.title})):
+            index.setdefault(key, []).append(case)
     return index
 
 
-def _films(names: list[str], index: dict[str, list[Film]]) -> list[Film]:
-    """A name that several films share stands for as many of them as it has lines."""
-    return [film for key, count in Counter(map(_key, names)).items() for film in index.get(key, [])[:count]]
+def _films(names: list[str], index: dict[str, list[Case]]) -> list[Case]:
+    """A name that several cases share stands for as many of them as it has lines."""
+    return [case for key, count in Counter(map(_key, names)).items() for case in index.get(key, [])[:count]]
 
 
 def _holding_lists(folder: Path) -> Path | None:

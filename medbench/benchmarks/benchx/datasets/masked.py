@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from medbench.benchmarks.benchx.datasets.base import MASKED_SIDE, TASKS, Collection, Film, Source, lost
+from medbench.benchmarks.benchx.datasets.base import MASKED_SIDE, TASKS
 from medbench.benchmarks.benchx.datasets.joining import Pictures, agreed, flag, parsed, rows_by_image
 from medbench.benchmarks.benchx.datasets.masks import (
     Boxes,
@@ -20,7 +20,9 @@ from medbench.benchmarks.benchx.datasets.masks import (
     parse_shapes,
     run_lengths,
 )
-from medbench.data.faults import Fault
+from medbench.data.faults import Fault, lost
+from medbench.data.listing import Case, Listing
+from medbench.data.sources import DatasetSource
 from medbench.data.unpacked import PublishedTable, near_the_top, stem
 from medbench.errors import MedbenchError
 from medbench.io.annotations import read_coco
@@ -46,15 +48,22 @@ _RSNA_SPACE, _TBX_SPACE = (1024, 1024), (512, 512)
 _Parsed = list[tuple[float, ...]] | Fault
 
 
-def _collection(finding: str, complete: int, films: list[Film], faults: list[Fault]) -> Collection:
-    return Collection(films, MASKED_SIDE, (f"no {finding}", finding), region=finding, complete=complete, faults=faults)
+def _collection(finding: str, complete: int, cases: list[Case], faults: list[Fault]) -> Listing:
+    return Listing(
+        entries=cases,
+        side=MASKED_SIDE,
+        label_names=(f"no {finding}", finding),
+        classes=(finding,),
+        complete=complete,
+        faults=faults,
+    )
 
 
-def _list_siim(folder: Path, task: str) -> Collection:
+def _list_siim(folder: Path, task: str) -> Listing:
     if not _SIIM_PNG["train"].is_in(folder):
         sheet = next(table for table in _SIIM_RUNS if table.is_in(folder)).read(folder)
         return _collection("pneumothorax", 0, list(_siim_runs(sheet, Pictures(folder))), [])
-    images, masks, films = Pictures(folder, "png_masks"), Pictures(folder, "png_images"), []
+    images, masks, cases = Pictures(folder, "png_masks"), Pictures(folder, "png_images"), []
     for split, table in _SIIM_PNG.items():
         sheet = table.read(folder)
         for name, rows in rows_by_image(sheet, "new_filename").items():
@@ -62,28 +71,28 @@ def _list_siim(folder: Path, task: str) -> Collection:
             found = masks.find(place, name, kind="mask")
             present = None if isinstance(label, Fault) else label == (1,)
             mask = found if isinstance(found, Fault) else MaskFile(found[0], present)
-            films.append(Film(name, images.find(place, name), label, mask, split=split))
-    return _collection("pneumothorax", 12_047, films, images.unclaimed())
+            cases.append(Case.of(name, images.find(place, name), classes=label, drawing=mask, split=split))
+    return _collection("pneumothorax", 12_047, cases, images.unclaimed())
 
 
-def _siim_runs(sheet: Table, pictures: Pictures) -> Iterator[Film]:
+def _siim_runs(sheet: Table, pictures: Pictures) -> Iterator[Case]:
     cells = sheet.texts("EncodedPixels")
     for name, rows in rows_by_image(sheet, "ImageId").items():
-        film = Film(name, pictures.find(sheet.where(rows[0]), name))
+        case = Case.of(name, pictures.find(sheet.where(rows[0]), name))
         runs = parsed(sheet, rows, "malformed run lengths", lambda row: run_lengths(cells[row]))
         if isinstance(runs, Fault):
-            film.label = film.mask = runs
+            case.classes = case.drawing = runs
         else:
-            film.label, film.mask = (int(any(map(len, runs))),), RunLengths(tuple(cells[rows]))
-        yield film
+            case.classes, case.drawing = (int(any(map(len, runs))),), RunLengths(tuple(cells[rows]))
+        yield case
 
 
-def _with_boxes(film: Film, boxes: _Parsed, space: tuple[float, float]) -> Film:
+def _with_boxes(case: Case, boxes: _Parsed, space: tuple[float, float]) -> Case:
     """An empty box is a row that has none."""
-    return replace(film, mask=boxes if isinstance(boxes, Fault) else Boxes(tuple(filter(None, boxes)), space))
+    return replace(case, drawing=boxes if isinstance(boxes, Fault) else Boxes(tuple(filter(None, boxes)), space))
 
 
-def _list_rsna(folder: Path, task: str) -> Collection:
+def _list_rsna(folder: Path, task: str) -> Listing:
     sheet, pictures = _RSNA.read(folder), Pictures(folder, "stage_2_test_images")
     numbers = np.column_stack([sheet.numbers_or_nan(column) for column in _RSNA_BOX])
 
@@ -95,11 +104,11 @@ def _list_rsna(folder: Path, task: str) -> Collection:
     def box(row: int) -> tuple[float, ...]:
         return checked_box(numbers[row].tolist(), _RSNA_SPACE) if target(row) == (1,) else ()
 
-    films = []
+    cases = []
     for name, rows in rows_by_image(sheet, "patientId").items():
-        film = Film(name, pictures.find(sheet.where(rows[0]), name), agreed(sheet, rows, target))
-        films.append(_with_boxes(film, parsed(sheet, rows, "malformed annotation", box), _RSNA_SPACE))
-    return _collection("pneumonia", 26_684, films, pictures.unclaimed())
+        case = Case.of(name, pictures.find(sheet.where(rows[0]), name), classes=agreed(sheet, rows, target))
+        cases.append(_with_boxes(case, parsed(sheet, rows, "malformed annotation", box), _RSNA_SPACE))
+    return _collection("pneumonia", 26_684, cases, pictures.unclaimed())
 
 
 def _objects_table(folder: Path, split: str) -> PublishedTable | None:
@@ -110,21 +119,21 @@ def _shapes(sheet: Table, row: int) -> Shapes:
     return parse_shapes(sheet.columns["annotation"][row])
 
 
-def _list_objects(folder: Path, task: str) -> Collection:
-    pictures, films = Pictures(folder), []
+def _list_objects(folder: Path, task: str) -> Listing:
+    pictures, cases = Pictures(folder), []
     for split, tables in _OBJECTS.items():
         table = _objects_table(folder, split) or tables[0]
         sheet = table.read(folder)
         for name, rows in rows_by_image(sheet, table.columns[0]).items():
-            film = Film(name, pictures.find(sheet.where(rows[0]), name), split=split)
+            case = Case.of(name, pictures.find(sheet.where(rows[0]), name), split=split)
             drawn = parsed(sheet, rows, "malformed annotation", partial(_shapes, sheet))
             if isinstance(drawn, Fault):
-                film.mask = drawn
+                case.drawing = drawn
             else:
-                film.mask = Shapes(tuple(shape for each in drawn for shape in each.shapes))
-                film.label = (int(bool(film.mask.shapes)),)
-            films.append(film)
-    return replace(_collection("foreign object", 10_000, films, pictures.unclaimed()), official=True)
+                shapes = tuple(shape for each in drawn for shape in each.shapes)
+                case.drawing, case.classes = Shapes(shapes), (int(bool(shapes)),)
+            cases.append(case)
+    return replace(_collection("foreign object", 10_000, cases, pictures.unclaimed()), official=True)
 
 
 def _tbx_box(sheet: Table, row: int) -> tuple[float, ...]:
@@ -143,16 +152,16 @@ def _tbx_box(sheet: Table, row: int) -> tuple[float, ...]:
     return checked_box(box, _TBX_SPACE)
 
 
-def _tbx_film(name: str, place: str, pictures: Pictures, boxes: _Parsed, space: tuple[float, float]) -> Film:
+def _tbx_film(name: str, place: str, pictures: Pictures, boxes: _Parsed, space: tuple[float, float]) -> Case:
     """The image's name gives its class, since not every tuberculosis image has a box."""
-    film = _with_boxes(Film(stem(name), pictures.find(place, name)), boxes, space)
+    case = _with_boxes(Case.of(stem(name), pictures.find(place, name)), boxes, space)
     boxed, path = int(isinstance(boxes, Fault) or any(boxes)), name.replace("\\", "/").lower()
-    film.label = (next((label for label, names in _TBX_NAMES.items() if re.fullmatch(names, path)), boxed),)
-    if film.label == (1,) and not boxed:
-        film.mask = lost("no box", f"{place}: {name} is a tuberculosis image with no box, so its mask is unknown.")
-    elif film.label == (0,) and boxed and not isinstance(boxes, Fault):
-        film.mask = lost("malformed annotation", f"{place}: {name} is not a tuberculosis image, and yet has a box.")
-    return film
+    case.classes = (next((label for label, names in _TBX_NAMES.items() if re.fullmatch(names, path)), boxed),)
+    if case.classes == (1,) and not boxed:
+        case.drawing = lost("no box", f"{place}: {name} is a tuberculosis image with no box, so its mask is unknown.")
+    elif case.classes == (0,) and boxed and not isinstance(boxes, Fault):
+        case.drawing = lost("malformed annotation", f"{place}: {name} is not a tuberculosis image, and yet has a box.")
+    return case
 
 
 def _tbx_coco(folder: Path) -> list[Path]:
@@ -161,7 +170,7 @@ def _tbx_coco(folder: Path) -> list[Path]:
     return [found[2]] if found[2] else [path for path in found if path]
 
 
-def _coco_films(path: Path, pictures: Pictures, faults: list[Fault]) -> Iterator[Film]:
+def _coco_films(path: Path, pictures: Pictures, faults: list[Fault]) -> Iterator[Case]:
     coco = read_coco(path)
     if coco.images is None or coco.file_names is None:
         raise MedbenchError(f"{path} does not list its images with a file_name each. Download it again.")
@@ -182,55 +191,55 @@ def _coco_box(numbers: np.ndarray, space: tuple[float, float], row: int) -> tupl
     return checked_box(numbers[row].tolist() if numbers.size else [], space)
 
 
-def _list_tbx(folder: Path, task: str) -> Collection:
-    pictures, films, faults = Pictures(folder, "test|extra"), [], list[Fault]()
+def _list_tbx(folder: Path, task: str) -> Listing:
+    pictures, cases, faults = Pictures(folder, "test|extra"), [], list[Fault]()
     if _TBX.is_in(folder):
         sheet = _TBX.read(folder)
         for rows in rows_by_image(sheet, "fname").values():
             boxes = parsed(sheet, rows, "malformed annotation", partial(_tbx_box, sheet))
-            films.append(_tbx_film(sheet.columns["fname"][rows[0]], sheet.where(rows[0]), pictures, boxes, _TBX_SPACE))
+            cases.append(_tbx_film(sheet.columns["fname"][rows[0]], sheet.where(rows[0]), pictures, boxes, _TBX_SPACE))
     else:
-        films = [film for path in _tbx_coco(folder) for film in _coco_films(path, pictures, faults)]
-    return _collection("tuberculosis", 8399, films, faults)
+        cases = [case for path in _tbx_coco(folder) for case in _coco_films(path, pictures, faults)]
+    return _collection("tuberculosis", 8399, cases, faults)
 
 
 SOURCES = (
-    Source(
+    DatasetSource(
         "siim",
         TASKS[:2],
-        lambda folder: any(table.is_in(folder) for table in (_SIIM_PNG["train"], *_SIIM_RUNS)),
         _list_siim,
+        holds=lambda folder: any(table.is_in(folder) for table in (_SIIM_PNG["train"], *_SIIM_RUNS)),
         access="https://www.kaggle.com/datasets/vbookshelf/pneumothorax-chest-xray-images-and-masks",
         licence="believed to be the SIIM-ACR challenge's terms",
         layout="png_images/, png_masks/, stage_1_train_images.csv and stage_1_test_images.csv; "
         "or the competition's train-rle.csv and ID.dcm",
         aliases=("SIIM", "siim-acr-pneumothorax", "pneumothorax-chest-xray-images-and-masks"),
     ),
-    Source(
+    DatasetSource(
         "rsna",
         TASKS[:2],
-        _RSNA.is_in,
         _list_rsna,
+        holds=_RSNA.is_in,
         access="https://www.kaggle.com/competitions/rsna-pneumonia-detection-challenge",
         licence="believed to be the RSNA challenge's terms",
         layout="stage_2_train_labels.csv and stage_2_train_images/ID.dcm",
         aliases=("RSNA", "rsna-pneumonia-detection-challenge"),
     ),
-    Source(
+    DatasetSource(
         "object_cxr",
         ("segmentation",),
-        lambda folder: _objects_table(folder, "val") is not None,
         _list_objects,
+        holds=lambda folder: _objects_table(folder, "val") is not None,
         access="https://www.kaggle.com/datasets/raddar/foreign-objects-in-chest-xrays",
         licence="believed to be CC BY-NC 4.0",
         layout="train.csv, dev.csv, test.csv, and ID.jpg in train/, dev/ and test/",
         aliases=("object-cxr", "object-CXR", "Object-CXR", "foreign-objects-in-chest-xrays"),
     ),
-    Source(
+    DatasetSource(
         "tbx11k",
         ("segmentation",),
-        lambda folder: _TBX.is_in(folder) or bool(_tbx_coco(folder)),
         _list_tbx,
+        holds=lambda folder: _TBX.is_in(folder) or bool(_tbx_coco(folder)),
         access="https://www.kaggle.com/datasets/vbookshelf/tbx11k-simplified",
         licence="CC BY-NC-SA 2.0",
         layout="data.csv and images/ID.png; or annotations/json/TBX11K_train.json, TBX11K_val.json and imgs/",

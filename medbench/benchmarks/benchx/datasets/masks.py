@@ -105,9 +105,6 @@ class Shapes:
         return np.asarray(canvas)
 
 
-Drawing = MaskFile | RunLengths | Boxes | Shapes
-
-
 def check_coded_alike(masks: Iterable[object]) -> None:
     """Refuse a user's mask files if one's 255 or 0 may mean something else than another's, or than the protocol's."""
     set_coding((mask.path for mask in masks if isinstance(mask, MaskFile)), _UNSURE, binary=True)

@@ -1,60 +1,57 @@
-"""A user's listed cases as films: an image each, with any of labels, a mask, a report and a second view."""
+"""A user's listed cases: an image each, with any of labels, a mask, a report and a second view."""
 
 from pathlib import Path
 
 import numpy as np
 
-from medbench.benchmarks.benchx.datasets.base import MASKED_SIDE, PLAIN_SIDE, Collection, Film, lost
+from medbench.benchmarks.benchx.datasets.base import MASKED_SIDE, PLAIN_SIDE, target_for
 from medbench.benchmarks.benchx.datasets.masks import Boxes, MaskFile, check_coded_alike
 from medbench.data.cases import flags_of
 from medbench.data.choices import Choices
 from medbench.data.classes import says_negative
-from medbench.data.faults import Fault
-from medbench.data.identifying import Contents
+from medbench.data.faults import Fault, lost
+from medbench.data.identifying import Contents, identify
 from medbench.data.labels import encode_listing
 from medbench.data.listing import Case, Listing
 from medbench.data.unpacked import stem
 from medbench.errors import MedbenchError
+from medbench.targets import target_of
 
 NEEDS = {"classification": "label", "segmentation": "region", "report": "text", "retrieval": "text"}
 _SIZED_BY, _SIDE_STEP = 16, 32
 
 
-def collection_of(listed: Listing, contents: list[Contents], task: str, choices: Choices) -> Collection:
-    """One film for each entry, in their order. For a checkpoint, the truth may be absent."""
-    entries, masked = listed.entries, any(entry.mask for entry in listed.entries)
-    found = Collection([], _side(entries, contents, MASKED_SIDE if masked else PLAIN_SIDE), faults=listed.faults)
-    names = {name for entry in entries for name in (entry.label or "").split("|")}
-    for entry in entries:
-        images = (entry.fault if task != "report" else None) or _present(entry, "image", entry.image, *entry.channels)
-        film = Film(entry.title, images, text=entry.text, patient=entry.patient, split=entry.split, place=entry.place)
-        film.listed_as, film.mask = stem(entry.title), _mask(entry, names) if masked else None
-        found.films.append(film)
-    if task == "segmentation":
-        check_coded_alike(film.mask for film in found.films)
-    if task in ("classification", "retrieval"):
-        _label(found, listed, task, choices)
-    truths = {"label": found.classes, "region": masked, "text": any(entry.text for entry in entries)}
-    if not truths[NEEDS[task]] and (task == "retrieval" or not choices.seen):
+def fit_for(task: str, listed: Listing, choices: Choices) -> None:
+    """Give each case its classes and its mask. For a checkpoint, the truth may be absent."""
+    cases, target = listed.entries, target_for(task)
+    masked, names = any(case.mask for case in cases), {name for case in cases for name in (case.label or "").split("|")}
+    listed.side = _side(cases, identify(cases, choices), MASKED_SIDE if masked else PLAIN_SIDE)
+    uses_labels = target.classifies or target.ranked
+    for case in cases:
+        images = _present(case, "image", *case.files)
+        case.fault = (case.fault if uses_labels or target.regions else None) or (
+            images if isinstance(images, Fault) else None
+        )
+        case.alias, case.drawing = stem(case.title), _mask(case, names) if masked else None
+    if target.regions:
+        check_coded_alike(case.drawing for case in cases)
+    labelled = [case for case in cases if case.label is not None and uses_labels]
+    encoded = encode_listing(listed, labelled, None, choices)
+    listed.classes, listed.label_names, listed.multilabel = (), encoded.classes, target_of(encoded.task).multilabel
+    listed.notes[:0] = encoded.notes
+    listed.objections = encoded.objections if target.classifies else ()
+    for case, flags in zip(
+        labelled, flags_of(encoded.labels["all"], len(encoded.classes)) if labelled else (), strict=True
+    ):
+        case.classes = tuple(np.flatnonzero(flags).tolist())
+    truths = {"label": listed.label_names, "region": masked, "text": any(case.text for case in cases)}
+    if not truths[NEEDS[task]] and (target.ranked or not choices.seen):
         wanted = {"label": "labels", "region": "masks", "text": "reports"}[NEEDS[task]]
-        otherwise = "" if task == "retrieval" else ", or set checkpoint to predict without them"
+        otherwise = "" if target.ranked else ", or set checkpoint to predict without them"
         cause = " ".join([f"{listed.name} has no {wanted}, which {task} needs.", *listed.read])
         raise MedbenchError(f"{cause} Add a column of them{otherwise}.")
-    if task == "classification" and len(found.classes) == 1 and not found.multilabel and not choices.seen:
-        raise MedbenchError(f"{listed.name} has only the class {found.classes[0]!r}. Add cases of another.")
-    return found
-
-
-def _label(found: Collection, listed: Listing, task: str, choices: Choices) -> None:
-    rows = [row for row, entry in enumerate(listed.entries) if entry.label is not None]
-    if not rows:
-        return
-    encoded = encode_listing(listed, [listed.entries[row] for row in rows], None, choices)
-    found.classes, found.multilabel = encoded.classes, encoded.task == "multilabel"
-    found.notes += encoded.notes
-    found.objections = encoded.objections if task == "classification" else ()
-    for row, flags in zip(rows, flags_of(encoded.labels["all"], len(found.classes)), strict=True):
-        found.films[row].label = tuple(np.flatnonzero(flags).tolist())
+    if target.classifies and len(listed.label_names) == 1 and not listed.multilabel and not choices.seen:
+        raise MedbenchError(f"{listed.name} has only the class {listed.label_names[0]!r}. Add cases of another.")
 
 
 def _present(entry: Case, kind: str, *paths: Path) -> tuple[Path, ...] | Fault:

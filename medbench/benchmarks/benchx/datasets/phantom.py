@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from medbench import files
-from medbench.benchmarks.benchx.datasets.base import Collection
+from medbench.benchmarks.benchx.datasets.base import target_for
 from medbench.benchmarks.benchx.datasets.prepare import kind_and_classes
 from medbench.benchmarks.benchx.datasets.splits import fractions_of
 from medbench.data.cases import Dataset, Images, Split, lazy, packed
+from medbench.data.listing import Listing
 from medbench.data.phantom import IMAGES_PER_PATIENT
 
 CLASSES = ("cardiomegaly", "consolidation", "effusion", "nodule")
@@ -60,10 +61,10 @@ class _Finding(NamedTuple):
 
 def phantom(task: str, limit: int | None = None) -> Dataset:
     """The same cases on every call, whatever the run's seed."""
-    kind, classes = kind_and_classes(Collection([], SIDE, CLASSES, multilabel=True, region="opacity"), task)
+    kind, classes = kind_and_classes(Listing(label_names=CLASSES, multilabel=True, classes=("opacity",)), task)
     splits = {name: _cases(name, number, count) for number, (name, count) in enumerate(PATIENTS.items())}
     for name, split in splits.items():
-        if task == "segmentation" and split.truth is not None:
+        if target_for(task).regions and split.truth is not None:
             present = np.array([[mask().any()] for mask in split.truth], int)
             splits[name] = replace(split, labels=present, spacing_mm=np.full((len(split), 2), np.nan))
         else:

@@ -3,16 +3,18 @@
 import re
 import tarfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from medbench.benchmarks.benchx.datasets.base import PLAIN_SIDE, Collection, Film, Source, lost
+from medbench.benchmarks.benchx.datasets.base import PLAIN_SIDE
 from medbench.benchmarks.benchx.datasets.joining import Pictures, agreed, flag, rows_by_image, texts_in
 from medbench.data.cases import SPLITS
-from medbench.data.faults import Fault
-from medbench.data.finding import folders_named
+from medbench.data.faults import Fault, lost
+from medbench.data.listing import Case, Listing
 from medbench.data.public.chest import FINDINGS, MIMIC_FINDINGS, MIMIC_FOLDERS
+from medbench.data.sources import DatasetSource, folders_named
 from medbench.data.unpacked import PublishedTable, files_below, head, near_the_top, stem
 from medbench.errors import MedbenchError, first_line
 from medbench.io.archive import DAMAGE
@@ -38,17 +40,17 @@ def _study_and_view(path: Path | str) -> str:
     return "/".join([*re.split(r"[/\\]", str(path))[-2:-1], stem(path)])
 
 
-def _list_iu(folder: Path, task: str) -> Collection:
+def _list_iu(folder: Path, task: str) -> Listing:
     if path := _r2gen_file(folder):
         return _from_r2gen(path, Pictures(folder, name_of=_study_and_view))
     return _from_xml(_xml_reports(folder) or folder, Pictures(folder))
 
 
-def _from_r2gen(path: Path, pictures: Pictures) -> Collection:
+def _from_r2gen(path: Path, pictures: Pictures) -> Listing:
     content = parse_json(read_text(path), path)
     if not isinstance(content, dict) or not all(isinstance(content.get(split), list) for split in SPLITS):
         raise MedbenchError(f"{path} does not hold the lists train, val and test. Download R2Gen's file again.")
-    found = Collection([], PLAIN_SIDE, official=True, complete=2955)
+    found = Listing(side=PLAIN_SIDE, official=True, complete=2955)
     for split in SPLITS:
         for number, entry in enumerate(content[split], start=1):
             place = f"{path}, {split} entry {number}"
@@ -56,9 +58,11 @@ def _from_r2gen(path: Path, pictures: Pictures) -> Collection:
                 found.faults.append(lost("malformed annotation", f"{place} is not an id, a report and two images."))
                 continue
             name, views = entry["id"].strip(), [view.strip() for view in entry["image_path"]]
-            film = Film(name, pictures.find(place, *views[:_VIEWS]), text=tidy(entry.get("report") or ""), place=place)
-            film.patient, film.split = name.split("_")[0], split
-            found.films.append(film)
+            case = Case.of(
+                name, pictures.find(place, *views[:_VIEWS]), text=tidy(entry.get("report") or ""), place=place
+            )
+            case.patient, case.split = name.split("_")[0], split
+            found.entries.append(case)
     return found
 
 
@@ -83,8 +87,8 @@ def _documents(source: Path) -> Iterator[tuple[str, bytes]]:
         raise MedbenchError(f"{source} is damaged or cut short ({first_line(error)}). Download it again.") from error
 
 
-def _from_xml(source: Path, pictures: Pictures) -> Collection:
-    found, studies, single = Collection([], PLAIN_SIDE), 0, 0
+def _from_xml(source: Path, pictures: Pictures) -> Listing:
+    found, studies, single = Listing(side=PLAIN_SIDE), 0, 0
     for place, content in _documents(source):
         studies += 1
         try:
@@ -98,7 +102,7 @@ def _from_xml(source: Path, pictures: Pictures) -> Collection:
             continue
         name, sections = views[0].split("_")[0], root.iterfind(".//{*}AbstractText[@Label='FINDINGS']")
         text = " ".join(word for section in sections for word in "".join(section.itertext()).split())
-        found.films.append(Film(name, pictures.find(place, *views[:_VIEWS]), text=text, patient=name, place=place))
+        found.entries.append(Case.of(name, pictures.find(place, *views[:_VIEWS]), text=text, patient=name, place=place))
     found.complete = 3955 - single
     found.notes += [f"Studies left out, as they have fewer than two images: {single:,} of {studies:,}."] * bool(single)
     return found
@@ -117,38 +121,39 @@ def _one_finding(sheet: Table, row: int) -> tuple[int, ...]:
     return present
 
 
-def _list_mimic(folder: Path, task: str) -> Collection:
+def _list_mimic(folder: Path, task: str) -> Listing:
     sheet = next(table for table in _MIMIC if table.is_in(folder)).read(folder)
-    found = Collection([], PLAIN_SIDE, FINDINGS, official=True, complete=1000)
+    found = Listing(side=PLAIN_SIDE, label_names=FINDINGS, official=True, complete=1000)
     pictures, whole, reports = Pictures(folder), _mimic_images(), texts_in(sheet, "Report")
     for name, rows in rows_by_image(sheet, "Path").items():
         place, parts = sheet.where(rows[0]), re.split(r"[/\\]", sheet.columns["Path"][rows[0]])
-        film = Film(name, pictures.find(place, name), agreed(sheet, rows, lambda row: _one_finding(sheet, row)))
-        if isinstance(film.images, Fault) and whole and (path := whole.joinpath(*parts[-4:])).is_file():
-            film.images = (path,)
-        film.patient = next((part for part in parts if re.fullmatch(r"p\d{8}", part)), None)
-        film.text, film.split, film.place = reports[rows[0]], "test", place
-        found.films.append(film)
+        images = pictures.find(place, name)
+        if isinstance(images, Fault) and whole and (path := whole.joinpath(*parts[-4:])).is_file():
+            images = (path,)
+        case = Case.of(name, images, classes=agreed(sheet, rows, partial(_one_finding, sheet)))
+        case.patient = next((part for part in parts if re.fullmatch(r"p\d{8}", part)), None)
+        case.text, case.split, case.place = reports[rows[0]], "test", place
+        found.entries.append(case)
     return found
 
 
 SOURCES = (
-    Source(
+    DatasetSource(
         "iu_xray",
         ("report", "retrieval"),
-        lambda folder: bool(_r2gen_file(folder) or _xml_reports(folder)),
         _list_iu,
+        holds=lambda folder: bool(_r2gen_file(folder) or _xml_reports(folder)),
         access="https://github.com/cuhksz-nlp/R2Gen, or https://openi.nlm.nih.gov/faq for the original",
         licence="CC BY-NC-ND 4.0",
         layout="annotation.json and images/ID/0.png and 1.png; "
         "or NLMCXR_reports.tgz, packed or not, and the unpacked NLMCXR_png.tgz",
         aliases=("IU_Xray", "iu-xray"),
     ),
-    Source(
+    DatasetSource(
         "mimic_5x200",
         ("retrieval", "classification"),
-        lambda folder: any(table.is_in(folder) for table in _MIMIC),
         _list_mimic,
+        holds=lambda folder: any(table.is_in(folder) for table in _MIMIC),
         access="https://physionet.org/content/mimic-cxr-jpg/ (credentialed), with BenchX's mimic_5x200_ids.csv",
         licence="believed to be PhysioNet's credentialed licence",
         layout="mimic_5x200.csv, with Path, Report and a 0/1 column for each class; the images here or in mimic_cxr/",

@@ -4,47 +4,35 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from medbench.benchmarks.benchx.datasets.base import PER_CENTS, Collection, Film
+from medbench.benchmarks.benchx.datasets.base import PER_CENTS
 from medbench.data.cases import stratified_order
-from medbench.data.faults import Fault
-from medbench.data.splitting import SHARES, draw_splits, drawn_note
+from medbench.data.listing import Case, Listing
+from medbench.data.splitting import SHARES, split_public
 
 
-def complete_splits(found: Collection) -> None:
-    """Draw from a named set's training films whichever of test and val it does not state."""
-    for film in found.films:
-        film.split = film.split or "train"
-    stated = {film.split for film in found.films}
-    # Over every listed film, so that restoring an image moves no other, unless too few would be left in a split.
-    present = [film for film in found.films if not isinstance(film.images, Fault)]
-    films = found.films if 2 * len(present) > len(found.films) else present
-    if hold_out(found, films, {name: share for name, share in SHARES.items() if name not in stated}):
+def complete_splits(found: Listing) -> None:
+    """Draw from a named set's training cases whichever of test and val it does not state."""
+    for case in found.entries:
+        case.split = case.split or "train"
+    stated = {case.split for case in found.entries}
+    # Over every listed case, so that restoring an image moves no other, unless too few would be left in a split.
+    present = [case for case in found.entries if not case.fault]
+    cases = found.entries if 2 * len(present) > len(found.entries) else present
+    if hold_out(found, cases, {name: share for name, share in SHARES.items() if name not in stated}):
         found.official = False
-    found.notes += filter(None, [found.drawn])
 
 
-def hold_out(found: Collection, films: list[Film], shares: Mapping[str, float], *, stratified: bool = True) -> bool:
+def hold_out(found: Listing, cases: list[Case], shares: Mapping[str, float]) -> bool:
     """Move these shares of the training patients to their splits. False if there are too few."""
-    owners, flags = np.array([film.patient or film.id for film in films]), found.flags(films)
+    owners, flags = np.array([case.patient or case.id for case in cases]), found.multi_hot(cases)
 
     def rank(rows: np.ndarray) -> tuple[list[str], int]:
         patients, patient_of = np.unique(owners[rows], return_inverse=True)
-        own = np.zeros((len(patients), len(found.classes)), bool)
+        own = np.zeros((len(patients), len(found.label_names)), bool)
         np.logical_or.at(own, patient_of, flags[rows])
-        return patients[stratified_order(own)].tolist(), min(len(found.classes), len(patients) // 4)
+        return patients[stratified_order(own)].tolist(), min(len(found.label_names), len(patients) // 4)
 
-    assigned, drawn = draw_splits(owners.tolist(), [film.split for film in films], rank if stratified else None, shares)
-    for film, split in zip(films, assigned, strict=True):
-        film.split = split
-    if drawn:
-        found.drawn = drawn_note(drawn, any(film.patient for film in found.films))
-    return bool(drawn)
-
-
-def split_by_patient(found: Collection) -> Collection:
-    """By the patients' ids alone, so that every task, and OpenMedIA too, has the same split."""
-    hold_out(found, found.films, SHARES, stratified=False)
-    return found
+    return split_public(found, cases, rank, shares)
 
 
 def fractions_of(flags: np.ndarray) -> dict[int, np.ndarray]:

@@ -1,0 +1,90 @@
+"""How a named dataset is declared. Our public sets and users' plug-ins take the same form."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass, replace
+from pathlib import Path
+
+from medbench import settings
+from medbench.data.faults import Fault
+from medbench.data.listing import Case, Listing
+from medbench.errors import MedbenchError, Unavailable
+
+
+@dataclass(frozen=True)
+class DatasetSource:
+    """A dataset that has a name: where it lies, and how to list its cases.
+
+    Args:
+        name: Also its folder's name, within a folder that MEDBENCH_DATA names.
+        tasks: The values of the parameter `task` that it suits, or BenchMD's modality. Empty for any.
+        list_cases: From its folder and the task to its `Case`s, with a `Fault` for each that is lost.
+        holds: Tells quickly whether a folder has its layout.
+        fetch: Returns its folder, downloading it if need be. It is called if no data folder has the set.
+        aliases: Its folder's other names.
+        title, access, licence, layout: For people: its published name, where to get it, its terms and its files.
+
+    >>> SCANS = DatasetSource("scans", (), lambda root, task: [Case(png.stem, png) for png in root.glob("*.png")])
+    """
+
+    name: str
+    tasks: tuple[str, ...]
+    list_cases: Callable[[Path, str], Iterable[Case | Fault] | Listing]
+    _: KW_ONLY
+    holds: Callable[[Path], bool] = Path.is_dir
+    fetch: Callable[[], Path] | None = None
+    aliases: tuple[str, ...] = ()
+    title: str = ""
+    access: str = "its publisher"
+    licence: str = "unknown"
+    layout: str = "as published"
+
+    def find(self) -> Path | None:
+        """Return the copy in a data folder, if there is one."""
+        return next(filter(self.holds, folders_named(self.name, *self.aliases)), None)
+
+    def obtain(self) -> Path:
+        """Return a copy, or raise `Unavailable` to say how to get one."""
+        if folder := self.find() or (self.fetch and Path(self.fetch())):
+            return folder
+        if folder := next(folders_named(self.name, *self.aliases), None):
+            cause = f"{folder} lacks a readable copy of {self.name}. Get it from {self.access}."
+        else:
+            cause = (
+                f"{self.name} is not on disk. Get it from {self.access}, and put it in {self.name}/ within a folder "
+                "that MEDBENCH_DATA names."
+            )
+        raise Unavailable(f"{cause} Its layout: {self.layout}.")
+
+    def check_suits(self, task: str | None) -> None:
+        if task and self.tasks and task not in self.tasks:
+            raise MedbenchError(f'{self.name} does not suit task="{task}". Set task to {" or ".join(self.tasks)}.')
+
+    def listing(self, folder: Path, task: str) -> Listing:
+        """List the copy in `folder`."""
+        listed = self.list_cases(folder, task)
+        if not isinstance(listed, Listing):
+            items = list(listed)
+            faults = [each for each in items if isinstance(each, Fault)]
+            listed = Listing(entries=[each for each in items if not isinstance(each, Fault)], faults=faults)
+        root = listed.root if listed.root.parts else folder
+        return replace(listed, name=self.name, root=root, source=self)
+
+    def describe(self) -> dict[str, object]:
+        """Return its row in `medbench data list`."""
+        return {
+            "dataset": self.name,
+            "tasks": ", ".join(self.tasks),
+            "on disk": "yes" if self.find() else "no",
+            "licence": self.licence,
+            "source": self.access,
+            "layout": f"{self.name}/: {self.layout}",
+        }
+
+
+def by_name(*sources: DatasetSource) -> dict[str, DatasetSource]:
+    return {source.name: source for source in sources}
+
+
+def folders_named(*names: str) -> Iterator[Path]:
+    """Yield those that exist within the data folders."""
+    return filter(Path.is_dir, (root / name for name in names for root in settings.data_folders()))
