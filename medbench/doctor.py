@@ -92,4 +92,5 @@ def _writable(folder: Path) -> str:
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         return f"{folder} cannot be written to. Choose another folder."
     free = shutil.disk_usage(nearest).free / 1e9
-    return f"{folder}, {free:.1f} GB free" + ". Free some space, or choose another." * (free < _LITTLE_SPACE_GB)
+    remedy = ". Free some space, or choose another." if free < _LITTLE_SPACE_GB else ""
+    return f"{folder}, {free:.1f} GB free{remedy}"

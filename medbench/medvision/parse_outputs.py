@@ -9,7 +9,7 @@ from medbench.medvision.scorer.tasks import task_named
 
 
 def main(**kwargs: Any) -> None:
-    """Takes the command's flags as keywords."""
+    """Run the command, with its flags as keywords."""
     parse_models(Request.of(task_named(kwargs.pop("task_type", None)), **kwargs))
 
 

@@ -13,7 +13,6 @@ from medbench.io.table_files import from_columns
 from medbench.medvision.scorer import summaries
 from medbench.medvision.scorer.columns import Columns
 from medbench.medvision.scorer.gathering import Gathered, gather
-from medbench.medvision.scorer.remarks import faults_line
 from medbench.medvision.scorer.request import PARSED, Request
 from medbench.medvision.scorer.scorer import METRICS, Measurements, sample_id
 from medbench.medvision.scorer.tasks import CORRECTED, TASKS, SampleFile, is_sample_file, sample_files
@@ -21,7 +20,7 @@ from medbench.tasks.readers.joining import as_path
 
 
 def sample_files_in(path: Path | None) -> list[SampleFile]:
-    """The file itself, or a model folder's raw files, or else its parsed ones."""
+    """Return the file itself, or a model folder's raw files, or else its parsed ones."""
     if path is None or not path.is_dir():
         return [SampleFile.at(path)] if path and is_sample_file(path) else []
     return sample_files(path) or (sample_files(path / PARSED) if (path / PARSED).is_dir() else [])
@@ -53,19 +52,15 @@ def sample_ids(columns: Columns) -> list[str]:
 def problem_of(found: Gathered, columns: Columns, request: Request, options: Options, source: str) -> Problem:
     """`columns` are those of `found` that are to be scored."""
     if not columns:
-        raise MedbenchError(" ".join([f"{source} has no samples to score.", *found.warnings, *_faults(found, request)]))
+        raise MedbenchError(" ".join([f"{source} has no samples to score.", *found.notes(request.rules)]))
     ids = np.array(sample_ids(columns), object)
     order = np.argsort(ids).tolist()
     columns, ids = columns.at(order), ids[order]
     members = [place.group for place in columns.places]
     scorer = Measurements(columns, members, request.task, request.rules, options.choose(METRICS[request.task.name]))
     summaries.figures_by_group(found, request)
-    scorer.notes += [f"Under the {request.rules} rules. A patient here is an image volume.", *found.warnings]
-    scorer.notes += _faults(found, request)
+    scorer.notes.append(f"Under the {request.rules} rules. A patient here is an image volume.")
+    scorer.notes += found.notes(request.rules)
     volumes = np.array([place.volume or each for place, each in zip(columns.places, ids, strict=True)], object)
-    sheet = from_columns({"id": ids, "patient": volumes}, source)
-    return Problem(scorer, ids, [sheet], files.fingerprint(list(map(str, columns.targets))))
-
-
-def _faults(found: Gathered, request: Request) -> list[str]:
-    return list(filter(None, [faults_line(found.tally, request.rules)]))
+    table = from_columns({"id": ids, "patient": volumes}, source)
+    return Problem(scorer, ids, [table], files.fingerprint(list(map(str, columns.targets))))

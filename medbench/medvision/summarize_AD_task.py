@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from medbench.medvision.scorer import piecewise
-from medbench.medvision.scorer.gathering import OFFICIAL_AD_SETS
 from medbench.medvision.scorer.groups import Figures
 from medbench.medvision.scorer.piecewise import PathLike
 from medbench.medvision.scorer.records import ANSWER_KEY
@@ -16,21 +15,21 @@ from medbench.medvision.scorer.tasks import AD, CORRECTED, sample_files
 
 
 def cal_metrics_AD_task(results: Mapping[str, Any], *, rules: str = CORRECTED) -> dict[str, dict[str, Any]]:
-    """One sample's scores, from its `filtered_resps`, `target` and perhaps `doc_meta`."""
+    """Return one sample's scores, from its `filtered_resps`, `target` and perhaps `doc_meta`."""
     return piecewise.score_sample(AD, results, rules)
 
 
 def process_label_group(
     label: str, data: Mapping[str, Sequence[Any]], *, rules: str = CORRECTED
 ) -> tuple[str, Figures | None]:
-    """The label with the figures of its `targets` and `responses`, or with None if no target reaches 0.1."""
+    """Return the label with the figures of its `targets` and `responses`, or with None if no target reaches 0.1."""
     return label, piecewise.score_group(AD, data, rules)
 
 
 def calculate_summary_metrics_per_anatomy_AD_task(
     all_data: Iterable[Mapping[str, Any]], processes: int | None = None, *, rules: str = CORRECTED
 ) -> dict[str, Figures]:
-    """Each label's figures, from what `process_jsonl_file` returns. This is too quick to gain from `processes`."""
+    """Return each label's figures, from what `process_jsonl_file` returns. `processes` is not needed."""
     grouped: dict[str, dict[str, list[Any]]] = {}
     for sample in all_data:
         group = grouped.setdefault(sample["label"], {"targets": [], "responses": [], "doc_metas": []})
@@ -41,11 +40,11 @@ def calculate_summary_metrics_per_anatomy_AD_task(
 
 
 def find_and_group_jsonl_files(model_path: PathLike, *, rules: str = CORRECTED) -> dict[str, list[str]]:
-    """The folder's files that the rules read: FeTA24's together, and the others each by itself.
+    """Return the folder's files that the rules read: FeTA24's together, and the others each by itself.
 
     The corrected rules read every dataset, and put a rerun with the task's first file, whose answers it replaces.
     """
-    alone, together = OFFICIAL_AD_SETS
+    alone, together = AD.official_sets
     grouped: dict[str, list[str]] = {}
     firsts: dict[str, str] = {}
     corrected = Request(AD, rules=rules).rules == CORRECTED
@@ -59,14 +58,14 @@ def find_and_group_jsonl_files(model_path: PathLike, *, rules: str = CORRECTED) 
 def process_jsonl_file(
     jsonl_path: PathLike, limit: int | None, resps_key: str = ANSWER_KEY, *, rules: str = CORRECTED
 ) -> list[dict[str, Any]]:
-    """Each parsed sample's `label`, `targets`, `responses` and `doc_meta`."""
+    """Return each parsed sample's `label`, `targets`, `responses` and `doc_meta`."""
     return process_combined_jsonl_files([jsonl_path], limit, resps_key, rules=rules)
 
 
 def process_combined_jsonl_files(
     jsonl_paths: Iterable[PathLike], limit: int | None, resps_key: str = ANSWER_KEY, *, rules: str = CORRECTED
 ) -> list[dict[str, Any]]:
-    """The same for several files, with `limit` applying to each."""
+    """Return the same for several files, with `limit` applying to each."""
     return landmark_values(piecewise.read_files(AD, jsonl_paths, limit=limit, resps_key=resps_key, rules=rules))
 
 
@@ -97,7 +96,7 @@ def print_model_summaries(
 
 
 def main(**kwargs: Any) -> None:
-    """Takes the command's flags as keywords."""
+    """Run the command, with its flags as keywords."""
     piecewise.summarize(AD, **kwargs)
 
 

@@ -14,21 +14,21 @@ from medbench.medvision.scorer.tasks import CORRECTED, TL
 
 
 def cal_metrics_TL_task(results: Mapping[str, Any], *, rules: str = CORRECTED) -> dict[str, dict[str, Any]]:
-    """One sample's scores, from its `filtered_resps`, `target` and perhaps `doc_meta`."""
+    """Return one sample's scores, from its `filtered_resps`, `target` and perhaps `doc_meta`."""
     return piecewise.score_sample(TL, results, rules)
 
 
 def process_label_group_TL(
     parent_class: str, data: Mapping[str, Sequence[Any]], *, rules: str = CORRECTED
 ) -> tuple[str, Figures | None]:
-    """The group with the figures of its `targets` and `responses`, or with None if it has no name or no samples."""
+    """Return the group with the figures of its `targets` and `responses`, or None if it is unnamed or empty."""
     return parent_class, piecewise.score_groups(TL, {parent_class: data}, rules).get(parent_class)
 
 
 def calculate_summary_metrics_per_anatomy_TL_task(
     grouped_data: Mapping[str, Mapping[str, Sequence[Any]]], processes: int | None = None, *, rules: str = CORRECTED
 ) -> dict[str, Figures]:
-    """Each group's figures, from the content of a values file. This is too quick to gain from `processes`."""
+    """Return each group's figures, from the content of a values file. `processes` is not needed."""
     return piecewise.score_groups(TL, grouped_data, rules)
 
 
@@ -40,7 +40,7 @@ def process_jsonl_file_TL_task(
     *,
     rules: str = CORRECTED,
 ) -> list[tuple[Any, ...]]:
-    """Each parsed sample's modality, label name, target, [numbers], task id, slice_dim and meta.
+    """Return each parsed sample's modality, label name, target, [numbers], task id, slice_dim and meta.
 
     `removed_set` holds (the image's path within its dataset, slice_dim, slice_idx, task id) of samples to leave out.
     """
@@ -79,7 +79,7 @@ def print_model_summaries(
 
 
 def main(**kwargs: Any) -> None:
-    """Takes the command's flags as keywords."""
+    """Run the command, with its flags as keywords."""
     piecewise.summarize(TL, **kwargs)
 
 

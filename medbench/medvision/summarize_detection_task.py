@@ -16,7 +16,7 @@ from medbench.medvision.scorer.tasks import CORRECTED, DETECTION
 def calculate_summary_metrics_per_anatomy_detection_task(
     grouped_data: Mapping[str, Mapping[str, Sequence[Any]]], *, rules: str = CORRECTED
 ) -> dict[str, Figures]:
-    """Each region's figures, from the content of a values file."""
+    """Return each region's figures, from the content of a values file."""
     return piecewise.score_groups(DETECTION, grouped_data, rules)
 
 
@@ -28,7 +28,7 @@ def group_anatomy_vs_tumor_lesion(model_path: PathLike, limit: int | None = None
 def process_jsonl_file_detection_task(
     jsonl_path: PathLike, limit: int | None = None, resps_key: str = ANSWER_KEY, *, rules: str = CORRECTED
 ) -> list[tuple[Any, ...]]:
-    """Each parsed sample's modality, label name, target, [numbers], task id and slice_dim."""
+    """Return each parsed sample's modality, label name, target, [numbers], task id and slice_dim."""
     found = piecewise.read_files(DETECTION, [jsonl_path], limit=limit, resps_key=resps_key, rules=rules)
     return piecewise.as_tuples(found)
 
@@ -61,7 +61,7 @@ def print_summary_metrics(
 
 
 def main(**kwargs: Any) -> None:
-    """Takes the command's flags as keywords."""
+    """Run the command, with its flags as keywords."""
     piecewise.summarize(DETECTION, **kwargs)
 
 

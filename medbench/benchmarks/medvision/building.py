@@ -19,20 +19,22 @@ from medbench.errors import MedbenchError
 from medbench.io.volumes import is_nifti
 from medbench.medvision.scorer.diagonals import in_plane_of
 from medbench.medvision.scorer.labels import LabelTables
-from medbench.medvision.scorer.tasks import AD, DETECTION, PLANES, TASKS, TL
+from medbench.medvision.scorer.tasks import AD, DETECTION, TASKS, TL
 
 SEVERAL, SMALL = "in several pieces", "too small or fit no ellipse"
 _SMALLEST_BOX_PIXELS, _SHORTEST_AXIS_MM = 3, 2.0
 _LEAST_ELONGATION = 1.3  # a rounder region's long axis has no direction to speak of
+_ELLIPSE = "the ellipse that best fits the outline of the"
 _HORIZONTAL = np.array([[0.0, 0.0], [0.0, 1.0]])
 
 
 class Probe(NamedTuple):
-    """One thing to ask about one slice. `about` is the label, or for AD the kind of measurement and its key."""
+    """One thing to ask about one slice. For AD, `label` is a key, and `kind` is "distance" or "angle"."""
 
     slice_dim: int
     slice_idx: int
-    about: int | tuple[str, str]
+    label: int | str
+    kind: str
     wording: str
     truth: Numbers
     measure: Callable[[np.ndarray], Numbers | None]
@@ -72,30 +74,30 @@ def label_tables(dataset: Dataset, subject: Subject) -> dict[str, Any]:
 
 
 def questions_on(dataset: Dataset, split: Split, subject: Subject, params: MedVisionParameters) -> list[Question]:
-    """By task, and within one by case and slice."""
+    """Return the questions by task, and within one by case and slice."""
     task, name, counts, questions = TASKS[params.task], official_name(dataset), Counter[str](), []
     tables = LabelTables([label_tables(dataset, subject)])
     for row in range(len(split)):
         case = _Case.of(dataset, split, row, params)
         for probe in subject.landmarks(str(split.ids[row])) if subject.landmarks else _probes(case, subject, params):
-            number = probe.about if task is TL and isinstance(probe.about, int) else 1
+            # Each label has a task of its own for its size, and one task holds all boxes or all landmarks.
+            number = 1 if task.boxes or task.landmarks else int(probe.label)
             doc: dict[str, Any] = {"dataset_name": name, "taskID": f"{number:02}"} | case.described(probe)
-            if isinstance(probe.about, tuple):
-                kind, key = probe.about
-                family, group = f"{task.family}_{kind.capitalize()}", f"{name}_{kind}_{key}"
-                doc["biometric_profile"] = {"metric_type": kind, "metric_key": key, "metric_value": probe.truth[0]}
+            if task.landmarks:
+                profile = {"metric_type": probe.kind, "metric_key": probe.label, "metric_value": probe.truth[0]}
+                doc["biometric_profile"] = profile
             else:
-                family, group = task.family, tables.subject(task, name, number, probe.about, probe.slice_dim).group
-                doc["label"] = probe.about
-            task_name = f"{name}_{family}_Task{number:02}_{PLANES[probe.slice_dim]}"
+                doc["label"] = probe.label
+            task_name = task.task_name(name, number, probe.slice_dim, probe.kind)
+            label = f"{probe.kind}_{probe.label}" if task.landmarks else probe.label
             height_mm, width_mm = doc["pixel_size"] or (np.nan, np.nan)
             questions.append(
                 Question(
                     task_name,
                     counts[task_name],
                     doc,
-                    target=str(probe.truth[0] if task is AD else probe.truth),
-                    group=group,
+                    target=str(probe.truth[0] if task.count == 1 else probe.truth),
+                    group=tables.subject(task, name, number, label, probe.slice_dim).group,
                     patient=str(split.owners[row]),
                     picture=partial(case.picture, probe, subject.modality, params.grey_limits),
                     spacing_mm=(height_mm, width_mm),
@@ -130,7 +132,7 @@ class _Case:
         spacing = split.spacing_mm[row].tolist()
         if len(spacing) == 2:
             spacing.insert(flat[-1], 1.0)
-        if params.task != DETECTION.name and np.isnan(spacing).any():
+        if not TASKS[params.task].boxes and np.isnan(spacing).any():
             raise MedbenchError(f"{source} has no pixel spacing, which {params.task} needs. Give it in cases.csv.")
         return cls(split, row, source, shape, tuple(spacing), flat[-1] if flat else params.slice_dim, layout)
 
@@ -168,43 +170,50 @@ def _probes(case: _Case, subject: Subject, params: MedVisionParameters) -> Itera
             if not (present := case.cut(mask, slice_idx) == label).any():
                 continue
             region, pieces = calipers.largest_region(present)
-            asks = _asks(region, spacing, label, name, subject, params.task) if pieces == 1 else []
+            asks = list(_ASKS[params.task](region, spacing, label, subject)) if pieces == 1 else []
             if not asks:
                 subject.passed_over[SEVERAL if pieces > 1 else SMALL] += 1
-            for about, wording, take in asks:
+            for key, kind, wording, take in asks:
                 measure = partial(_measured, case, slice_idx, label, take)
-                yield Probe(case.slice_dim, slice_idx, about, wording, take(region), measure, name)
+                yield Probe(case.slice_dim, slice_idx, key, kind, wording, take(region), measure, name)
 
 
 Take = Callable[[np.ndarray], Numbers]
+Asks = Iterator[tuple[int | str, str, str, Take]]  # a probe's label, kind and wording, and how to measure a region
 
 
-def _asks(
-    region: np.ndarray, spacing: list[float], label: int, name: str, subject: Subject, task: str
-) -> list[tuple[int | tuple[str, str], str, Take]]:
-    if task == DETECTION.name:
-        large = min(last - first + 1 for first, last in calipers.extent_of(region)) >= _SMALLEST_BOX_PIXELS
-        return [(label, f"Find the tightest box around the {name}.", calipers.box_of)] if large else []
+def _ask_box(region: np.ndarray, spacing: list[float], label: int, subject: Subject) -> Asks:
+    if min(last - first + 1 for first, last in calipers.extent_of(region)) >= _SMALLEST_BOX_PIXELS:
+        yield label, "", f"Find the tightest box around the {subject.names[label]}.", calipers.box_of
+
+
+def _ask_axes(region: np.ndarray, spacing: list[float], label: int, subject: Subject) -> Asks:
+    if _fitted_axes(region, spacing):
+        wording = f"Measure the major and the minor axis of {_ELLIPSE} {subject.names[label]}."
+        yield label, "", wording, partial(_lengths, spacing, (0, 1))
+
+
+def _ask_diameters_and_tilt(region: np.ndarray, spacing: list[float], label: int, subject: Subject) -> Asks:
+    if not (axes := _fitted_axes(region, spacing)):
+        return
+    name = subject.names[label]
+    for at, (diameter, axis) in enumerate(zip(subject.diameters, ("major", "minor"), strict=True)):
+        wording = f"Measure the {diameter}: the distance between the ends of the {axis} axis of {_ELLIPSE} {name}."
+        yield key_for(f"{name} {diameter}"), "distance", wording, partial(_lengths, spacing, (at,))
+    if subject.angles and axes[0] >= _LEAST_ELONGATION * axes[1]:
+        wording = f"Measure the acute angle between the horizontal and the major axis of {_ELLIPSE} {name}."
+        yield key_for(f"{name} tilt"), "angle", wording, partial(_tilt, spacing)
+
+
+_ASKS = {DETECTION.name: _ask_box, TL.name: _ask_axes, AD.name: _ask_diameters_and_tilt}
+
+
+def _fitted_axes(region: np.ndarray, spacing: list[float]) -> Numbers | None:
+    """Return the major and the minor axis in millimetres, unless the region fits no ellipse or is too small."""
     if (ends := calipers.axis_ends(region, spacing)) is None:
-        return []
-    major, minor = (calipers.distance_mm(pair, spacing) for pair in (ends[:2], ends[2:]))
-    if major < max(_SHORTEST_AXIS_MM, 2 * max(spacing)):
-        return []
-    ellipse = f"the ellipse that best fits the outline of the {name}"
-    if task == TL.name:
-        return [(label, f"Measure the major and the minor axis of {ellipse}.", partial(_lengths, spacing, (0, 1)))]
-    asks: list[tuple[int | tuple[str, str], str, Take]] = [
-        (
-            ("distance", key_for(f"{name} {diameter}")),
-            f"Measure the {diameter}: the distance between the ends of the {axis} axis of {ellipse}.",
-            partial(_lengths, spacing, (at,)),
-        )
-        for at, (diameter, axis) in enumerate(zip(subject.diameters, ("major", "minor"), strict=True))
-    ]
-    if subject.angles and major >= _LEAST_ELONGATION * minor:
-        wording = f"Measure the acute angle between the horizontal and the major axis of {ellipse}."
-        asks.append((("angle", key_for(f"{name} tilt")), wording, partial(_tilt, spacing)))
-    return asks
+        return None
+    axes = [calipers.distance_mm(pair, spacing) for pair in (ends[:2], ends[2:])]
+    return None if axes[0] < max(_SHORTEST_AXIS_MM, 2 * max(spacing)) else axes
 
 
 def key_for(name: str) -> str:

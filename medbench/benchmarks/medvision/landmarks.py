@@ -61,7 +61,7 @@ class _Marked(NamedTuple):
 
 
 def read_landmarks(folder: Path, slice_dim: int, choices: Choices) -> tuple[Dataset, Callable[[str], list[Probe]]]:
-    """The cases with a disc at each landmark as their masks, and a function that gives a case's probes."""
+    """Return the cases with a disc at each landmark as their masks, and a function that gives a case's probes."""
     path = folder / FILE_NAME
     try:
         content = msgspec.convert(parse_json(read_text(path), path), _File, strict=False)
@@ -151,9 +151,7 @@ def _probes(
         )
         measure = partial(_measured, case.layout.shape, [names.index(each) + 1 for each in used], take)
         slice_idx = int(np.clip(np.rint(points[0, dim]), 0, case.layout.shape[dim] - 1))
-        probes.append(
-            Probe(dim, slice_idx, (kind, key_for(name)), f"Measure the {name}: {what}.", take(points), measure)
-        )
+        probes.append(Probe(dim, slice_idx, key_for(name), kind, f"Measure the {name}: {what}.", take(points), measure))
     return probes
 
 

@@ -21,7 +21,7 @@ from medbench.medvision.scorer.gathering import volume_of
 from medbench.medvision.scorer.labels import LabelTables, UnknownLabel
 from medbench.medvision.scorer.records import Record, fault_in, read_records
 from medbench.medvision.scorer.request import PARSED
-from medbench.medvision.scorer.tasks import AD, DETECTION, PLANES, SUFFIXES, TASKS, SampleFile, TaskType, is_sample_file
+from medbench.medvision.scorer.tasks import PLANES, SUFFIXES, TASKS, SampleFile, TaskType, is_sample_file
 
 _WITHOUT_CT_WINDOW = ("KiPA22", 1)  # the dataset and task that the official harness excepts
 
@@ -84,7 +84,7 @@ def read_official(path: Path, params: MedVisionParameters) -> Questionnaire:
     images = [files.remembered_checksum(volume, settings.cache_folder() / "checksums") for volume in volumes]
     content = [(each.id, each.doc, each.target, each.group, each.wording, each.extra) for each in questions]
     notes = ["Records name no patients, so intervals resample image volumes."]
-    if task is not DETECTION and (silent := sum(not states_sizes(each.wording) for each in questions)):
+    if not task.boxes and (silent := sum(not states_sizes(each.wording) for each in questions)):
         notes.append(f"{silent} prompts state no size in the official words, and are taken to mean the slice's own.")
     return Questionnaire(
         f"records-{path.resolve().name.partition('.')[0]}",
@@ -103,7 +103,7 @@ def read_official(path: Path, params: MedVisionParameters) -> Questionnaire:
 
 
 def _entries(paths: list[Path], task: TaskType, source: Path) -> list[_Entry]:
-    """By task and doc_id. A rerun or a second shard in the same folder adds only what is new."""
+    """Return the records by task and doc_id. A rerun or a second shard in the same folder adds only what is new."""
     found: dict[tuple[str, int], _Entry] = {}
     folders: dict[str, Path] = {}
     others = set()
@@ -119,7 +119,7 @@ def _entries(paths: list[Path], task: TaskType, source: Path) -> list[_Entry]:
             if (earlier.target, earlier.doc.image_file) != (entry.record.target, entry.record.doc.image_file):
                 raise fault_in(path, entry.record, f"another question of {name} has the doc_id {entry.doc_id}")
     if not found:
-        remedy = f" Set task to {listing(sorted(others))}." * bool(others)
+        remedy = f" Set task to {listing(sorted(others))}." if others else ""
         raise MedbenchError(f"{source} holds no {task.name} records.{remedy}")
     return [found[key] for key in sorted(found)]
 
@@ -141,23 +141,23 @@ def _file_entries(path: Path, task: TaskType) -> Iterator[_Entry]:
 
 def _task_name(doc: dict[str, Any], task: TaskType) -> str:
     dataset = "".join(letter if letter.isalnum() or letter == "." else "-" for letter in doc["dataset_name"])
-    kind = f"_{doc['biometric_profile']['metric_type'].capitalize()}" if task is AD else ""
-    plane = PLANES[int(doc["slice_dim"])]
-    return f"{dataset}_{task.family}{kind * kind[1:].isalpha()}_Task{int(doc['taskID']):02}_{plane}"
+    measurement = doc["biometric_profile"]["metric_type"] if task.landmarks else ""
+    return task.task_name(dataset, int(doc["taskID"]), int(doc["slice_dim"]), measurement)
 
 
 def _located(
     root: Path, roam: bool, several: bool, image_file: str, dataset: str
 ) -> tuple[Path, slices.Layout, slices.Layout]:
-    """The longest ending of the record's path that exists below `root`. With `roam`, the whole path is tried too.
+    """Return a record's image, with its layouts as stored and as turned to RAS.
 
-    The file comes with its layouts as stored and as turned to RAS.
+    It is the longest ending of the record's path that exists below `root`. With `roam`, the whole path is tried too.
     """
     parts = [part for part in image_file.replace("\\", "/").split("/") if part]
     endings = [root.joinpath(*parts[start:]) for start in range(len(parts)) if ".." not in parts[start:]]
     # Two datasets may each have a case_0001.
     candidates = [each for each in endings if not several or dataset in each.parts]
-    candidates += [above / image_file for above in (*root.parents, Path.cwd())] * roam
+    if roam:
+        candidates += [above / image_file for above in (*root.parents, Path.cwd())]
     if (image := next((each for each in candidates if each.is_file()), None)) is None:
         raise Unusable("missing image", f"{image_file} is not below {root}")
     try:
@@ -171,7 +171,7 @@ def _window(
 ) -> windows.Window:
     """As in the official harness, the task's plan says whether a slice is CT, and the label's name gives its window."""
     doc, dataset = entry.record.doc, entry.file.dataset
-    if task is AD or (dataset, labels.whole_number(doc.taskID)) == _WITHOUT_CT_WINDOW:
+    if task.landmarks or (dataset, labels.whole_number(doc.taskID)) == _WITHOUT_CT_WINDOW:
         return None
     try:
         planned, name, _ = tables.subject(task, dataset, doc.taskID, doc.label, 0)
@@ -248,7 +248,7 @@ def _question(
         raise fault_in(file.path, record, "pixel_size_scale needs the numbers s_h and s_w") from None
     height_mm, width_mm = diagonals.in_plane_of(layout.spacing_mm, doc.slice_dim)
     # The scale was drawn from the image's old path, so it is stored before that changes.
-    scale = record.pixel_size_scale or {"s_h": taller, "s_w": wider, "mode": "anisotropic" if task is AD else "uniform"}
+    scale = record.pixel_size_scale or {"s_h": taller, "s_w": wider, "mode": task.scale_mode}
     return Question(
         file.task_name,
         doc_id,
@@ -266,11 +266,9 @@ def _question(
 
 def _group(entry: _Entry, task: TaskType, tables: LabelTables) -> str:
     doc, dataset = entry.record.doc, entry.file.dataset
-    if task is AD:
-        if not (profile := doc.biometric_profile) or profile.metric_key is None:
-            raise fault_in(entry.file.path, entry.record, "an AD record needs doc.biometric_profile.metric_key")
-        return f"{dataset}_{profile.metric_type}_{profile.metric_key}"
+    if task.landmarks and doc.measurement is None:
+        raise fault_in(entry.file.path, entry.record, "an AD record needs doc.biometric_profile.metric_key")
     try:
-        return tables.subject(task, dataset, doc.taskID, doc.label, doc.slice_dim).group
+        return tables.subject(task, dataset, doc.taskID, getattr(doc, task.label), doc.slice_dim).group
     except UnknownLabel:
         return f"{dataset}, task {doc.taskID}, label {doc.label} ({PLANES[doc.slice_dim][0]})"

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from medbench.core.parameters import READING, ClassNames, Parameters
-from medbench.medvision.scorer.indices import parse_range
+from medbench.medvision.eval_utils import parse_range
 from medbench.medvision.scorer.tasks import PLANES
 from medbench.methods.regions.parameters import OpenMedIAParameters
 

@@ -15,7 +15,7 @@ from medbench.data import calipers
 from medbench.data.cases import Dataset
 from medbench.display.canvas import OURS, THEIRS, Canvas, short
 from medbench.medvision.scorer.samples import targets_of
-from medbench.medvision.scorer.tasks import DETECTION, TASKS, TL
+from medbench.medvision.scorer.tasks import TASKS
 from medbench.training.preprocessing import sample_rows
 
 __all__ = ["agreement"]
@@ -30,7 +30,7 @@ def questions(dataset: Questionnaire) -> Canvas:
 
 def ranked_answers(inference: Inference, dataset: Dataset) -> Canvas:
     assert isinstance(dataset, Questionnaire)
-    table, boxes = inference.table().reset_index(), dataset.task == DETECTION.name
+    table, boxes = inference.table().reset_index(), TASKS[dataset.task].boxes
     metric, title = "iou" if boxes else "mre", f"Best, median and worst readable answer: {inference.title}"
     read = table[table["answer"] != ""].sort_values(metric, ascending=not boxes, kind="stable")
     if read.empty:
@@ -51,7 +51,7 @@ def agreement(inference: Inference) -> Canvas:
     if (read := table[table["answer"] != ""]).empty:
         return canvas.say("No answer could be read.")
     true, said = (targets_of(read[name].tolist(), task) for name in ("target", "answer"))
-    if task is DETECTION:
+    if task.boxes:
         true, said = (
             np.hstack([(box[:, :2] + box[:, 2:]) / 2, np.abs(box[:, 2:] - box[:, :2])]) for box in (true, said)
         )
@@ -77,9 +77,9 @@ def _slices(
 ) -> Canvas:
     """Each with a caption and perhaps an answer. What is true is dashed."""
     rows, task = math.ceil(len(shown) / columns), TASKS[dataset.task]
-    measured = [[] if task is DETECTION else _measured_lines(dataset, question) for question, _, _ in shown]
-    key = " (true boxes dashed)" if task is DETECTION else " (true lines dashed)" * any(map(len, measured))
-    canvas = Canvas(title + key, mark, (9, 1.0 + rows * (0.6 + 8.4 / columns) + 0.5 * bool(shown[0][2])))
+    measured = [[] if task.boxes else _measured_lines(dataset, question) for question, _, _ in shown]
+    key = " (true boxes dashed)" if task.boxes else " (true lines dashed)" if any(measured) else ""
+    canvas = Canvas(title + key, mark, (9, 1.0 + rows * (0.6 + 8.4 / columns) + (0.5 if shown[0][2] else 0)))
     panels, laid = canvas.panels(rows, columns), False
     for panel in panels:
         panel.set_axis_off()
@@ -137,13 +137,10 @@ def _measured_lines(dataset: Questionnaire, question: Question) -> list[np.ndarr
     if _is_angle(question):
         reach = calipers.distance_mm(major, question.spacing_mm) / question.spacing_mm[1] / 2
         return [major, major.mean(axis=0) + np.array([[0, -reach], [0, reach]])]
-    if dataset.task == TL.name:
+    if TASKS[dataset.task].count == 2:
         return [major, minor]
-    return [
-        min(
-            major, minor, key=lambda axis: abs(calipers.distance_mm(axis, question.spacing_mm) - float(question.target))
-        )
-    ]
+    length = float(question.target)
+    return [min(major, minor, key=lambda axis: abs(calipers.distance_mm(axis, question.spacing_mm) - length))]
 
 
 def _asks_for_line(wording: str, first: str, second: str) -> bool:

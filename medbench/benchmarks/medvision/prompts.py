@@ -9,7 +9,7 @@ from PIL import Image
 
 from medbench.benchmarks.medvision.questions import Question
 from medbench.errors import MedbenchError
-from medbench.medvision.scorer.tasks import AD, DETECTION, TL
+from medbench.medvision.scorer.tasks import AD, DETECTION, TASKS, TL
 
 Space = tuple[int, int]  # height and width
 View = Callable[[Space], Space]  # from a picture's size to the size at which a model sees it
@@ -42,7 +42,7 @@ def frame(question: Question, task: str, view: View, restate: bool = False) -> F
         space = view(question.space)
         return Framing(_prompt(question, task, space), space, space)
     prompt = question.wording
-    if task == DETECTION.name:
+    if TASKS[task].boxes:
         return Framing(prompt, view(question.space), view(question.space))
     implied = _implied_space(question)
     if _holds_at(question, view(implied)):
@@ -88,7 +88,7 @@ def _prompt(question: Question, task: str, space: Space) -> str:
         "Reason between <think> and </think>. Then write only the result between <answer> and </answer>, without "
         f"units: {_FORMATS[task].format(unit=unit)}."
     )
-    return "\n".join([question.wording, *[sizes] * (task != DETECTION.name), form])
+    return "\n".join([question.wording, form] if TASKS[task].boxes else [question.wording, sizes, form])
 
 
 def _size(space: Space) -> str:
@@ -101,7 +101,7 @@ def _spacing(question: Question, space: Space) -> str:
 
 
 def _implied_space(question: Question) -> Space:
-    """The size of the picture for which an official prompt was written."""
+    """Return the size of the picture for which an official prompt was written."""
     if size := _STATED_SIZE.search(question.wording):
         sides = [round(float(text)) for text in size.groups()[::-1]]
     elif spacing := _STATED_SPACING.search(question.wording):
@@ -117,7 +117,7 @@ def _implied_space(question: Question) -> Space:
 
 
 def _holds_at(question: Question, space: Space) -> bool:
-    """Whether an official prompt is true of a picture of this size."""
+    """Return whether an official prompt is true of a picture of this size."""
     if size := _STATED_SIZE.search(question.wording):
         return tuple(map(float, size.groups()[::-1])) == space
     if not (spacing := _STATED_SPACING.search(question.wording)):

@@ -10,7 +10,7 @@ import numpy as np
 from medbench.benchmarks.medvision.parameters import MedVisionParameters
 from medbench.data.cases import Dataset
 from medbench.errors import MedbenchError
-from medbench.medvision.scorer.indices import parse_range
+from medbench.medvision.eval_utils import parse_range
 from medbench.medvision.scorer.scorer import sample_id
 
 Numbers = list[float]
@@ -66,7 +66,7 @@ class Questionnaire(Dataset):
 
     def __repr__(self) -> str:
         groups, patients = ({getattr(each, name) for each in self.questions} for name in ("group", "patient"))
-        counts = f"{len(self.questions)} questions in {len(groups)} group{'s' * (len(groups) > 1)}"
+        counts = f"{len(self.questions)} questions in {len(groups)} {'groups' if len(groups) > 1 else 'group'}"
         return (
             f"{self.name} ({self.mark or 'real'}): {self.task}, {counts}, on {len(patients)} {self.asked_of} patients"
         )
@@ -75,7 +75,7 @@ class Questionnaire(Dataset):
 def selected(
     items: Iterable[Numbered], task_of: Callable[[Numbered], str], params: MedVisionParameters
 ) -> list[Numbered]:
-    """From each task's items, those at `sample_indices`, and of these the first `limit`."""
+    """Return each task's items at `sample_indices`, and of these the first `limit`."""
     chosen, longest = [], 0
     wanted = None if params.sample_indices is None else parse_range(params.sample_indices)
     for _, members in groupby(items, task_of):

@@ -17,7 +17,7 @@ from medbench.medvision.problems import measurement_problem, sample_files_in
 from medbench.medvision.scorer import failures
 from medbench.medvision.scorer.records import response_in
 from medbench.medvision.scorer.scorer import UnderBothRules, run_metrics, score_lines
-from medbench.medvision.scorer.tasks import CORRECTED, DETECTION, OFFICIAL, TASKS
+from medbench.medvision.scorer.tasks import CORRECTED, OFFICIAL, TASKS
 from medbench.metrics.scorer import BESIDE, Metric, Scorer, error
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def answer_table(predictions: Predictions) -> pd.DataFrame:
     task, (cases,) = TASKS[predictions.task], predictions.splits.values()
     assert cases.texts is not None and cases.labels is not None
     ours, official = (score_lines(cases.ids, cases.texts, task, rules) for rules in (CORRECTED, OFFICIAL))
-    score = "IoU" if task is DETECTION else "MRE"
+    score = "IoU" if task.boxes else "MRE"
     records = list(map(json.loads, cases.texts))
     finishes = [record.get(failures.FINISH_REASON) for record in records]
     columns = {

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from medbench import files
 from medbench.benchmarks.medvision.windows import Window
 from medbench.io.grids import turn_of
 from medbench.io.scan import decoding
 from medbench.io.volumes import millimetres_per_unit, open_nifti
-from medbench.medvision.scorer.parse_cache import version_of
 
 _AIR, _LEAST_AIR = -900, 0.01
 _PERCENTILES = (0.5, 99.5)
@@ -49,7 +49,7 @@ def render_slice(
     from nibabel.orientations import apply_orientation
     from scipy.ndimage import zoom
 
-    voxels = apply_orientation(_voxels(path, tuple(version_of(path))), layout.turn)
+    voxels = apply_orientation(_voxels(path, files.stamp(path)), layout.turn)
     values = np.moveaxis(voxels, slice_dim, 0)[slice_idx].astype(np.float32)
     if size:
         values = zoom(values, np.divide(size, values.shape), order=1 if len(np.unique(values)) > 2 else 0)
@@ -61,7 +61,7 @@ def render_slice(
 
 def in_hounsfield_units(path: Path, *, known_ct: bool = False) -> bool:
     """Whether a volume holds air at about -1000. A cropped CT may hold none, so for it any negative value will do."""
-    return _has_hounsfield_units(path, tuple(version_of(path)), known_ct)
+    return _has_hounsfield_units(path, files.stamp(path), known_ct)
 
 
 @cache

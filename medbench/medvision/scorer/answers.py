@@ -68,7 +68,7 @@ _OTHER_UNITS = {
 
 
 def read_answer(text: str, count: int, unit: str, rules: str) -> Reading:
-    """`count` numbers in `unit`, as the rules read them."""
+    """Return `count` numbers in `unit`, as the rules read them."""
     if rules == LEGACY:
         numbers = _LEGACY.findall(text)
         return (",".join(numbers[-count:]), "") if len(numbers) >= count else ("", _lacking(text, numbers))
@@ -92,7 +92,7 @@ def read_answer(text: str, count: int, unit: str, rules: str) -> Reading:
 
 
 def _corrected(text: str, count: int, unit: str) -> Reading:
-    """The last complete block, which must hold exactly the numbers asked for. Nothing is guessed."""
+    """Read the last complete block, which must hold exactly the numbers asked for. Nothing is guessed."""
     start = text.rfind(OPEN, 0, text.rfind(CLOSE)) + len(OPEN)
     block = text[start : text.find(CLOSE, start)]
     if "</think>" in block:

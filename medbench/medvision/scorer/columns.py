@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
-from itertools import chain, compress
+from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
@@ -14,9 +14,7 @@ from medbench.medvision.scorer.answers import Reading
 from medbench.medvision.scorer.diagonals import Meta
 from medbench.medvision.scorer.records import ANSWER_KEY, Record, fault_in
 from medbench.medvision.scorer.samples import Scores
-from medbench.medvision.scorer.tasks import AD, BadInput, SampleFile, TaskType
-
-_topic_of = attrgetter("doc.taskID", "doc.label", "doc.slice_dim", "doc.image_file")
+from medbench.medvision.scorer.tasks import BadInput, SampleFile, TaskType
 
 
 class NoMetricKey(BadInput, AssertionError):
@@ -57,13 +55,13 @@ class Columns:
     ) -> Self:
         extracted, targets = [reading[0] for reading in readings], [record.target for record in records]
         scores, metas = samples.score_records(records, extracted, targets, file, task, rules)
-        topics = [_landmarks(record) for record in records] if task is AD else list(map(_topic_of, records))
+        topics = list(map(attrgetter("doc.taskID", f"doc.{task.label}", "doc.slice_dim", "doc.image_file"), records))
         try:
             shared: dict[Any, Any] = {}
             topics = list(map(shared.setdefault, topics, topics))
         except TypeError:
-            odd = next(record for record in records if {list, dict} & set(map(type, _topic_of(record))))
-            raise fault_in(file.path, odd, "taskID, label and slice_dim must be numbers") from None
+            odd = next(at for at, topic in enumerate(topics) if {list, dict} & set(map(type, topic)))
+            raise fault_in(file.path, records[odd], "taskID, label and slice_dim must be numbers") from None
         ids, remarks = [record.doc_id for record in records], [reading[1] for reading in readings]
         return cls(ids, targets, extracted, remarks, topics, [], metas, scores)
 
@@ -74,17 +72,15 @@ class Columns:
         return cls(**lists, scores=samples.joined([part.scores for part in parts], task))
 
     def where(self, wanted: np.ndarray) -> Self:
-        if wanted.all():
-            return self
-        lists = {name: list(compress(getattr(self, name), wanted.tolist())) for name in _LISTS}
-        return replace(self, **lists, scores=samples.chosen(self.scores, wanted))
+        return self if wanted.all() else self.at(np.flatnonzero(wanted).tolist())
 
     def at(self, rows: Sequence[int]) -> Self:
-        lists = {name: column and [column[row] for row in rows] for name in _LISTS for column in [getattr(self, name)]}
+        filled = {name: column for name in _LISTS if (column := getattr(self, name))}
+        lists: dict[str, Any] = {name: [column[row] for row in rows] for name, column in filled.items()}
         return replace(self, **lists, scores=samples.chosen(self.scores, np.array(rows, int)))
 
     def packed(self) -> bytes:
-        """Without places and metas."""
+        """Return the columns as bytes, without places and metas."""
         numbers = {topic: number for number, topic in enumerate(dict.fromkeys(self.topics))}
         scores = {name: (column.dtype.str, column.tobytes()) for name, column in self.scores.items()}
         topics = [list(numbers), list(map(numbers.__getitem__, self.topics))]
@@ -101,13 +97,6 @@ class Columns:
 _LISTS = [each.name for each in fields(Columns) if each.name != "scores"]
 
 
-def _landmarks(record: Record) -> tuple[Any, ...]:
-    """In AD, the kind of measurement and its key stand for the label."""
-    doc, profile = record.doc, record.doc.biometric_profile
-    label = None if profile is None or profile.metric_key is None else f"{profile.metric_type}_{profile.metric_key}"
-    return doc.taskID, label, doc.slice_dim, doc.image_file
-
-
 def first(batches: Iterator[list[Record]], limit: int | None) -> Iterator[list[Record]]:
     for batch in batches:
         yield batch[:limit]
@@ -116,7 +105,7 @@ def first(batches: Iterator[list[Record]], limit: int | None) -> Iterator[list[R
 
 
 def stored_readings(records: Sequence[Record], file: SampleFile, task: TaskType, rules: str, key: str) -> list[Reading]:
-    """The numbers under `key`, unless they were extracted under other rules and the response is still there."""
+    """Return the numbers under `key`, unless other rules extracted them and the response is still there."""
     stored = [each[0] if type(each := record.stored) is list and each else each for record in records]
     if msgspec.UNSET in stored:
         lacking = records[stored.index(msgspec.UNSET)]

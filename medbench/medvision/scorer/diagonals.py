@@ -11,7 +11,7 @@ import numpy as np
 
 from medbench import files
 from medbench.medvision.scorer.records import Record
-from medbench.medvision.scorer.tasks import AD, BadInput, SampleFile, TaskType
+from medbench.medvision.scorer.tasks import BadInput, SampleFile, TaskType
 
 Meta = dict[str, Any]  # what the official values files keep of a record
 _HASHED = ("image_file", "slice_dim", "slice_idx", "taskID", "label")
@@ -34,8 +34,8 @@ def meta_of(record: Record, file: SampleFile, task: TaskType) -> Meta:
         "slice_dim": doc.slice_dim,
         "slice_idx": doc.slice_idx,
         "image_size_2d": doc.image_size_2d,
-        **({"metric_type": doc.biometric_profile and doc.biometric_profile.metric_type} if task is AD else {}),
-        "scale_mode": ("anisotropic" if task is AD else "uniform") if file.scaled else None,
+        **({"metric_type": doc.biometric_profile and doc.biometric_profile.metric_type} if task.landmarks else {}),
+        "scale_mode": task.scale_mode if file.scaled else None,
         "nmae_precomputed": record.nMAE,
         "taskID": doc.taskID,
         "label": doc.label,
@@ -44,7 +44,7 @@ def meta_of(record: Record, file: SampleFile, task: TaskType) -> Meta:
 
 
 def official_nmae(meta: Meta | None, mae: float) -> dict[str, Any]:
-    """The stored value if there is one, and otherwise from the image's header."""
+    """Return the stored value if there is one, and otherwise from the image's header."""
     if meta and not math.isnan(mae):
         if stored := meta.get("nmae_precomputed"):
             value = stored["NMAE"] if isinstance(stored.get("NMAE"), int | float) else math.nan
@@ -56,7 +56,7 @@ def official_nmae(meta: Meta | None, mae: float) -> dict[str, Any]:
 
 
 def corrected_nmae(meta: Meta, mae: float, pixel_size: Any = None) -> float:
-    """Always worked out anew, from the record's own pixel size if the image is absent."""
+    """Work the value out anew, from the record's own pixel size if the image is absent."""
     header = read_header(meta.get("image_file"))
     diagonal = _diagonal(meta, header.upright_mm) if header else math.nan
     return mae / (_diagonal(meta, pixel_size, in_plane=True) if math.isnan(diagonal) else diagonal)
@@ -71,7 +71,7 @@ def in_plane_of(values: Any, slice_dim: int) -> list[Any]:
 
 
 def pixel_scale(meta: Meta) -> tuple[float, float]:
-    """By how much a scaledPS prompt overstates the pixel's height and width."""
+    """Return by how much a scaledPS prompt overstates the pixel's height and width."""
     if stored := meta.get("pixel_size_scale"):
         return float(stored["s_h"]), float(stored["s_w"])
     if not meta.get("scale_mode"):
@@ -99,7 +99,7 @@ def _diagonal(meta: Meta, spacing: Any, *, in_plane: bool = False) -> float:
 
 
 def read_header(path: str | None) -> Header | None:
-    """None if the file is no NIfTI that can be read here, as when it lay on the computer that ran the model."""
+    """Return None if the file cannot be read here, as when it lay on the computer that ran the model."""
     try:
         version = files.stamp(Path(path or ""))
     except (OSError, ValueError):

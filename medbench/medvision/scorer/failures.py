@@ -24,10 +24,10 @@ class Example(NamedTuple):
 
 
 def ending_of(response: str) -> str:
-    """The last words up to the end of the last answer block, fit to print."""
+    """Return the last words up to the end of the last answer block, fit to print."""
     end = response.rfind(answers.CLOSE) + len(answers.CLOSE) if answers.CLOSE in response else len(response)
     words = "".join(letter if letter.isprintable() else " " for letter in response[max(0, end - _EXCERPT) : end])
-    return "…" * (end > _EXCERPT) + words
+    return f"…{words}" if end > _EXCERPT else words
 
 
 def reason_of(remark: str, finish_reason: str | None) -> str:
@@ -36,7 +36,7 @@ def reason_of(remark: str, finish_reason: str | None) -> str:
 
 
 def unfinished_notes(finishes: Counter[str], reasons: Counter[str]) -> list[str]:
-    """One note for each way in which responses were unfinished, from the counts of finish and of failure reasons."""
+    """Return a note for each way in which responses were unfinished, from the counts of both kinds of reason."""
     remedy = " That is the limit's doing, not a failure to answer. Raise max_tokens, or the server's context length."
     return [
         f"{finishes[finish]} of {finishes.total()} replies were {reason}. The scores count the {reasons[reason]} "
@@ -47,7 +47,7 @@ def unfinished_notes(finishes: Counter[str], reasons: Counter[str]) -> list[str]
 
 
 def breakdown(remarks: list[str], success: Iterable[bool], examples: Iterable[Example]) -> list[tuple[object, ...]]:
-    """Rows of COLUMNS: the commonest reason first, and each with a few examples."""
+    """Return rows of COLUMNS: the commonest reason first, and each with a few examples."""
     counts = Counter(remark or _STORED for remark, read in zip(remarks, success, strict=True) if remark or not read)
     examples = list(examples)
     return [

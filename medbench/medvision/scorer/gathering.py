@@ -1,6 +1,6 @@
 """A model's samples, gathered from its files and put into groups."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,13 +16,12 @@ from medbench.medvision.scorer import labels, parse_cache, samples
 from medbench.medvision.scorer.columns import Columns, NoMetricKey, Place, first, stored_readings
 from medbench.medvision.scorer.diagonals import Meta
 from medbench.medvision.scorer.failures import FINISH_REASON, Example, ending_of, reason_of
-from medbench.medvision.scorer.labels import LabelTables, Subject, UnknownLabel
+from medbench.medvision.scorer.labels import LabelTables, UnknownLabel
 from medbench.medvision.scorer.records import ANSWER_KEY, Record, read_records, response_in
-from medbench.medvision.scorer.remarks import IGNORED_FILES, NO_RESPONSE, READ_OTHERWISE, other_rules_line
+from medbench.medvision.scorer.remarks import IGNORED_FILES, NO_RESPONSE, READ_OTHERWISE, faults_line, other_rules_line
 from medbench.medvision.scorer.request import Request
-from medbench.medvision.scorer.tasks import AD, CORRECTED, LEGACY, SMALLEST_AD_TARGET, BadInput, SampleFile, TaskType
+from medbench.medvision.scorer.tasks import CORRECTED, LEGACY, BadInput, SampleFile, TaskType
 
-OFFICIAL_AD_SETS = ("Ceph-Biometrics-400", "FeTA24_BiometricsFromLandmarks_Task01")
 Removed = Collection[tuple[str, int, int, int]]  # the image within its dataset, slice_dim, slice_idx and the task's id
 _NULL = "a null target or prediction"
 
@@ -42,26 +41,24 @@ class Gathered:
     tally: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
 
-
-def counted(columns: Columns, task: TaskType, rules: str) -> np.ndarray:
-    """Relative errors mean nothing near zero, so AD figures leave out the smallest targets."""
-    return (columns.scores["target"] >= SMALLEST_AD_TARGET) | (task is not AD or rules == LEGACY)
+    def notes(self, rules: str) -> list[str]:
+        return list(filter(None, [*self.warnings, faults_line(self.tally, rules)]))
 
 
-def rows_by_group(columns: Columns) -> dict[str, list[int]]:
-    rows: dict[str, list[int]] = defaultdict(list)
-    for row, place in enumerate(columns.places):
-        rows[place.group].append(row)
-    return rows
+def counted(scores: samples.Scores, task: TaskType, rules: str) -> np.ndarray:
+    """Return which samples count in the figures."""
+    if task.smallest_target is None or rules == LEGACY:
+        return np.ones(len(scores["target"]), bool)
+    return scores["target"] >= task.smallest_target
 
 
 def gather(sources: Sequence[SampleFile], request: Request) -> Gathered:
-    """One model's files, in order of time."""
+    """Return the samples of one model's files, which are given in order of time."""
     for file in sources:
         file.require(request.task)
     read = sources
-    if request.task is AD and request.rules != CORRECTED:
-        read = [file for file in sources if any(name in file.path.name for name in OFFICIAL_AD_SETS)]
+    if (sets := request.task.official_sets) and request.rules != CORRECTED:
+        read = [file for file in sources if any(name in file.path.name for name in sets)]
     whole = merged(list(request.each(partial(gather_file, request=request), read)), request)
     whole.tally[IGNORED_FILES] = len(sources) - len(read)
     if request.removed_samples_dir and not any(_removed_list(file, request).is_file() for file in read):
@@ -83,7 +80,7 @@ def gather_file(file: SampleFile, request: Request, removed: Removed | None = No
         wanted = [_removal_key(meta, file) not in removed for meta in found.columns.metas]
         found.columns = found.columns.where(np.array(wanted, bool))
     folder = file.path.absolute().parent
-    above = [folder.parent] * (folder.name == request.parsed_dirname)
+    above = [folder.parent] if folder.name == request.parsed_dirname else []
     return grouped(found, file, request.task, LabelTables([*labels.beside([*above, folder]), *request.label_tables]))
 
 
@@ -112,7 +109,7 @@ def read_samples(batches: Iterable[list[Record]], file: SampleFile, request: Req
 
 
 def grouped(found: Gathered, file: SampleFile, task: TaskType, tables: LabelTables) -> Gathered:
-    """With each sample's place, and without the samples that have none."""
+    """Give each sample its place, and leave out those that have none."""
     columns = found.columns
     known = {topic: _place(file, task, tables, *topic) for topic in dict.fromkeys(columns.topics)}
     places: list[Any] = list(map(known.__getitem__, columns.topics))
@@ -136,7 +133,7 @@ def merged(parts: Sequence[Gathered], request: Request) -> Gathered:
         whole.changes += part.changes
     if whole.unknown:
         counts = listing((f"{name} ({count})" for name, count in whole.unknown.items()), 20)
-        remedy = " --label_tables can name further datasets and labels." * (set(whole.unknown) != {_NULL})
+        remedy = "" if set(whole.unknown) == {_NULL} else " --label_tables can name further datasets and labels."
         whole.warnings.append(f"{whole.unknown.total()} samples are left out, for unknown: {counts}.{remedy}")
     if whole.other_rules:
         whole.warnings.append(other_rules_line(whole.other_rules, request.rules, whole.changes))
@@ -148,29 +145,18 @@ def merged(parts: Sequence[Gathered], request: Request) -> Gathered:
 def _place(
     file: SampleFile, task: TaskType, tables: LabelTables, task_id: Any, label: Any, slice_dim: Any, image: str | None
 ) -> Place | str:
-    """Or else what the tables lack."""
-    if task is AD and label is None:
+    """Return a topic's place, or else what the tables lack."""
+    if task.landmarks and label is None:
         raise NoMetricKey(f"{file.path}: a record of {image} lacks doc.biometric_profile.metric_key, which AD needs.")
     try:
-        if task is AD:
-            subject = Subject("", label, f"{file.dataset}_{label}")
-        else:
-            subject = tables.subject(task, file.dataset, task_id, label, slice_dim)
+        subject = tables.subject(task, file.dataset, task_id, label, slice_dim)
     except UnknownLabel as lack:
         return str(lack)
-    return Place(
-        subject.modality,
-        subject.name,
-        subject.group,
-        file.task_name,
-        volume_of(image, file.dataset),
-        task_id,
-        slice_dim,
-    )
+    return Place(*subject, file.task_name, volume_of(image, file.dataset), task_id, slice_dim)
 
 
 def volume_of(image_file: str | None, dataset: str) -> str:
-    """A name for the image that is the same on every computer, or "" if the record gives none."""
+    """Return a name for the image that is the same on every computer, or "" if the record gives none."""
     inner = (image_file or "").replace("\\", "/").split(f"/{dataset}/", 1)[-1]
     return inner and f"{dataset}/{inner}"
 
@@ -186,7 +172,7 @@ def _add_examples(
 
 
 def _check_repeats(found: Gathered, rules: str) -> None:
-    """A doc_id that one task has twice. The corrected rules keep the later of two answers to one question."""
+    """Report a doc_id that one task has twice. The corrected rules keep the later of two answers to one question."""
     columns = found.columns
     names, ids = np.array([place.task_name for place in columns.places], object), np.fromiter(columns.doc_ids, object)
     repeated, latest = Counter[str](), np.ones(len(ids), bool)

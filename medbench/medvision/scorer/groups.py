@@ -1,13 +1,13 @@
 """The figures of one group of samples, and their averages over groups, under the official keys."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from medbench.medvision.scorer.samples import Scores
-from medbench.medvision.scorer.tasks import CORRECTED, DETECTION, ERROR_OF_ONE, TaskType
+from medbench.medvision.scorer.tasks import CORRECTED, ERROR_OF_ONE, TaskType
 from medbench.metrics.measurements import OVERLAPS
 
 Figures = dict[str, Any]
@@ -17,17 +17,17 @@ MEAN_ACCURACY = "Acc@IoU[0.50:0.95]"
 
 
 def per_sample(scores: Scores, task: TaskType, rules: str) -> dict[str, np.ndarray]:
-    """What each figure is the mean of. NaN marks a sample that it leaves out."""
+    """Return what each figure is the mean of. NaN marks a sample that it leaves out."""
 
     def finite(name: str) -> np.ndarray:
         return np.where(np.isfinite(scores[name]), scores[name], np.nan)
 
-    error = "MAE" if task is DETECTION else "MRE"
+    error = task.error
     bucket = np.minimum(np.floor(10 * finite(error)), 9)
     if rules == CORRECTED:
         bucket[scores[error] >= ERROR_OF_ONE] = 10
     shares = {f"{error}<{tenths / 10}": bucket < tenths for tenths in range(1, 11)}
-    if task is not DETECTION:
+    if not task.boxes:
         means = {"avgMAE": finite("MAE"), "avgMRE": finite("MRE"), "avgNMAE": finite("nMAE")}
         return means | {"SuccessRate": scores["success"]} | shares
     # The official keys say ">", and mean "at least".
@@ -47,15 +47,21 @@ def group_figures(scores: Scores, task: TaskType, rules: str) -> Figures:
     return figures
 
 
-def weighted(groups: Iterable[Figures], name: str, *, undefined_as_zero: bool = False) -> float:
+def _weighted(groups: Iterable[Figures], name: str, undefined_as_zero: bool) -> float:
     """Each group weighs as much as it has samples, even in a mean that skipped its failures."""
     pairs = [(value if (value := group.get(name)) is not None else math.nan, group["num_samples"]) for group in groups]
     total = sum(count for value, count in pairs if undefined_as_zero or math.isfinite(value))
     return sum(value * count for value, count in pairs if math.isfinite(value)) / total if total else math.nan
 
 
+def pooled(groups: Collection[Figures], names: Iterable[str], *, errors_as_zero: bool = False) -> Figures:
+    """Return the weighted figures of several groups. With `errors_as_zero`, an undefined one but for nMAE is 0."""
+    figures = {name: _weighted(groups, name, errors_as_zero and name != "avgNMAE") for name in names}
+    return figures | {"num_samples": sum(group["num_samples"] for group in groups)}
+
+
 def region_class(key: str, samples: int) -> str | None:
-    """Whether a Detection group counts as anatomy or as a lesion, if it counts at all."""
+    """Return whether a Detection group counts as anatomy or as a lesion, if it counts at all."""
     words = key.lower()
     if samples < FEWEST_IN_REGION or "miscellaneous" in words or "others" in words:
         return None
@@ -67,9 +73,9 @@ def anatomy_against_lesions(groups: Mapping[str, Figures]) -> dict[str, Any]:
     for kind in (ANATOMY, LESION):
         members = {key: group for key, group in groups.items() if region_class(key, group["num_samples"]) == kind}
         names = [name for name in next(iter(members.values()), ()) if name != "num_samples"]
-        means: Figures = {name: mean for name in names if not math.isnan(mean := weighted(members.values(), name))}
+        means = {name: mean for name, mean in pooled(members.values(), names).items() if not math.isnan(mean)}
+        total = means.pop("num_samples")
         if members:
-            means |= {"total_samples": sum(group["num_samples"] for group in members.values())}
-            means |= {"num_regions": len(members)}
+            means |= {"total_samples": total, "num_regions": len(members)}
         result[kind] = {"mean_metrics": means, "regions": list(members), "detailed_data": members}
     return result

@@ -13,7 +13,7 @@ import msgspec
 from medbench.errors import first_line
 from medbench.io.text import parse_json, read_text, tidy
 from medbench.medvision.scorer.remarks import warn
-from medbench.medvision.scorer.tasks import DETECTION, PLANES, BadInput, TaskType
+from medbench.medvision.scorer.tasks import PLANES, BadInput, TaskType
 
 FILE_NAME = "label_tables.json"  # ours, and the one that is picked up from a model's folder
 _SHORT_MODALITIES = {"mri": "MR", "ultrasound": "US", "x-ray": "XR"}
@@ -54,18 +54,23 @@ class LabelTables:
         self._own = [_read(source) for source in sources][::-1]
 
     def subject(self, task: TaskType, dataset: str, task_id: Any, label: Any, slice_dim: Any) -> Subject:
-        kind, number = "segmentation" if task is DETECTION else "biometry", whole_number(task_id)
-        plans = (_numbered(getattr(tables.datasets.get(dataset, _Plans()), kind), number) for tables in self._own)
-        plan = next(filter(None, plans), None) or _installed(dataset, kind, number)
-        plan = plan or _numbered(getattr(_shipped().datasets.get(dataset, _Plans()), kind), number)
+        if task.landmarks:
+            return Subject("", label, f"{dataset}_{label}")
+        number = whole_number(task_id)
+
+        def plan_in(tables: _Tables) -> _Plan | None:
+            return _numbered(getattr(tables.datasets.get(dataset, _Plans()), task.plans), number)
+
+        plan = next(filter(None, map(plan_in, self._own)), None)
+        plan = plan or _installed(dataset, task.plans, number) or plan_in(_shipped())
         if plan is None:
             raise UnknownLabel(f"dataset {dataset}, task {task_id}")
-        label = label if task is DETECTION or plan.target_label is None else plan.target_label
+        label = label if task.boxes or plan.target_label is None else plan.target_label
         if (name := _numbered(plan.labels_map, whole_number(label))) is None:
             raise UnknownLabel(f"label {label} of {dataset}, task {task_id}")
         if (dim := whole_number(slice_dim)) not in range(len(PLANES)):
             raise UnknownLabel(f"slice_dim {slice_dim} of {dataset}")
-        tables = (each.anatomy_group if task is DETECTION else each.canonical_name for each in (*self._own, _shipped()))
+        tables = (getattr(each, task.groups) for each in (*self._own, _shipped()))
         group = next((table[name] for table in tables if name in table), tidy(name))
         modality = _SHORT_MODALITIES.get(tidy(plan.image_modality).lower(), tidy(plan.image_modality))
         return Subject(plan.image_modality, name, f"{group} @ {modality} ({PLANES[dim][0]})")
@@ -76,13 +81,13 @@ def beside(folders: Iterable[Path]) -> list[Path]:
 
 
 def _numbered(table: dict[str, Any], number: int) -> Any:
-    """Its keys may be written as 1 or as 01."""
+    """Look a number up in a table whose keys may be written as 1 or as 01."""
     found = table.get(str(number)) or next((value for key, value in table.items() if whole_number(key) == number), None)
     return found if number >= 0 else None
 
 
 def whole_number(value: Any) -> int:
-    """From 2, 2.0 or "02". Anything else gives -1."""
+    """Return 2 for 2, 2.0 or "02", and -1 for what is no whole number."""
     try:
         return int(value) if float(value).is_integer() else -1
     except (TypeError, ValueError, OverflowError):

@@ -14,7 +14,7 @@ _MARK = ".rules.txt"
 
 
 def save_texts(path: Path, content: Any) -> None:
-    """Much quicker, for content without floats."""
+    """Do as `save` does, but much faster. The content must hold no floats."""
     try:
         files.write_bytes(path, msgspec.json.format(msgspec.json.encode(content), indent=2))
     except UnicodeEncodeError:

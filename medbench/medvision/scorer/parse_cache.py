@@ -10,12 +10,12 @@ import msgspec
 import medbench
 from medbench import files
 from medbench.medvision.scorer.columns import Columns
-from medbench.medvision.scorer.tasks import DETECTION, BadInput, TaskType
+from medbench.medvision.scorer.tasks import TASKS, BadInput, TaskType
 
 _VERSION = f"{medbench.__version__}/3"  # count up when the rules or the packed columns change
 
 
-class Evidence(msgspec.Struct):
+class Note(msgspec.Struct):
     """`origin` identifies the raw file and the limit, and `output` the parsed file as it was left.
 
     `columns` spares a Detection summary from decoding that again. AD and TL figures depend on images too.
@@ -34,42 +34,42 @@ class Evidence(msgspec.Struct):
     version: str = _VERSION
 
 
-def note(evidence: Evidence, columns: Columns, parsed: Path) -> None:
-    noted = msgspec.structs.replace(evidence, output=version_of(parsed))
+def save(note: Note, columns: Columns, parsed: Path) -> None:
+    noted = msgspec.structs.replace(note, output=version_of(parsed))
     # Text that is not valid Unicode, or an id beyond 64 bits, cannot be packed.
     with suppress(UnicodeEncodeError, OverflowError):
-        noted.columns = columns.packed() if evidence.task == DETECTION.name else b""
+        noted.columns = columns.packed() if TASKS[note.task].boxes else b""
         content = msgspec.msgpack.encode(noted)
         files.write_bytes(path_beside(parsed), zlib.crc32(content).to_bytes(4) + content)
 
 
-def about(parsed: Path) -> Evidence | None:
-    """If it is intact, and this version made it."""
+def about(parsed: Path) -> Note | None:
+    """Return the file's note, if that is intact and this version made it."""
     with suppress(OSError, msgspec.DecodeError):
         content = path_beside(parsed).read_bytes()
         if zlib.crc32(content[4:]).to_bytes(4) == content[:4]:
-            evidence = msgspec.msgpack.decode(content[4:], type=Evidence)
-            if evidence.version == _VERSION:
-                return evidence
+            note = msgspec.msgpack.decode(content[4:], type=Note)
+            if note.version == _VERSION:
+                return note
     return None
 
 
-def columns_in(evidence: Evidence | None, parsed: Path, task: TaskType, rules: str) -> Columns | None:
+def columns_in(note: Note | None, parsed: Path, task: TaskType, rules: str) -> Columns | None:
     wanted = (task.name, rules, version_of(parsed))
-    usable = evidence and evidence.columns and (evidence.task, evidence.rules, evidence.output) == wanted
-    return Columns.unpacked(evidence.columns) if evidence and usable else None
+    usable = note and note.columns and (note.task, note.rules, note.output) == wanted
+    return Columns.unpacked(note.columns) if note and usable else None
 
 
-def outdated(evidence: Evidence | None, parsed: Path) -> bool:
-    """Whether the raw file is no longer the one that was parsed."""
+def outdated(note: Note | None, parsed: Path) -> bool:
+    """Return whether the raw file is no longer the one that was parsed."""
     raw = parsed.parent.parent / parsed.name
-    if evidence is None or not raw.is_file() or version_of(raw) == evidence.raw:
+    if note is None or not raw.is_file() or version_of(raw) == note.raw:
         return False
-    return content_of(raw) != evidence.origin[:2]
+    return content_of(raw) != note.origin[:2]
 
 
 def content_of(raw: Path) -> list[int]:
-    """The size and CRC-32, which a copy of the file shares. A stronger digest would slow parsing down."""
+    """Return the size and CRC-32, which a copy of the file shares. A stronger digest would slow parsing down."""
     crc = 0
     try:
         with raw.open("rb") as file:
@@ -85,5 +85,5 @@ def path_beside(parsed: Path) -> Path:
 
 
 def version_of(path: Path) -> list[int]:
-    """The file's stamp as a note keeps it. The size comes first."""
+    """Return the file's stamp as a note keeps it. The size comes first."""
     return list(files.stamp(path))

@@ -17,12 +17,12 @@ from medbench.medvision.scorer.remarks import TINY_TARGETS, warn
 from medbench.medvision.scorer.request import PARSED, Request
 from medbench.medvision.scorer.rewriting import KEEP, spelt
 from medbench.medvision.scorer.samples import Scores
-from medbench.medvision.scorer.tasks import AD, CORRECTED, DETECTION, ERROR_OF_ONE, OFFICIAL, SMALLEST_AD_TARGET
+from medbench.medvision.scorer.tasks import CORRECTED, ERROR_OF_ONE, OFFICIAL
 from medbench.metrics.measurements import OVERLAPS
 
 
 def new_fields(records: list[Record], columns: Columns, request: Request) -> dict[str, list[Any]]:
-    """A column of values for each key."""
+    """Return a column of values for each key."""
     scores, success = columns.scores, columns.scores["success"].tolist()
 
     def flagged(name: str, values: np.ndarray, flags: list[bool]) -> list[Any]:
@@ -33,7 +33,7 @@ def new_fields(records: list[Record], columns: Columns, request: Request) -> dic
         "avgMAE": flagged("MAE", scores["MAE"], success),
         "SuccessRate": [{"success": flag} for flag in success],
     }
-    if request.task is DETECTION:
+    if request.task.boxes:
         for name in OVERLAPS:
             fields["avgIoU" if name == "IoU" else name] = [{name: value} for value in scores[name].tolist()]
         fields["box_img_ratio"] = list(map(_box_share, records, spelt(scores["area"])))
@@ -50,7 +50,10 @@ def new_fields(records: list[Record], columns: Columns, request: Request) -> dic
 
 
 def _box_share(record: Record, target_area: Any) -> Any:
-    """From the sizes in pixels, where the record has them. An image size read from the mask is stored in the record."""
+    """Return the true box's share of the image, from its sizes in pixels if the record has them.
+
+    An image size that is read from the mask is stored in the record.
+    """
     doc = record.doc
     try:
         if doc.image_size_2d is None and (header := diagonals.read_header(doc.mask_file)):
@@ -65,9 +68,9 @@ def _box_share(record: Record, target_area: Any) -> Any:
 
 
 def file_figures(scores: Scores, request: Request, tally: Counter[str]) -> dict[str, Any]:
-    """A file's entry in its results file."""
-    if request.task is AD:
-        tiny = scores["target"] < SMALLEST_AD_TARGET
+    """Return a file's entry in its results file."""
+    if request.task.smallest_target is not None:
+        tiny = scores["target"] < request.task.smallest_target
         tally[TINY_TARGETS] += int((tiny & scores["success"]).sum())
         scores = samples.chosen(scores, ~tiny) if request.rules == CORRECTED else scores
 
@@ -87,7 +90,7 @@ def file_figures(scores: Scores, request: Request, tally: Counter[str]) -> dict[
 
 
 def results_file(raw: Path, members: dict[str, dict[str, Any]], rules: str) -> dict[str, Any]:
-    """The raw results file with our figures. Several tasks may share one."""
+    """Return the raw results file with our figures. Several tasks may share one."""
     try:
         content = outputs.load(raw)
     except MedbenchError as error:

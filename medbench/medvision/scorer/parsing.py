@@ -15,14 +15,13 @@ from medbench import files
 from medbench.errors import MedbenchError, listing
 from medbench.medvision.scorer import outputs, parse_cache, samples
 from medbench.medvision.scorer.columns import Columns
-from medbench.medvision.scorer.parse_cache import Evidence
+from medbench.medvision.scorer.parse_cache import Note
 from medbench.medvision.scorer.parsed_fields import file_figures, new_fields, results_file
 from medbench.medvision.scorer.records import Record, decode_lines, fault_in, read_lines, read_records
 from medbench.medvision.scorer.remarks import faults_line, warn
 from medbench.medvision.scorer.request import PARSED, Request
 from medbench.medvision.scorer.rewriting import opened_at_once, rewritten
 from medbench.medvision.scorer.tasks import (
-    DETECTION,
     SUFFIXES,
     BadInput,
     SampleFile,
@@ -39,7 +38,7 @@ _WRITTEN = re.compile(
 
 
 class _Parsed(NamedTuple):
-    evidence: Evidence
+    note: Note
     kept: bool = False
 
 
@@ -108,8 +107,8 @@ def _attempt(request: Request, file: SampleFile) -> _Parsed | MedbenchError:
         columns, warnings = _parse_file(file, request)
         tally = samples.tally_of(columns.remarks, columns.scores)
         figures = file_figures(columns.scores, request, tally)
-        made = Evidence(request.task.name, request.rules, origin, len(columns), figures, dict(tally), warnings)
-        parse_cache.note(replace(made, raw=stamp), columns, output)
+        made = Note(request.task.name, request.rules, origin, len(columns), figures, dict(tally), warnings)
+        parse_cache.save(replace(made, raw=stamp), columns, output)
     except MedbenchError as error:
         return BadInput(f"{error} {output} is still an earlier run's.") if output.exists() else error
     return _Parsed(made)
@@ -124,7 +123,7 @@ def _starts_under(output: Path, rules: str) -> bool:
 
 
 def _set_aside(output: Path) -> str:
-    """The user asked to keep it, and someone else wrote or added to it."""
+    """Keep a copy of a parsed file that someone else wrote or added to, and return a sentence that says so."""
     earlier = parse_cache.about(output)
     if earlier and earlier.output == parse_cache.version_of(output):
         return ""
@@ -152,7 +151,7 @@ def _parse_file(file: SampleFile, request: Request) -> tuple[Columns, list[str]]
         if order != list(range(len(ids))):
             _rearrange(unfinished, sizes, order)
             columns = columns.at(order)
-    warnings = [f"{file.path} holds no samples."] * (not ids)
+    warnings = [] if ids else [f"{file.path} holds no samples."]
     if repeated := [each for each, count in Counter(ids).items() if count > 1 and each is not None]:
         warnings.append(f"{file.path}: {len(repeated)} doc_ids are repeated: {listing(repeated)}.")
     return columns, warnings
@@ -161,7 +160,7 @@ def _parse_file(file: SampleFile, request: Request) -> tuple[Columns, list[str]]
 def _batches(file: SampleFile, request: Request) -> Iterator[tuple[list[Record], list[Any] | None]]:
     new_keys = list(new_fields([], Columns.joined([], request.task), request))
     for first, lines in read_lines(file.path):
-        if request.task is DETECTION and (opened := opened_at_once(lines, first, new_keys)):
+        if request.task.boxes and (opened := opened_at_once(lines, first, new_keys)):
             yield opened
         elif records := decode_lines(lines, file.path, first):
             yield records, None
@@ -186,22 +185,22 @@ def _conclude(folder: Path, done: dict[SampleFile, _Parsed], request: Request) -
     """Write the results files, and say what happened."""
     for name in dict.fromkeys(file.results_name for file in done):
         members = {file.task_name: parsed for file, parsed in done.items() if file.results_name == name}
-        figures = {task_name: parsed.evidence.figures for task_name, parsed in members.items()}
+        figures = {task_name: parsed.note.figures for task_name, parsed in members.items()}
         if not all(parsed.kept for parsed in members.values()) or not (folder / PARSED / name).exists():
             outputs.save(folder / PARSED / name, results_file(folder / name, figures, request.rules))
-    tally = sum((Counter(parsed.evidence.tally) for parsed in done.values()), Counter[str]())
-    for message in (message for parsed in done.values() for message in parsed.evidence.warnings):
+    tally = sum((Counter(parsed.note.tally) for parsed in done.values()), Counter[str]())
+    for message in (message for parsed in done.values() for message in parsed.note.warnings):
         warn(message)
     if line := faults_line(tally, request.rules):
         warn(f"{folder}: {line}")
     kept = sum(parsed.kept for parsed in done.values())
-    count = sum(parsed.evidence.samples for parsed in done.values())
+    count = sum(parsed.note.samples for parsed in done.values())
     already = f", {kept} of them up to date already" if kept else ""
     print(f"{folder / PARSED}: {count} samples in {len(done)} files{already}, under the {request.rules} rules")
 
 
 def _remove_others(folder: Path, done: dict[SampleFile, _Parsed]) -> None:
-    """Last, and not first, so that a run that fails takes nothing away."""
+    """Remove what earlier runs wrote. This comes last, so that a run that fails takes nothing away."""
     current = {
         name
         for file in done

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from medbench.errors import listing
+from medbench.errors import MedbenchError, listing
 from medbench.medvision.scorer import diagonals, groups, samples, summaries, text_reports
 from medbench.medvision.scorer.columns import Columns
 from medbench.medvision.scorer.gathering import Removed, counted, gather_file, merged
@@ -17,14 +17,20 @@ from medbench.medvision.scorer.groups import Figures
 from medbench.medvision.scorer.remarks import warn
 from medbench.medvision.scorer.request import Request
 from medbench.medvision.scorer.samples import Scores
-from medbench.medvision.scorer.tasks import CORRECTED, DETECTION, TL, BadInput, SampleFile, TaskType
+from medbench.medvision.scorer.tasks import CORRECTED, BadInput, SampleFile, TaskType
 
 PathLike = str | os.PathLike[str]
 
 
 def summarize(task: TaskType, **options: Any) -> None:
-    request = Request.of(task, **options)
-    errors = summaries.summarize_models(request)
+    """Summarise each model, and then report on all. One model's bad files stop no other."""
+    request, errors = Request.of(task, **options), {}
+    for folder in request.model_folders():
+        try:
+            if not summaries.is_baseline(folder, request):
+                summaries.summarize_model(folder, request)
+        except MedbenchError as error:
+            errors[folder.name] = error
     sound = tuple(folder.name for folder in request.model_folders() if folder.name not in errors)
     try:
         if request.task_dir and (sound or not errors):
@@ -51,7 +57,7 @@ def read_files(task: TaskType, paths: Iterable[PathLike], removed: Removed | Non
 
 
 def as_tuples(found: Columns) -> list[tuple[Any, ...]]:
-    """Modality, label name, target, [numbers], task id and slice_dim; then the meta, where there is one."""
+    """Return the modality, label name, target, [numbers], task id and slice_dim; then the meta, where there is one."""
     columns = zip(found.targets, found.answers, found.places, strict=True)
     return [
         (place.modality, place.name, target, [answer], int(place.task_id), place.slice_dim, *found.metas[row : row + 1])
@@ -74,13 +80,13 @@ def score_sample(task: TaskType, results: Mapping[str, Any], rules: str) -> dict
 
 
 def score_group(task: TaskType, data: Mapping[str, Sequence[Any]], rules: str) -> Figures | None:
-    """From `targets`, `responses` and perhaps `doc_metas`. A target with no response has failed."""
+    """Score `targets`, `responses` and perhaps `doc_metas`. A target with no response has failed."""
     targets = data.get("targets", ())
     responses, metas = (
         [*data.get(name, ()), *[None] * len(targets)][: len(targets)] for name in ("responses", "doc_metas")
     )
     scores = _scores(task, responses, targets, metas, rules)
-    rows = np.flatnonzero(counted(Columns(scores=scores), task, rules))
+    rows = np.flatnonzero(counted(scores, task, rules))
     return groups.group_figures(samples.chosen(scores, rows), task, rules) if len(rows) else None
 
 
@@ -90,11 +96,13 @@ def score_groups(task: TaskType, grouped: Mapping[Any, Mapping[str, Sequence[Any
 
 
 def _scores(task: TaskType, numbers: Sequence[Any], targets: Sequence[Any], metas: Sequence[Any], rules: str) -> Scores:
-    """Of numbers that are already extracted. An AD answer is known to be a length only if its meta says so."""
+    """Score numbers that are already extracted. An AD answer is known to be a length only if its meta says so."""
     corrected = Request(task, rules=rules).rules == CORRECTED
-    lengths = np.array([task is TL or (meta or {}).get("metric_type") == "distance" for meta in metas], bool)
+    lengths = np.full(len(metas), not task.boxes)
+    if task.landmarks:
+        lengths[:] = [(meta or {}).get("metric_type") == "distance" for meta in metas]
     scores = samples.score_texts(numbers, samples.targets_of(targets, task), task, lengths if corrected else None)
-    if task is not DETECTION:
+    if not task.boxes:
         errors = scores["MAE"].tolist()
         scores["nMAE"] = samples.official_nmaes(metas, errors)
         if corrected:  # A meta has no pixel size, so its stored value stands where the image is absent.

@@ -47,6 +47,12 @@ class Doc(msgspec.Struct, gc=False):
     biometric_profile: Profile | None = None
     bounding_boxes: Boxes | None = None
 
+    @property
+    def measurement(self) -> str | None:
+        """The kind of measurement and its key, which stand for the label of a question about landmarks."""
+        profile = self.biometric_profile
+        return None if profile is None or profile.metric_key is None else f"{profile.metric_type}_{profile.metric_key}"
+
 
 class Record(msgspec.Struct, gc=False):
     """The fields that scoring reads. The reader adds the `line` number and the `source`, which holds all the rest."""
@@ -68,7 +74,7 @@ class Record(msgspec.Struct, gc=False):
 
 
 def response_in(resps: Any) -> str:
-    """The first text, however deeply the harness nested it. A null counts as an empty one."""
+    """Return the first text, however deeply the harness nested it. A null counts as an empty one."""
     while type(resps) is list and resps:
         resps = resps[0]
     return resps if type(resps) is str else str(resps) if type(resps) in (int, float) else ""
@@ -79,19 +85,22 @@ def fault_in(path: Path, record: Record, problem: str) -> BadInput:
 
 
 def read_records(path: Path, stored_key: str | None = None) -> Iterator[list[Record]]:
-    """A megabyte or so at a time, without blank lines and `{}`. `stored_key` names the field to read as `stored`."""
+    """Yield about a megabyte of records at a time, without blank lines and `{}`.
+
+    `stored_key` names the field to read as `stored`.
+    """
     return filter(None, (decode_lines(lines, path, first, stored_key) for first, lines in read_lines(path)))
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, list[bytes]]]:
-    """In batches, each with the number of its first line."""
+    """Yield batches of lines, each with the number of its first line."""
     before = 0
     try:
         for lines in _batches(path):
             yield before + 1, lines
             before += len(lines)
     except (OSError, EOFError, zlib.error) as error:
-        where = f", after line {before}" * bool(before)
+        where = f", after line {before}" if before else ""
         raise BadInput(f"Cannot read {path}{where} ({first_line(error)}). Check the file.") from error
 
 
@@ -129,7 +138,7 @@ def _decoder(stored_key: str | None) -> tuple[type[Record], Callable[[bytes], Re
 
 
 def _leniently(line: bytes, kind: type[Record], path: Path, number: int) -> tuple[Record, dict[str, Any]]:
-    """For what msgspec refuses and Python writes: Infinity, half an emoji, or text in a Windows code page."""
+    """Decode what msgspec refuses and Python writes: Infinity, half an emoji, or text in a Windows code page."""
     try:
         content = parse_json(_text(line), path, number)
         return msgspec.convert(content, kind), content

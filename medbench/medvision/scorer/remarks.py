@@ -13,10 +13,6 @@ NO_IMAGE = "nMAE is missing for {} samples whose image or stored value could not
 STALE_NMAE = "{} stored nMAE values disagree with their sample's error"
 TINY_TARGETS = "the results files' MRE includes {} targets below 0.1"
 LAST_BUCKET = "the share below 1.0 counts {} errors of 1 or more"
-UNANSWERED_GROUPS = {
-    "TL": "the overall figures leave out {} groups in which every answer failed",
-    "AD": "the overall errors count {} labels in which every answer failed as exact",
-}
 IGNORED_FILES = "{} files of datasets other than Ceph-Biometrics-400 and FeTA24 are not read"
 # What a summary says of records that other rules parsed.
 READ_OTHERWISE = "{} answers are read otherwise"
@@ -46,8 +42,7 @@ def _clauses(tally: Counter[str]) -> str:
     return "; ".join(clause.format(count) for clause, count in tally.items() if count)
 
 
-def faults_line(tally: Counter[str], rules: str, *, hint: bool = True) -> str:
-    """Empty if no figure is affected."""
+def faults_line(tally: Counter[str], rules: str, hint: str = " See --rules corrected.") -> str:
+    """Return a line on the known faults that bear on the figures, or "" if none does."""
     clauses = _clauses(tally)
-    line = f"Under the {rules} rules, {clauses}." + " See --rules corrected." * hint
-    return line if clauses and rules != CORRECTED else ""
+    return f"Under the {rules} rules, {clauses}.{hint}" if clauses and rules != CORRECTED else ""

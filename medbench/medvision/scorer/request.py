@@ -13,7 +13,7 @@ from medbench.errors import MedbenchError, listing, unknown
 from medbench.io.pipes import closed_pipe_exits
 from medbench.medvision.scorer.records import ANSWER_KEY
 from medbench.medvision.scorer.remarks import warn
-from medbench.medvision.scorer.tasks import CORRECTED, RULES, TASKS, TL, BadInput, TaskType, contents
+from medbench.medvision.scorer.tasks import CORRECTED, RULES, TASKS, BadInput, TaskType, contents
 
 PARSED = "parsed"
 REMOVED_NAME = "multi_cluster_samples_v1.0.0_to_v1.1.0.json"
@@ -39,9 +39,9 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "resamples": {"type": int, "default": 1000, "metavar": "N", "help": "default: %(default)s"},
     "output_dir": {"metavar": "DIR", "help": "also save the tables there, as CSV"},
 }
-COMMON = ("task_dir", "model_dir", "limit", "processes", "rules")
-PARSING = ("task_type", *COMMON, "skip_existing", "rm_old")
-SUMMARY = (*COMMON, "parsed_dirname", "resps_key", "models", "skip_model_wo_parsed_files")
+_COMMON = ("task_dir", "model_dir", "limit", "processes", "rules")
+PARSING = ("task_type", *_COMMON, "skip_existing", "rm_old")
+SUMMARY = (*_COMMON, "parsed_dirname", "resps_key", "models", "skip_model_wo_parsed_files")
 REMOVAL = ("removed_samples_dir", "removed_samples_filename")
 
 
@@ -66,7 +66,7 @@ class Request:
 
     @classmethod
     def of(cls, task: TaskType, **given: Any) -> "Request":
-        """From keyword arguments, in which None means the default."""
+        """Make a request from keyword arguments, in which None means the default."""
         known = {field.name for field in fields(cls)}
         if strangers := sorted(set(given) - known):
             warn(f"These arguments mean nothing here: {listing(strangers)}.")
@@ -81,12 +81,12 @@ class Request:
     def __post_init__(self) -> None:
         if self.rules not in RULES:
             raise BadInput(str(unknown("rules", self.rules, RULES)))
-        for name, least in (("limit", 0), ("processes", 0)):
-            if (value := getattr(self, name)) is not None and not (hasattr(value, "__index__") and value >= least):
-                raise BadInput(f"--{name} is {value!r}. Give a whole number, {least} or more.")
+        for name in ("limit", "processes"):
+            if (value := getattr(self, name)) is not None and not (hasattr(value, "__index__") and value >= 0):
+                raise BadInput(f"--{name} is {value!r}. Give a whole number, 0 or more.")
         if Path(self.parsed_dirname).name != self.parsed_dirname or self.parsed_dirname == "..":
             raise BadInput(f"--parsed_dirname is {self.parsed_dirname!r}. Give the bare name of a subfolder.")
-        if self.removed_samples_dir and self.task is not TL:
+        if self.removed_samples_dir and not self.task.removable:
             raise BadInput("--removed_samples_dir applies to TL only. Leave it out.")
         if self.removed_samples_dir and not self.removed_samples_dir.is_dir():
             raise BadInput(f"--removed_samples_dir {self.removed_samples_dir} is not a folder. Check the path.")
@@ -106,13 +106,17 @@ class Request:
         return [folder for name, folder in folders.items() if name in (self.models or folders)]
 
     def named(self, stem: str, extension: str, *, per_model: bool = False) -> str:
-        """An output's name, which tells which samples it covers."""
-        source = self.parsed_dirname != PARSED and (self.task is TL or not per_model)
-        filtered, limit = "_filtered" * bool(self.removed_samples_dir), f"_limit{self.limit}" * (self.limit is not None)
-        return f"{stem}{filtered}{limit}{f'__{self.parsed_dirname}' * source}.{extension}"
+        """Return an output's name, which tells which samples it covers."""
+        if self.removed_samples_dir:
+            stem += "_filtered"
+        if self.limit is not None:
+            stem += f"_limit{self.limit}"
+        if self.parsed_dirname != PARSED and (self.task.names_parsed_folder or not per_model):
+            stem += f"__{self.parsed_dirname}"
+        return f"{stem}.{extension}"
 
     def each(self, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-        """In order, and in several processes if the user asked for them."""
+        """Yield the results in order, from several processes if the user asked for them."""
         if min(self.processes or 1, len(items)) <= 1:
             yield from map(work, items)
             return
@@ -122,11 +126,10 @@ class Request:
             yield from pool.map(work, items)
 
 
-def parse_flags(description: str | None, names: Sequence[str], **defaults: Any) -> argparse.Namespace:
+def parse_flags(description: str | None, names: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     for name in names:
-        parser.add_argument(f"--{name}", *["-p"] * (name == "processes"), **_FLAGS[name])
-    parser.set_defaults(**defaults)
+        parser.add_argument(f"--{name}", *(["-p"] if name == "processes" else []), **_FLAGS[name])
     with closed_pipe_exits():
         flags = parser.parse_args()
     if flags.task_dir is None and flags.model_dir is None:

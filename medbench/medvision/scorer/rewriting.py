@@ -27,7 +27,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def spelt(values: np.ndarray) -> list[Any]:
-    """The floats, with NaN and infinity as the official files spell them."""
+    """Return the floats, with NaN and infinity as the official files spell them."""
     cells = values.tolist()
     for at in np.flatnonzero(~np.isfinite(values)).tolist():
         cells[at] = _SPELLINGS[repr(cells[at])]
@@ -35,7 +35,7 @@ def spelt(values: np.ndarray) -> list[Any]:
 
 
 def opened_at_once(lines: list[bytes], first: int, new_keys: Sequence[str]) -> tuple[list[Record], list[Any]] | None:
-    """Detection's records and their shells from one pass, if the lines are all alike and well formed."""
+    """Return Detection's records and their shells from one pass, if the lines are all alike and well formed."""
     with suppress(ValueError, TypeError, AttributeError, RecursionError):
         if RULES_KEY in (keys := json.loads(lines[0])):
             return None
@@ -55,7 +55,7 @@ def opened_at_once(lines: list[bytes], first: int, new_keys: Sequence[str]) -> t
 
 
 def rewritten(records: Sequence[Record], changes: Mapping[str, Sequence[Any]], shells: list[Any] | None) -> list[bytes]:
-    """Each record's line, with its value from each column of `changes`. Floats come from `spelt`."""
+    """Return each record's line, with its value from each column of `changes`. Floats come from `spelt`."""
     slow = [at for at, record in enumerate(records) if type(record.source) is dict]
     shells = shells or _shells(records, tuple(changes), slow)
     for name, column in changes.items():

@@ -16,7 +16,7 @@ from medbench.medvision.scorer import answers, diagonals
 from medbench.medvision.scorer.diagonals import Meta
 from medbench.medvision.scorer.records import Record, fault_in, response_in
 from medbench.medvision.scorer.remarks import AMBIGUOUS_ANSWERS, NO_IMAGE, STALE_NMAE
-from medbench.medvision.scorer.tasks import AD, CORRECTED, DETECTION, TL, BadInput, SampleFile, TaskType
+from medbench.medvision.scorer.tasks import CORRECTED, BadInput, SampleFile, TaskType
 from medbench.metrics import measurements
 
 Scores = dict[str, np.ndarray]  # "success", "target" (its first number), "MAE", and "MRE" and "nMAE" or the overlaps
@@ -25,8 +25,8 @@ _STALE = 0.01  # the records' pixel sizes are rounded to half precision
 
 
 def units_of(records: Sequence[Record], task: TaskType) -> list[str]:
-    if task is not AD:
-        return [answers.MILLIMETRES if task is TL else answers.FRACTION] * len(records)
+    if not task.landmarks:
+        return [answers.FRACTION if task.boxes else answers.MILLIMETRES] * len(records)
     profiles = (record.doc.biometric_profile for record in records)
     return [answers.DEGREES if each and each.metric_type == "angle" else answers.MILLIMETRES for each in profiles]
 
@@ -37,9 +37,12 @@ def read_answers(records: Sequence[Record], task: TaskType, rules: str) -> list[
 
 
 def targets_of(texts: Sequence[Any], task: TaskType, blame: Callable[[int, str], BadInput] | None = None) -> np.ndarray:
-    """(samples, numbers) from Python literals, unevaluated; NaN from a null. `blame` makes the error for a position."""
+    """Return (samples, numbers) from Python literals, which are not evaluated. A null gives NaN.
+
+    `blame` makes the error for a position.
+    """
     with suppress(TypeError, ValueError, msgspec.DecodeError):
-        quick = _decode_rows("[[" + "],[".join(texts) + "]]" if task is AD else "[" + ",".join(texts) + "]")
+        quick = _decode_rows("[[" + "],[".join(texts) + "]]" if task.count == 1 else "[" + ",".join(texts) + "]")
         if len(quick) == len(texts) and set(map(len, quick)) == {task.count}:
             return np.fromiter(chain.from_iterable(quick), float).reshape(-1, task.count)
     rows = []
@@ -72,7 +75,7 @@ def score_texts(
         success &= np.isfinite(predicted).all(axis=1) & ~(lengths & (predicted < 0).any(axis=1))
         predicted[~success] = np.nan
     scores = {"success": success, "target": true[:, 0], "MAE": measurements.absolute_error(predicted, true)}
-    if task is DETECTION:
+    if task.boxes:
         return scores | measurements.overlaps(predicted, true)
     return scores | {"MRE": measurements.relative_error(predicted, true)}
 
@@ -85,11 +88,11 @@ def score_records(
     task: TaskType,
     rules: str,
 ) -> tuple[Scores, list[Meta]]:
-    """The scores and, for AD and TL, each record's meta."""
+    """Return the scores and, for AD and TL, each record's meta."""
     true = targets_of(targets, task, lambda at, problem: fault_in(file.path, records[at], problem))
     lengths = np.array(units_of(records, task), str) == answers.MILLIMETRES if rules == CORRECTED else None
     scores = score_texts(extracted, true, task, lengths)
-    if task is DETECTION:
+    if task.boxes:
         return scores | {"area": np.abs((true[:, 2] - true[:, 0]) * (true[:, 3] - true[:, 1]))}, []
     metas, errors = [diagonals.meta_of(record, file, task) for record in records], scores["MAE"].tolist()
     sizes = (record.doc.pixel_size for record in records)
@@ -103,7 +106,7 @@ def score_records(
 
 
 def tally_of(remarks: list[str], scores: Scores) -> Counter[str]:
-    """How many of these samples a known fault bears on."""
+    """Count how many of these samples a known fault bears on."""
     tally = Counter({AMBIGUOUS_ANSWERS: sum(map(remarks.count, answers.DOUBTS))})
     return tally + Counter({clause: int(scores[clause].sum()) for clause in (NO_IMAGE, STALE_NMAE) if clause in scores})
 
@@ -123,7 +126,7 @@ def chosen(scores: Scores, rows: np.ndarray) -> Scores:
 
 
 def _all_at_once(texts: Sequence[Any], count: int) -> np.ndarray | None:
-    """The quick way, for when every text is `count` numbers with commas between, and otherwise None."""
+    """Read the texts quickly if each is `count` numbers with commas between, and otherwise return None."""
     with suppress(TypeError, ValueError):
         if set(map(str.count, texts, repeat(","))) == {count - 1}:
             return np.fromiter(map(float, ",".join(texts).split(",")), float).reshape(-1, count)

@@ -12,8 +12,19 @@ from medbench.medvision.scorer import groups, samples
 from medbench.medvision.scorer.columns import Columns
 from medbench.medvision.scorer.gathering import counted
 from medbench.medvision.scorer.records import ANSWERED, decode_lines
-from medbench.medvision.scorer.remarks import UNANSWERED_GROUPS, dates_note, faults_line
-from medbench.medvision.scorer.tasks import AD, CORRECTED, DETECTION, OFFICIAL, TASKS, TL, SampleFile, TaskType
+from medbench.medvision.scorer.remarks import dates_note, faults_line
+from medbench.medvision.scorer.tasks import (
+    AD,
+    CORRECTED,
+    DETECTION,
+    DROPPED,
+    EXACT,
+    OFFICIAL,
+    TASKS,
+    TL,
+    SampleFile,
+    TaskType,
+)
 from medbench.metrics.scorer import ALL, BESIDE, Basis, Cases, Key, Scorer, Together, Values, group_names, ratio
 
 _LENGTHS = {"mre": "avgMRE", "mae": "avgMAE", "nmae": "avgNMAE", "success_rate": "SuccessRate"}
@@ -31,7 +42,8 @@ class Measurements(Scorer):
     ) -> None:
         """`members` names each sample's group."""
         super().__init__(len(columns), metrics)
-        self._task, self._faulty, self._counted = task, rules != CORRECTED, counted(columns, task, rules)
+        self._unanswered = None if rules == CORRECTED else task.unanswered
+        self._counted = counted(columns.scores, task, rules)
         self.inputs = lambda: Cases(list(columns.targets), list(columns.answers))
         names, self._group = np.unique(np.array(members, str), return_inverse=True)
         figures = groups.per_sample(columns.scores, task, rules)
@@ -56,14 +68,13 @@ class Measurements(Scorer):
             return ratio(self._membership.multiply(np.where(known, values, 0)) @ by_case, count)
 
         sizes = self._membership @ by_case
-        # The official TL report drops a group that has no answer, and the AD report counts its error as zero.
-        shown = sizes * ~np.isnan(mean("mre")) if self._faulty and self._task is TL else sizes
+        shown = sizes * ~np.isnan(mean("mre")) if self._unanswered == DROPPED else sizes
         results = {}
         for metric in self.metrics:
             means = mean(metric)
             for name, chosen in self._rows.items():
                 counts, defined = (shown if name == ALL else sizes)[chosen], ~np.isnan(means[chosen])
-                as_zero = self._faulty and self._task is AD and name == ALL and metric != "nmae"
+                as_zero = self._unanswered == EXACT and name == ALL and metric != "nmae"
                 total = (counts * (defined | as_zero)).sum(axis=0)
                 results[metric, name] = ratio((np.nan_to_num(means[chosen]) * counts).sum(axis=0), total)
         return results
@@ -74,11 +85,12 @@ class Measurements(Scorer):
 
 
 def _unions(names: list[str], sizes: np.ndarray, task: TaskType) -> dict[str, np.ndarray]:
-    """The official reports' larger groups, where they tell more than the overall rows."""
-    if task is DETECTION:
+    """Return the official reports' larger groups, where they tell more than the overall rows."""
+    kinds: list[str | None] = []
+    if task.boxes:
         kinds = [groups.region_class(name, size) for name, size in zip(names, sizes, strict=True)]
-    else:
-        kinds = [None if task is TL else "Angle" if "_angle_" in name else "Distance" for name in names]
+    elif task.landmarks:
+        kinds = ["Angle" if "_angle_" in name else "Distance" for name in names]
     chosen = {
         kind: np.array([each == kind for each in kinds]) & (sizes > 0) for kind in sorted(set(filter(None, kinds)))
     }
@@ -99,19 +111,19 @@ class UnderBothRules(Together):
                 columns = score_lines(ids, records, TASKS[task], rules)
                 parts[prefix] = Measurements(columns, members, TASKS[task], rules, own)
                 tally = samples.tally_of(columns.remarks, columns.scores)
-                if clause := UNANSWERED_GROUPS.get(task):
+                if clause := TASKS[task].unanswered:
                     tally[clause] = parts[prefix].unanswered_groups
-                notes += filter(None, [faults_line(tally, rules, hint=False)])
+                notes += filter(None, [faults_line(tally, rules, hint="")])
         super().__init__(parts)
         self.metrics, self.notes = list(metrics), notes
 
     def evaluate(self, weights: np.ndarray) -> Values:
-        """In the order of `metrics`, which sets each beside its official twin."""
+        """Return the values in the order of `metrics`, which sets each beside its official twin."""
         return dict(sorted(super().evaluate(weights).items(), key=lambda item: self.metrics.index(item[0][0])))
 
 
 def run_metrics(task: str) -> tuple[str, ...]:
-    """The first is the headline."""
+    """Return the metrics that a run reports. The first is the headline."""
     return tuple(prefix + metric for metric in METRICS[task] for prefix in ("", BESIDE))
 
 
@@ -120,7 +132,7 @@ def sample_id(task_name: str, doc_id: object) -> str:
 
 
 def score_lines(ids: np.ndarray, records: np.ndarray, task: TaskType, rules: str) -> Columns:
-    """Of raw records held as text, each with its `sample_id`."""
+    """Score raw records that are held as text, each with its `sample_id`."""
     parts = []
     for name, pairs in groupby(zip(ids.tolist(), records, strict=True), lambda pair: pair[0].rpartition(":")[0]):
         file = SampleFile(Path(name), "", name)

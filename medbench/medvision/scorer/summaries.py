@@ -1,21 +1,25 @@
 """The summarize step: each model's figures by group, saved beside its parsed files."""
 
 import math
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from medbench.errors import MedbenchError
-from medbench.medvision.scorer import groups, outputs, remarks, samples
+from medbench.medvision.scorer import groups, outputs, samples
 from medbench.medvision.scorer.columns import Columns
-from medbench.medvision.scorer.gathering import Gathered, counted, gather, rows_by_group
+from medbench.medvision.scorer.gathering import Gathered, counted, gather
 from medbench.medvision.scorer.groups import Figures
-from medbench.medvision.scorer.remarks import warn
+from medbench.medvision.scorer.remarks import LAST_BUCKET, warn
 from medbench.medvision.scorer.request import Request
-from medbench.medvision.scorer.tasks import AD, DETECTION, ERROR_OF_ONE, TL, BadInput, SampleFile, sample_files
-
-UNPARSED_BASELINE = "random_detection"  # its figures are made elsewhere, and only reported
+from medbench.medvision.scorer.tasks import (
+    ERROR_OF_ONE,
+    BadInput,
+    SampleFile,
+    TaskType,
+    sample_files,
+)
 
 
 def metrics_name(request: Request, kind: str = "metrics") -> str:
@@ -26,16 +30,9 @@ def classes_name(request: Request) -> str:
     return metrics_name(request, "metrics_anatomy_vs_lesion")
 
 
-def summarize_models(request: Request) -> dict[str, MedbenchError]:
-    """One model's bad files stop no other. Returns the errors, by model."""
-    errors = {}
-    for folder in request.model_folders():
-        if not (request.task is DETECTION and request.task_dir and folder.name == UNPARSED_BASELINE):
-            try:
-                summarize_model(folder, request)
-            except MedbenchError as error:
-                errors[folder.name] = error
-    return errors
+def is_baseline(folder: Path, request: Request) -> bool:
+    """Return whether a folder holds random boxes, whose figures are made elsewhere and are the same under all rules."""
+    return request.task.boxes and request.task_dir is not None and folder.name == "random_detection"
 
 
 def parsed_files(folder: Path, request: Request) -> list[SampleFile]:
@@ -53,39 +50,44 @@ def summarize_model(folder: Path, request: Request) -> None:
     if found.unknown and not found.columns:
         raise BadInput(f"{folder}: {' '.join(found.warnings)}")
     rows, figures = figures_by_group(found, request)
-    save_values = outputs.save_texts if request.task is DETECTION else outputs.save
-    save_values(parsed / metrics_name(request, "values"), values_of(found.columns, rows, request))
+    save_values = outputs.save_texts if request.task.boxes else outputs.save
+    save_values(parsed / metrics_name(request, "values"), _values(found.columns, rows, request.task))
     outputs.save(parsed / metrics_name(request), figures)
     outputs.mark_rules(parsed / metrics_name(request), request.rules)
-    if request.task is DETECTION:
+    if request.task.boxes:
         regroup(parsed, request)
-    for message in filter(None, [*found.warnings, remarks.faults_line(found.tally, request.rules)]):
+    for message in found.notes(request.rules):
         warn(f"{folder}: {message}")
     if request.task_dir is None:
         print(f"Rules: {request.rules}\nSummary saved to {parsed / metrics_name(request)}")
 
 
 def figures_by_group(found: Gathered, request: Request) -> tuple[dict[str, list[int]], dict[str, Figures]]:
-    """Each group's rows and figures. The faults that bear on those go into the tally."""
-    rows, wanted = rows_by_group(found.columns), counted(found.columns, request.task, request.rules)
-    members = {key: np.array(each)[wanted[each]] for key, each in rows.items()}
+    """Return each group's rows and figures. The faults that bear on those go into the tally."""
+    task, scores, rows = request.task, found.columns.scores, defaultdict(list)
+    for row, place in enumerate(found.columns.places):
+        rows[place.group].append(row)
+    wanted = counted(scores, task, request.rules)
     figures = {
-        key: groups.group_figures(samples.chosen(found.columns.scores, each), request.task, request.rules)
-        for key, each in members.items()
-        if len(each)
+        key: groups.group_figures(samples.chosen(scores, members), task, request.rules)
+        for key, each in rows.items()
+        if len(members := np.array(each)[wanted[each]])
     }
-    _tally_faults(found, wanted, figures, request)
+    error = scores[task.error][wanted]
+    found.tally[LAST_BUCKET] = int((np.isfinite(error) & (error >= ERROR_OF_ONE)).sum())
+    if task.unanswered:
+        found.tally[task.unanswered] = sum(math.isnan(group["avgMRE"]) for group in figures.values())
     return rows, figures
 
 
-def values_of(found: Columns, rows: dict[str, list[int]], request: Request) -> Any:
-    """The content of a values file."""
-    if request.task is AD:
+def _values(found: Columns, rows: dict[str, list[int]], task: TaskType) -> Any:
+    """Return the content of a values file."""
+    if task.landmarks:
         return landmark_values(found)
-    columns = {"targets": found.targets, "responses": found.answers}
-    columns |= {"doc_metas": found.metas} if request.task is TL else {}
+    columns = {"targets": found.targets, "responses": found.answers, "doc_metas": found.metas}
     return {
-        key: {name: [column[row] for row in each] for name, column in columns.items()} for key, each in rows.items()
+        key: {name: [column[row] for row in each] for name, column in columns.items() if column}
+        for key, each in rows.items()
     }
 
 
@@ -102,10 +104,3 @@ def regroup(folder: Path, request: Request) -> None:
     outputs.save(
         folder / classes_name(request), groups.anatomy_against_lesions(outputs.load(folder / metrics_name(request)))
     )
-
-
-def _tally_faults(found: Gathered, wanted: np.ndarray, figures: dict[str, Figures], request: Request) -> None:
-    error = found.columns.scores["MAE" if request.task is DETECTION else "MRE"][wanted]
-    found.tally[remarks.LAST_BUCKET] = int((np.isfinite(error) & (error >= ERROR_OF_ONE)).sum())
-    if clause := remarks.UNANSWERED_GROUPS.get(request.task.name):
-        found.tally[clause] = sum(math.isnan(group["avgMRE"]) for group in figures.values())

@@ -1,28 +1,21 @@
 """The report on all of a task's models, in the official layouts."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from medbench import files
 from medbench.medvision.scorer import groups, outputs, summaries
-from medbench.medvision.scorer.groups import Figures, weighted
+from medbench.medvision.scorer.groups import Figures, pooled
 from medbench.medvision.scorer.remarks import warn
 from medbench.medvision.scorer.request import Request
-from medbench.medvision.scorer.tasks import AD, CORRECTED, DETECTION, OFFICIAL, BadInput
+from medbench.medvision.scorer.tasks import AD, CORRECTED, DROPPED, OFFICIAL, TL, BadInput
 
 Models = Mapping[str, Mapping[str, Figures]]
 
-_SHARES = {name: name for name in ("MRE<0.1", "MRE<0.2", "MRE<0.3")}
-_AD_COLUMNS = {"MAE": "avgMAE", "MRE": "avgMRE", "nMAE": "avgNMAE", "SR": "SuccessRate"} | _SHARES
-_TL_COLUMNS = {"MAE": "avgMAE", "MRE": "avgMRE", "SR": "SuccessRate", "nMAE": "avgNMAE"} | _SHARES
-_AD_GROUPS = {
-    "FeTA-Distance": ("FeTA24_distance",),
-    "Ceph-Angle": ("Ceph-Biometrics-400_angle",),
-    "Ceph-Distance": ("Ceph-Biometrics-400_distance",),
-    "Distance": ("_distance_",),
-    "Angle": ("_angle_",),
-}
+_SHARES = ("MRE<0.1", "MRE<0.2", "MRE<0.3")
+_KEYS = {"MAE": "avgMAE", "MRE": "avgMRE", "nMAE": "avgNMAE", "SR": "SuccessRate"} | {name: name for name in _SHARES}
 _BOX_FIGURES = {name: name for name in ("Recall", "Precision", "F1", "IoU", "SuccessRate", "IoU>0.5", "F1>0.5")} | {
     "AccIoU_50": "Acc@IoU>=0.50",
     "AccIoU_75": "Acc@IoU>=0.75",
@@ -30,17 +23,41 @@ _BOX_FIGURES = {name: name for name in ("Recall", "Precision", "F1", "IoU", "Suc
 }
 
 
+class _Layout(NamedTuple):
+    """The layout of a report on lengths. `unions` are larger groups, each with the words in its members' names."""
+
+    means: tuple[str, ...]
+    rule: int
+    gap: str = ""
+    no_nmae: str = "nan"
+    unions: Mapping[str, str] = {}
+
+
+_UNIONS = {
+    "FeTA-Distance": "FeTA24_distance",
+    "Ceph-Angle": "Ceph-Biometrics-400_angle",
+    "Ceph-Distance": "Ceph-Biometrics-400_distance",
+    "Distance": "_distance_",
+    "Angle": "_angle_",
+}
+_LAYOUTS = {
+    AD: _Layout(("MAE", "MRE", "nMAE", "SR"), 139, unions=_UNIONS),
+    TL: _Layout(("MAE", "MRE", "SR", "nMAE"), 146, gap=" ", no_nmae="N/A"),
+}
+
+
 def report_models(request: Request) -> None:
-    """Print it and save it, from the figures that the models' folders hold."""
+    """Print the report and save it, from the figures that the models' folders hold."""
     assert request.task_dir is not None
-    boxes = request.task is DETECTION
-    name = summaries.classes_name(request) if boxes else summaries.metrics_name(request)
+    if request.task.boxes:
+        name, stem, write = summaries.classes_name(request), "detection", _boxes
+    else:
+        name, stem, write = summaries.metrics_name(request), request.task.stem, _lengths
     models = {}
     for folder in request.model_folders():
         path = folder / request.parsed_dirname / name
         rules = outputs.rules_of(path.with_name(summaries.metrics_name(request)))
-        # Random boxes have no responses to read, so their reported figures are the same under all rules.
-        baseline = boxes and folder.name == summaries.UNPARSED_BASELINE
+        baseline = summaries.is_baseline(folder, request)
         if path.is_file() and rules != request.rules and not baseline:
             warn(
                 f"{path} is under the {rules} rules, so the report leaves out {folder.name}. Summarise it again, or "
@@ -54,60 +71,49 @@ def report_models(request: Request) -> None:
         raise BadInput(
             f"No model in {request.task_dir} has a summary under the {request.rules} rules. Parse its files."
         )
-    write: Callable[[Models, Request], Iterator[str]] = _boxes if boxes else _lengths
-    text = "\n".join([*[f"Rules: {request.rules}"] * (request.rules != OFFICIAL), *write(models, request)])
-    path = request.task_dir / request.named(f"summary_{'detection' if boxes else request.task.stem}_task", "txt")
+    heading = "" if request.rules == OFFICIAL else f"Rules: {request.rules}\n"
+    text = heading + "\n".join(write(models, request))
+    path = request.task_dir / request.named(f"summary_{stem}_task", "txt")
     files.write_bytes(path, text.encode(errors="replace"))
     print(f"{text}\nSummary saved to {path}")
 
 
-def overall(labels: Mapping[str, Figures], request: Request) -> tuple[dict[str, Figures], Figures]:
-    """The groups that an AD or TL report shows, and its figures over them."""
-    faulty = request.rules != CORRECTED
-    if faulty and request.task is not AD:
-        labels = {key: group for key, group in labels.items() if not math.isnan(group["avgMRE"])}
-    figures = {
-        name: weighted(labels.values(), name, undefined_as_zero=faulty and name != "avgNMAE")
-        for name in _AD_COLUMNS.values()
-    }
-    return dict(labels), figures | {"num_samples": sum(group["num_samples"] for group in labels.values())}
-
-
 def _lengths(models: Models, request: Request) -> Iterator[str]:
-    columns = _AD_COLUMNS if request.task is AD else _TL_COLUMNS
+    layout, faulty = _LAYOUTS[request.task], request.rules != CORRECTED
+    headings = (*layout.means, *_SHARES)
     yield "\n\n========== MODEL SUMMARIES ==========\n"
-    for model, everything in models.items():
-        labels, total = overall(everything, request)
+    for model, labels in models.items():
+        if faulty and request.task.unanswered == DROPPED:
+            labels = {key: group for key, group in labels.items() if not math.isnan(group["avgMRE"])}
         if not labels:
             yield f"\nModel: {model} (No valid MAE samples)"
             continue
-        shown = {heading: f"{total[name]:.4f}" for heading, name in columns.items()}
-        shown["nMAE"] = "N/A" if request.task is not AD and math.isnan(total["avgNMAE"]) else shown["nMAE"]
-        means = ", ".join(f"{heading}: {text}" for heading, text in shown.items() if heading not in _SHARES)
+        total = pooled(labels.values(), _KEYS.values(), errors_as_zero=faulty)
+        shown = {heading: f"{total[key]:.4f}" for heading, key in _KEYS.items()}
+        shown["nMAE"] = shown["nMAE"].replace("nan", layout.no_nmae)
+        means = ", ".join(f"{heading}: {shown[heading]}" for heading in layout.means)
         yield f"\nModel: {model}\nWeighted Average {means} (Total Samples: {total['num_samples']})"
         yield " | ".join(f"Weighted {heading}: {shown[heading]}" for heading in _SHARES)
-        ranked = dict(sorted(labels.items(), key=lambda item: -item[1]["num_samples"]))
-        if request.task is AD:
+        if layout.unions:
+            unions = {
+                name: pooled([group for key, group in labels.items() if word in key], _KEYS.values())
+                for name, word in layout.unions.items()
+            }
             yield "\nGroup averages:"
-            yield from _table("Group", 15, 99, columns, {name: _ad_group(labels, name) for name in _AD_GROUPS})
+            yield from _table("Group", 15, 99, headings, unions)
         yield "\nLabel-specific metrics:"
-        yield from _table("Label", 50, *((139, columns, ranked) if request.task is AD else (146, columns, ranked, " ")))
+        ranked = dict(sorted(labels.items(), key=lambda item: -item[1]["num_samples"]))
+        yield from _table("Label", 50, layout.rule, headings, ranked, layout.gap)
         yield "\n" + "=" * 100 + "\n"
 
 
-def _ad_group(labels: Mapping[str, Figures], name: str) -> Figures:
-    members = [group for key, group in labels.items() if any(part in key for part in _AD_GROUPS[name])]
-    figures = {name: weighted(members, name) for name in _AD_COLUMNS.values()}
-    return figures | {"num_samples": sum(group["num_samples"] for group in members)}
-
-
 def _table(
-    title: str, width: int, rule: int, columns: Mapping[str, str], rows: Mapping[str, Figures], gap: str = ""
+    title: str, width: int, rule: int, headings: tuple[str, ...], rows: Mapping[str, Figures], gap: str = ""
 ) -> Iterator[str]:
-    yield " | ".join([title.ljust(width) + gap, *(heading.ljust(8) for heading in (*columns, "Samples"))])
+    yield " | ".join([title.ljust(width) + gap, *(heading.ljust(8) for heading in (*headings, "Samples"))])
     yield "-" * rule
     for key, figures in rows.items():
-        cells = [f"{figures.get(name, math.nan):<8.4f}" for name in columns.values()]
+        cells = [f"{figures.get(_KEYS[heading], math.nan):<8.4f}" for heading in headings]
         yield " | ".join([key.ljust(width) + gap, *cells, f"{figures['num_samples']:<8}"])
 
 
