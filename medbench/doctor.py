@@ -8,9 +8,9 @@ from pathlib import Path
 from medbench import backends, extras, settings
 from medbench.backends.base import DEVICES
 from medbench.core import store
-from medbench.core.provenance import hardware, versions
 from medbench.core.registry import benchmark_names, installed_benchmark
 from medbench.errors import MedbenchError, Unavailable
+from medbench.provenance import hardware, versions
 
 Findings = Iterator[tuple[str, str]]
 _EXTRAS = {

@@ -14,9 +14,13 @@ __all__ = ["audit", "data", "efficiency", "infer", "score", "summarize"]
 
 @resumable()
 def efficiency(run: Run) -> pd.DataFrame:
-    """Time the run's network in a process of its own, and return one row per batch size.
+    """Time the run's network in a process of its own.
 
-    The columns are compile time, latency, throughput and peak memory.
+    Args:
+        run: The run, which is trained first if need be.
+
+    Returns:
+        One row for each batch size, with the compile time, latency, throughput and peak memory.
 
     >>> stages.efficiency(run)
     """

@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pandas as pd
 
-from medbench.core.provenance import hardware
+from medbench.provenance import hardware
 from perf import (
     compute,
     coverage,

@@ -7,11 +7,11 @@ from scipy.special import expit
 
 from medbench import files
 from medbench.core import store
-from medbench.core.provenance import hardware
 from medbench.core.registry import get_benchmark
 from medbench.core.scoring import score_splits
 from medbench.data.predictions import Predicted, Predictions
 from medbench.display import tables
+from medbench.provenance import hardware
 
 LABELS = np.arange(60) % 2
 IDS = np.array([f"scan_{at:04}" for at in range(60)])

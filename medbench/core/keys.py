@@ -12,6 +12,8 @@ from medbench.data.cases import Dataset
 from medbench.metrics import plugins
 from medbench.source_code import code_digest
 
+_SHOWN = ("medbench.display.summary", "medbench.display.figures")
+
 
 def data_keys(benchmark: Benchmark, dataset: Dataset) -> dict[str, str]:
     """Return the keys that need no plan, since data that no run may use can still be audited."""
@@ -55,7 +57,7 @@ def _task_code(task: Task) -> dict[str, str]:
         "audit": code_digest("medbench.data.audit"),
         "inference": code_digest(task.baseline),
         "scoring": code_digest("medbench.core.scoring", type(task), stage="scoring"),
-        "summary": code_digest("medbench.core.results", "medbench.core.plots", type(task), stage="summary"),
+        "summary": code_digest("medbench.core.results", *_SHOWN, type(task), task.plots, stage="summary"),
     }
 
 

@@ -7,7 +7,6 @@ import pandas as pd
 
 from medbench.core.benchmark import Benchmark
 from medbench.core.registry import get_task
-from medbench.core.task import stored_cases
 from medbench.data.predictions import Predictions
 from medbench.metrics import plugins
 from medbench.metrics.comparison import comparison_table
@@ -28,7 +27,7 @@ def run_metrics(benchmark: Benchmark | None, predictions: Predictions, split: st
 
 def run_scorer(benchmark: Benchmark, predictions: Predictions, split: str, metrics: Sequence[str | Metric]) -> Scorer:
     scorer = benchmark.scorer(predictions, split, plugins.names_in(metrics))
-    scorer.inputs = scorer.inputs or partial(stored_cases, predictions, split)
+    scorer.inputs = scorer.inputs or partial(plugins.stored_cases, predictions, split)
     return plugins.with_plugins(scorer, metrics)
 
 

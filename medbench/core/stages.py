@@ -13,9 +13,8 @@ from medbench.backends.interrupts import resumable
 from medbench.core import store
 from medbench.core.benchmark import JOURNAL
 from medbench.core.keys import data_keys
-from medbench.core.provenance import hardware, provenance
 from medbench.core.records import AuditRecord, read_record
-from medbench.core.results import Inference, Summary
+from medbench.core.results import Inference
 from medbench.core.run import Run
 from medbench.core.scoring import score_splits
 from medbench.core.store import BASELINE_PREDICTIONS, BASELINE_SCORES, PREDICTIONS, SCORES, SKIPPED, SUMMARY
@@ -23,7 +22,9 @@ from medbench.data import audit as auditing
 from medbench.data.cases import Dataset, marked
 from medbench.data.predictions import Predictions
 from medbench.display import tables
+from medbench.display.summary import Summary
 from medbench.errors import MedbenchError, within_memory
+from medbench.provenance import hardware, provenance
 from medbench.training.loop import RESUME_FILE
 
 Written = tuple[list[Path], dict[str, Any]]
@@ -143,7 +144,7 @@ def summarize(run: Run) -> Summary:
     )
 
     def work() -> Written:
-        from medbench.core import plots
+        from medbench.display import figures as plots
 
         figures = {"intervals": plots.intervals(summary), "learning_curves": plots.learning_curves(inference)}
         figures |= inference.task.figures(inference, run.dataset)

@@ -1,8 +1,9 @@
 """What a task gives the stages: how its predictions are scored, read, exported and shown."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,35 +15,31 @@ from medbench.core.problem import Options, Problem
 from medbench.data.cases import Dataset
 from medbench.data.predictions import Predicted, Predictions
 from medbench.errors import MedbenchError
-from medbench.metrics.scorer import Cases, Metric, Scorer, StreamedCases
+from medbench.metrics.plugins import stored_cases
+from medbench.metrics.scorer import Metric, Scorer
 
 if TYPE_CHECKING:
     from medbench.core.results import Inference
     from medbench.display.canvas import Canvas
 
 Files = Mapping[str, bytes | pd.DataFrame]
-# From a dataset and the splits to predict, to a trivial model's name and predictions. None if it has nothing to go by.
+# From a dataset and the splits to predict, to a baseline's name and predictions. None if it has nothing to go by.
 Baseline = Callable[[Dataset, Sequence[str]], tuple[str, Predictions] | None]
 
 
-def stored_cases(predictions: Predictions, split: str) -> Cases:
-    """Return what a plug-in metric gets where a scorer does not say: the regions if any, or else labels and scores."""
-    cases = predictions.splits[split]
-
-    def read() -> Iterator[tuple[Any, Any]]:
-        for row in range(len(cases.ids)):
-            truth = cases.truth[row]() if cases.truth is not None else np.asarray(cases.labels)[row]
-            yield truth, cases.found[row]() if cases.found is not None else cases.scores[row]
-
-    return StreamedCases(read, predictions.classes_of(split), cases.spacing_mm)
-
-
 class Task(ABC):
-    """A kind of prediction. A new one needs only its `name`, its `metrics` and a `scorer`."""
+    """A kind of prediction, with how it is scored, read, exported and drawn. A subclass must define `scorer`.
+
+    Attributes:
+        name: What a dataset gives as its `task`.
+        metrics: A `Metric` for each of its metrics, with the headline first.
+        baseline: A function that gives the name and the predictions of a model that has learnt next to nothing.
+    """
 
     name: str
     metrics: Sequence[Metric]
     baseline: Baseline | None = None
+    plots = "medbench.tasks.plots.plain"  # the module of ours that draws it, imported on use since matplotlib is slow
     named_in_reports = True
     has_rules = False  # whether `score` takes `rules` and `label_tables` for it
     computes_truth = False  # so that processors may round it differently
@@ -57,6 +54,7 @@ class Task(ABC):
 
     @property
     def lower_is_better(self) -> list[str]:
+        """The names of the metrics whose best value is the lowest."""
         return [metric.name for metric in self.metrics if not metric.higher_is_better]
 
     def environment(self) -> object:
@@ -113,14 +111,12 @@ class Task(ABC):
 
     def samples(self, dataset: Dataset) -> "Canvas":
         """Draw a few cases with their truth."""
-        from medbench.core.plots import by_class
-
-        return by_class(dataset)
+        return import_module(self.plots).samples(dataset)
 
     def best_to_worst(self, inference: "Inference", dataset: Dataset, split: str | None = None) -> "Canvas":
         """Draw the best, the median and the worst case."""
-        raise MedbenchError(f"The task {self.name} does not rank its cases.")
+        return import_module(self.plots).best_to_worst(inference, dataset, split)
 
     def figures(self, inference: "Inference", dataset: Dataset) -> dict[str, "Canvas"]:
         """Return the figures that the summary stage saves, by name."""
-        return {}
+        return import_module(self.plots).figures(inference, dataset)

@@ -13,6 +13,7 @@ import numpy as np
 from medbench import files
 from medbench.data.cases import Dataset, Split, lazy
 from medbench.data.classes import comparable
+from medbench.targets import target_of
 
 _COLUMNS = ("ids", "patients", "scores", "labels", "spacing_mm", "classes", "embeddings")
 _PER_CASE = ("found", "truth")
@@ -20,12 +21,18 @@ _PER_CASE = ("found", "truth")
 
 @dataclass(frozen=True)
 class Predicted:
-    """One split. `scores` is (cases, classes). A case whose patient is unknown counts as its own patient.
+    """The predictions for one split, with all the truth that scoring needs. `Predicted.of` builds it from a `Split`.
 
-    A region task's masks, score maps or objects are `found`, a `lazy` column like the split's `truth`. An answer
-    in words is one of `texts`; for a measurement that is its whole record, and `labels` numbers its group.
-    A generated report is a row of three: itself, its truncated reference and its full one. For retrieval, `texts` are
-    the pool, and `embeddings` (cases, 2, width) holds each image's and its report's.
+    Attributes:
+        ids: Each case's id.
+        patients: Each case's patient. A case whose patient is unknown counts as its own patient.
+        scores: An array shaped (cases, classes).
+        labels: The true labels, if the split has any. For a measurement, the number of its group.
+        found: For each case, a function that gives its predicted mask, score map or objects.
+        truth: The same for its true regions.
+        texts: Answers in words. A measurement is its whole record, and retrieval has its pool of reports. A generated
+            report is a row of three: itself, its truncated reference and its full one.
+        embeddings: For retrieval, each image's and its report's, shaped (cases, 2, width).
     """
 
     ids: np.ndarray
@@ -41,11 +48,20 @@ class Predicted:
 
     @classmethod
     def of(cls, split: Split, scores: np.ndarray, found: np.ndarray | None = None) -> "Predicted":
+        """Join predicted `scores`, and any regions that were `found`, to the ids and the truth of a split."""
         return cls(split.ids, split.owners, scores, split.labels, found, split.truth, split.spacing_mm)
 
 
 @dataclass(frozen=True)
 class Predictions:
+    """All that a run predicted, as its predictions.npz holds it.
+
+    Attributes:
+        task: The task's name.
+        classes: The names of the scores' columns.
+        splits: A `Predicted` for each split, by name.
+    """
+
     task: str
     classes: tuple[str, ...]
     splits: dict[str, Predicted]
@@ -59,11 +75,11 @@ class Predictions:
         return self.classes if own is None else tuple(own.tolist())
 
     def in_classes_of(self, dataset: Dataset) -> "Predictions":
-        """From a checkpoint's classes to the data's own: their positive one second, or only those that they label."""
+        """Bring a checkpoint's classes into line with the data's: the positive one second, or only those labelled."""
         keys, own = ([comparable(name) for name in names] for names in (self.classes, dataset.classes))
-        if self.task == "binary" and dataset.positive and own == keys[::-1]:
+        if target_of(self.task).binary and dataset.positive and own == keys[::-1]:
             columns = [1, 0]
-        elif self.task == "multilabel" and own and set(own) < set(keys):
+        elif target_of(self.task).multilabel and own and set(own) < set(keys):
             columns = [at for at, key in enumerate(keys) if key in own]
         else:
             return self
@@ -78,7 +94,7 @@ class Predictions:
         return Predictions(self.task, tuple(self.classes[at] for at in columns), splits)
 
     def save(self, path: Path) -> None:
-        """An .npz file, written one array at a time."""
+        """Write an .npz file, one array at a time."""
         with files.atomic(path) as unfinished, ZipFile(unfinished, "w", ZIP_DEFLATED, compresslevel=3) as archive:
 
             def write(name: str, array: Any) -> None:
@@ -91,11 +107,11 @@ class Predictions:
                 if split.texts is not None:
                     # As JSON, since an array of strings gives each the room of the longest.
                     write(f"{name}_texts", np.frombuffer(json.dumps(split.texts.tolist()).encode(), np.uint8))
-                for field in (field for field in (*_COLUMNS, *_PER_CASE) if getattr(split, field) is not None):
-                    if field in _COLUMNS:
-                        write(f"{name}_{field}", getattr(split, field))
-                        continue
-                    for row, load in enumerate(getattr(split, field)):
+                for field in _COLUMNS:
+                    if (column := getattr(split, field)) is not None:
+                        write(f"{name}_{field}", column)
+                for field in _PER_CASE:
+                    for row, load in enumerate(() if (column := getattr(split, field)) is None else column):
                         write(f"{name}_{field}_{row}", load())
 
     @classmethod
@@ -115,5 +131,5 @@ class Predictions:
 
 
 def headline_split(names: list[str]) -> str:
-    """The test split, or else the first target, or else whatever there is."""
+    """Return the test split, or else the first target, or else whatever there is."""
     return "test" if "test" in names else next((name for name in names if name not in ("train", "val")), names[-1])

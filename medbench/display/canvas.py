@@ -51,7 +51,7 @@ def gallery(title: str, mark: str, images: list[np.ndarray], captions: list[str]
     rows = max(1, math.ceil(len(images) / columns))
     lines = max((caption.count("\n") + 1 for caption in captions), default=1)
     volumes = bool(images) and images[0].ndim == 4
-    canvas = Canvas(title + " (middle slices)" * volumes, mark, (10, 1.1 + rows * (1.15 + 0.15 * lines)))
+    canvas = Canvas(f"{title} (middle slices)" if volumes else title, mark, (10, 1.1 + rows * (1.15 + 0.15 * lines)))
     panels = canvas.panels(rows, columns)
     for panel in panels:
         panel.set_axis_off()
@@ -60,6 +60,12 @@ def gallery(title: str, mark: str, images: list[np.ndarray], captions: list[str]
         panel.imshow(flat if flat.shape[-1] == 3 else flat[..., 0], cmap="gray", vmin=0, vmax=255, interpolation="none")
         panel.set_title(caption, size=8)
     return canvas
+
+
+def best_median_worst(values: np.ndarray) -> dict[str, int]:
+    """Return the rows of the highest, the median and the lowest of the values that are defined, if any is."""
+    ranked = np.argsort(-values, kind="stable")[: np.isfinite(values).sum()].tolist()
+    return {"best": ranked[0], "median": ranked[len(ranked) // 2], "worst": ranked[-1]} if ranked else {}
 
 
 def short(name: str, most: int = 18) -> str:

@@ -3,13 +3,12 @@
 import io
 import math
 import re
+from collections.abc import Iterable
 from csv import reader
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
-
-from medbench.metrics.scorer import BESIDE
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _MARKUP = re.compile(r"[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])")
@@ -28,6 +27,19 @@ class Score(NamedTuple):
 
 def titled(title: str, mark: str) -> str:
     return f"{title} ({mark.upper()})" if mark else title
+
+
+def joint_mark(marks: Iterable[str]) -> str:
+    """Return one mark that says all that any of these does."""
+    return ", ".join(dict.fromkeys(word for mark in marks for word in mark.split(", ") if word))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
 
 
 def escape(text: str) -> str:
@@ -53,34 +65,6 @@ def markdown(table: pd.DataFrame) -> str:
 
     rows = [row(list(cells)) for cells in table.itertuples(index=False)]
     return "\n".join([row(list(table.columns)), "|" + " --- |" * len(table.columns), *rows])
-
-
-def by_split(scores: pd.DataFrame) -> pd.DataFrame:
-    """One row per split and one column per metric, each value followed by its interval."""
-    rows: dict[str, dict[str, object]] = {}
-    for score in scores.itertuples():
-        row = rows.setdefault(score.split, {"split": score.split, "n": score.n})
-        row[score.metric] = with_interval(score.value, score.low, score.high)
-    return pd.DataFrame(rows.values()).fillna("")
-
-
-def by_metric(scores: pd.DataFrame, baseline: pd.DataFrame) -> pd.DataFrame:
-    """One row per split and metric, with the score under the official rules and the baseline's, where there are any."""
-    rows: dict[tuple[str, str], dict[str, object]] = {}
-    for score in scores.itertuples():
-        metric, shown = score.metric.removeprefix(BESIDE), with_interval(score.value, score.low, score.high)
-        row = rows.setdefault((score.split, metric), {"split": score.split, "metric": metric, "n": score.n})
-        row["ours" if metric == score.metric else "under the official rules"] = shown
-    for paired in (each for each in baseline.itertuples() if (each.split, each.metric) in rows):
-        rows[paired.split, paired.metric] |= {
-            f"baseline: {paired.name}": figure(paired.baseline),
-            "paired difference": difference(paired.difference, paired.low, paired.high),
-        }
-    return pd.DataFrame(rows.values())
-
-
-def with_interval(value: float, low: float, high: float) -> str:
-    return figure(value) + ("" if pd.isna(low) else f" ({figure(low)}–{figure(high)})")
 
 
 def p_value(p: float) -> str:

@@ -12,9 +12,12 @@ from medbench.metrics.scorer import (
     Basis,
     Cases,
     Key,
+    Metric,
     Scorer,
     Values,
     by_class,
+    by_name,
+    error,
     group_names,
     left_out,
     mean_of_defined,
@@ -23,20 +26,15 @@ from medbench.metrics.scorer import (
 )
 from medbench.targets import target_of
 
-TASKS = ("binary", "multiclass", "ordinal", "multilabel")
 RANKING_METRICS = ("auc", "auc_absent_zero", "average_precision")
-DECISION_METRICS = (
-    "acc",
-    "subset_acc",
-    "balanced_acc",
-    "f1",
-    "macro_f1",
-    "sensitivity",
-    "specificity",
-    "quadratic_kappa",
+_RATES = ("acc", "subset_acc", "balanced_acc", "f1", "macro_f1", "sensitivity", "specificity")
+DECISION_METRICS, PROBABILITY_METRICS = (*_RATES, "quadratic_kappa"), ("brier", "ece")
+METRICS = by_name(
+    *map(Metric, RANKING_METRICS + _RATES),
+    Metric("quadratic_kappa", bounds=(-1, 1)),
+    error("brier", 2),
+    error("ece", 1),
 )
-PROBABILITY_METRICS = ("brier", "ece")
-METRICS = (*RANKING_METRICS, *DECISION_METRICS, *PROBABILITY_METRICS)
 THRESHOLD = 0.5
 CALIBRATION_BINS = 15
 
@@ -72,9 +70,9 @@ class Classification(Scorer):
             self.decided = scores.argmax(axis=1)[:, None] == indices
         self.inputs = lambda: Cases(labels.astype(int), (scores[:, -1] if target.binary else scores).copy(), names)
         present = self.truth.sum(axis=0)
-        self.notes += left_out([names[at] for at in indices[present == 0]], "for having no positive case")
+        self.notes += left_out(names, present == 0, "for having no positive case")
         if target.multilabel:
-            self.notes += left_out([names[at] for at in indices[present == self.cases]], "for having no negative case")
+            self.notes += left_out(names, present == self.cases, "for having no negative case")
 
     def evaluate(self, weights: np.ndarray) -> Values:
         values: Values = {}
@@ -89,7 +87,7 @@ class Classification(Scorer):
                 per_class = np.stack([ranking.average_precision(weights) for ranking in self._rankings], axis=1)
                 values |= by_class(metric, per_class, self.names[self.judged])
             elif metric in ("acc", "subset_acc", "brier"):
-                values[metric, ALL] = weighted_mean(weights, getattr(self, f"_case_{metric}"))
+                values[metric, ALL] = weighted_mean(weights, self._per_case[metric])
             elif metric == "ece":
                 values[metric, ALL] = self._calibration_error(weights)
             elif metric == "quadratic_kappa":
@@ -109,7 +107,7 @@ class Classification(Scorer):
         return Basis(self.everyone if group == ALL else positive, trials.get(metric), metric in shares)
 
     def class_auc(self, weights: np.ndarray) -> np.ndarray:
-        """One-against-rest AUC of each judged class, shaped (resamples, classes)."""
+        """Return the one-against-rest AUC of each judged class, shaped (resamples, classes)."""
         return np.stack([ranking.auc(weights) for ranking in self._rankings], axis=1)
 
     @cached_property
@@ -117,7 +115,7 @@ class Classification(Scorer):
         return [Ranking(*pair) for pair in zip(self.truth.T[self.judged], self.scores.T[self.judged], strict=True)]
 
     def _outcomes(self, weights: np.ndarray, decided: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Per resample and class: true positives, positives, predicted positives, and all cases."""
+        """Return, per resample and class, the true positives, positives, predicted positives, and all cases."""
         sums = [weights @ flags.astype(float) for flags in (self.truth & decided, self.truth, decided)]
         return *sums, weights.sum(axis=1, keepdims=True)
 
@@ -144,17 +142,12 @@ class Classification(Scorer):
         return values
 
     @cached_property
-    def _case_subset_acc(self) -> np.ndarray:
-        return (self.truth == self.decided).all(axis=1).astype(float)
-
-    @cached_property
-    def _case_acc(self) -> np.ndarray:
-        return (self.truth == self.decided).mean(axis=1) if self.multilabel else self._case_subset_acc
-
-    @cached_property
-    def _case_brier(self) -> np.ndarray:
-        errors = ((self.scores - self.truth) ** 2)[:, self.judged]
-        return errors.mean(axis=1) if self.multilabel else errors.sum(axis=1)
+    def _per_case(self) -> dict[str, np.ndarray]:
+        right, errors = self.truth == self.decided, ((self.scores - self.truth) ** 2)[:, self.judged]
+        all_right = right.all(axis=1).astype(float)
+        if self.multilabel:
+            return {"subset_acc": all_right, "acc": right.mean(axis=1), "brier": errors.mean(axis=1)}
+        return {"subset_acc": all_right, "acc": all_right, "brier": errors.sum(axis=1)}
 
     def _kappa(self, weights: np.ndarray, positives: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         ranks = np.arange(len(self.names))
@@ -168,7 +161,7 @@ class Classification(Scorer):
         if self.binary or self.multilabel:
             confidence, right = self.scores[:, self.judged], self.truth[:, self.judged]
         else:
-            confidence, right = self.scores.max(axis=1, keepdims=True), self._case_subset_acc[:, None]
+            confidence, right = self.scores.max(axis=1, keepdims=True), self._per_case["subset_acc"][:, None]
         edges = np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1]
         bins = np.searchsorted(edges, confidence) + CALIBRATION_BINS * np.arange(confidence.shape[1])
         cases = np.arange(self.cases).repeat(confidence.shape[1])
@@ -180,5 +173,5 @@ class Classification(Scorer):
 
 
 def macro_auc(task: str, labels: np.ndarray, scores: np.ndarray) -> float:
-    """The mean AUC over the classes that have one."""
+    """Return the mean AUC over the classes that have one."""
     return Classification(task, labels, scores).overall()["auc"]

@@ -94,10 +94,13 @@ def _delong(scorers: Sequence[Scorer], sample: Sample) -> float:
     return delong(*(column[sample.members] for column in (truth, first, second, sample.patient_of)))
 
 
-def holm(p_values: Sequence[float]) -> np.ndarray:
-    """Holm's (1979) step-down correction, over the p-values that are defined."""
+def holm(p_values: Sequence[float], family: int = 0) -> np.ndarray:
+    """Apply Holm's (1979) step-down correction to the p-values that are defined.
+
+    A `family` may hold further tests, which were not made and so count as p = 1.
+    """
     p = np.asarray(p_values, float)
     order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
     adjusted = np.full(len(p), np.nan)
-    adjusted[order] = np.minimum(1, np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)))
+    adjusted[order] = np.minimum(1, np.maximum.accumulate(p[order] * ((family or len(order)) - np.arange(len(order)))))
     return adjusted

@@ -28,8 +28,7 @@ class Detection(Scorer):
         self.width = max(images, 4 * int(np.bincount(truth["label"], minlength=1).max()))
         self.present = np.zeros((images, len(classes)), bool)
         self.present[truth["image"], truth["label"]] = True
-        unseen = np.flatnonzero(~self.present.any(axis=0))
-        self.notes += left_out([self.names[at] for at in unseen], "for having no true box")
+        self.notes += left_out(self.names, ~self.present.any(axis=0), "for having no true box")
         self.coco: dict[int, list[Matches]] = {}
         if thresholds := sorted({at for metric in metrics for at in _COCO_THRESHOLDS.get(metric, ())}):
             self.coco = _coco_matches(truth, pred, images, len(classes), thresholds)
@@ -69,34 +68,21 @@ def _coco_matches(
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
-    def as_coco(table: pd.DataFrame, name: str, values: pd.Series) -> COCO:
-        rows = zip(
-            *(column.tolist() for column in (table["image"], table["label"], table[BOX].to_numpy(), values)),
-            strict=True,
-        )
+    def as_coco(table: pd.DataFrame, **columns: pd.Series) -> COCO:
+        objects = table[["image", "label"]].set_axis(["image_id", "category_id"], axis=1).assign(area=1, iscrowd=0)
+        objects = objects.assign(id=range(1, len(table) + 1), bbox=table[BOX].to_numpy().tolist(), **columns)
         coco = COCO()
         coco.dataset = {
             "images": [{"id": image} for image in range(images)],
             "categories": [{"id": label} for label in range(classes)],
-            "annotations": [
-                {
-                    "id": number,
-                    "image_id": image,
-                    "category_id": label,
-                    "bbox": box,
-                    "area": 1,
-                    "iscrowd": 0,
-                    name: value,
-                }
-                for number, (image, label, box, value) in enumerate(rows, start=1)
-            ],
+            "annotations": objects.to_dict("records"),
         }
         coco.createIndex()
         return coco
 
     with redirect_stdout(io.StringIO()):
         scorer = COCOeval(
-            as_coco(truth, "iscrowd", truth["crowd"].astype(int)), as_coco(pred, "score", pred["score"]), "bbox"
+            as_coco(truth, iscrowd=truth["crowd"].astype(int)), as_coco(pred, score=pred["score"]), "bbox"
         )
         scorer.params.iouThrs = scorer.params.iouThrs[thresholds]
         scorer.params.areaRng, scorer.params.maxDets = scorer.params.areaRng[:1], [MOST_PER_IMAGE]

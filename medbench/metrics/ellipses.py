@@ -6,12 +6,28 @@ import numpy as np
 import pandas as pd
 
 from medbench.metrics.precision import COCO_RECALLS, Matches, match_greedily, object_cases
-from medbench.metrics.scorer import ALL, Basis, Key, Scorer, Values, by_class, group_names, left_out, ratio
+from medbench.metrics.scorer import (
+    ALL,
+    Basis,
+    Key,
+    Metric,
+    Scorer,
+    Values,
+    by_class,
+    error,
+    group_names,
+    left_out,
+    ratio,
+)
 
-METRICS = ("dice", "iou", "angle_error", "major_axis_error", "minor_axis_error", "ap50")
 ELLIPSE = ["cx", "cy", "a", "b", "angle"]  # semi-axes, and the angle of `a` in radians
 CIRCUMFERENCE = "circumference_error"  # in mm, so it needs the spacing
-_ERRORS = (*METRICS[:-1], CIRCUMFERENCE)
+DECLARED = (
+    *(Metric("dice"), Metric("iou"), error("angle_error", 90), error("major_axis_error"), error("minor_axis_error")),
+    *(Metric("ap50"), error(CIRCUMFERENCE)),
+)
+METRICS = [metric.name for metric in DECLARED if metric.name != CIRCUMFERENCE]
+_ERRORS = [metric.name for metric in DECLARED if metric.name != "ap50"]  # in the order that `_errors` gives them
 _MISSED = (0, 0, 90, np.nan, np.nan, np.nan)
 
 
@@ -57,9 +73,7 @@ class Ellipses(Scorer):
             Matches(owners[labels == label], scores[labels == label], hit[labels == label], objects)
             for label, objects in enumerate(self.counts[0].T)
         ]
-        self.notes += left_out(
-            [self.names[at] for at in np.flatnonzero(~self.counts[0].any(0))], "for having no true ellipse"
-        )
+        self.notes += left_out(self.names, ~self.counts[0].any(axis=0), "for having no true ellipse")
         if missed := np.isnan(errors[:, _ERRORS.index("minor_axis_error")]).sum():
             self.notes.append(
                 f"Ellipses with no prediction score 0, err by 90 degrees and have no axis errors: {missed}."
@@ -71,9 +85,8 @@ class Ellipses(Scorer):
             if metric == "ap50":
                 per_class = np.stack([each.average_precision(weights, COCO_RECALLS) for each in self.matches], axis=1)
             else:
-                per_class = ratio(
-                    weights @ self.sums[_ERRORS.index(metric)], weights @ self.counts[_ERRORS.index(metric)]
-                )
+                at = _ERRORS.index(metric)
+                per_class = ratio(weights @ self.sums[at], weights @ self.counts[at])
             values |= by_class(metric, per_class, self.names)
         return values
 

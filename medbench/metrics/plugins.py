@@ -1,16 +1,19 @@
 """Users' metrics: finding them, and scoring them beside ours."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from medbench.errors import MedbenchError, first_line
-from medbench.metrics.scorer import ALL, BESIDE, Basis, Cases, Key, Metric, Scorer, Values
+from medbench.metrics.scorer import ALL, BESIDE, Basis, Cases, Key, Metric, Scorer, StreamedCases, Values
 from medbench.source_code import code_digest
 from medbench.user_code import find_plugin, installed, is_reference, source_checksums
+
+if TYPE_CHECKING:
+    from medbench.data.predictions import Predictions
 
 GROUP = "medbench.metrics"
 _NAME = re.compile(rf"(?!{BESIDE})[A-Za-z][\w@.<>=-]{{0,39}}")
@@ -54,6 +57,18 @@ def digest(given: str | Metric) -> object:
 def _code_of(metric: Metric) -> str:
     """The digest is kept, since a later edit to the file does not change this object."""
     return code_digest(metric.compute, metric.prepare, stage="scoring")
+
+
+def stored_cases(predictions: "Predictions", split: str) -> Cases:
+    """Return what a plug-in metric gets where a scorer does not say: the regions if any, or else labels and scores."""
+    cases = predictions.splits[split]
+
+    def read() -> Iterator[tuple[Any, Any]]:
+        for row in range(len(cases.ids)):
+            truth = cases.truth[row]() if cases.truth is not None else np.asarray(cases.labels)[row]
+            yield truth, cases.found[row]() if cases.found is not None else cases.scores[row]
+
+    return StreamedCases(read, predictions.classes_of(split), cases.spacing_mm)
 
 
 def with_plugins(scorer: Scorer, wanted: Sequence[str | Metric] | None) -> Scorer:

@@ -87,8 +87,7 @@ def _placements(positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
     def share_below(others: np.ndarray) -> np.ndarray:
         ordered = np.sort(others)
-        return (np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")) / (
-            2 * len(others)
-        )
+        below, up_to = np.searchsorted(ordered, scores, "left"), np.searchsorted(ordered, scores, "right")
+        return (below + up_to) / (2 * len(others))
 
     return np.where(positive, share_below(scores[~positive]), 1 - share_below(scores[positive]))

@@ -101,6 +101,5 @@ def share_interval(value: float, replicates: np.ndarray, patients: int) -> tuple
     trials = value * (1 - value) / variance if variance > 1e-24 else patients
     reach = special.stdtrit(patients - 1, 1 - TAIL) ** 2 / trials
     centre, half = value + reach / 2, np.sqrt(reach * value * (1 - value) + reach**2 / 4)
-    return float(np.clip((centre - half) / (1 + reach), 0, value)), float(
-        np.clip((centre + half) / (1 + reach), value, 1)
-    )
+    low, high = (centre - half) / (1 + reach), (centre + half) / (1 + reach)
+    return float(np.clip(low, 0, value)), float(np.clip(high, value, 1))

@@ -90,6 +90,10 @@ def error(name: str, worst: float = math.inf) -> Metric:
     return Metric(name, higher_is_better=False, bounds=(0, worst))
 
 
+def by_name(*metrics: Metric) -> dict[str, Metric]:
+    return {metric.name: metric for metric in metrics}
+
+
 @dataclass(frozen=True)
 class Basis:
     """What a score rests on. `counted` masks the cases that its `n` counts.
@@ -130,6 +134,7 @@ class Scorer(ABC):
         return {metric: float(value[0]) for (metric, group), value in values.items() if group == ALL}
 
     def basis(self, key: Key) -> Basis:
+        """Return the cases that a score rests on. By default these are all of them."""
         return Basis(self.everyone)
 
 
@@ -176,39 +181,41 @@ class Together(Scorer):
 
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
-    """The quotient, and NaN where the denominator is zero."""
+    """Return the quotient, and NaN where the denominator is zero."""
     undefined = np.full(np.broadcast_shapes(numerator.shape, denominator.shape), np.nan)
     return np.divide(numerator, denominator, out=undefined, where=denominator > 0)
 
 
 def weighted_mean(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Of `values` (cases, ...) under each row of weights, leaving out NaN."""
+    """Return the mean of `values` (cases, ...) under each row of weights, leaving out NaN."""
     defined = ~np.isnan(values)
     return ratio(weights @ np.where(defined, values, 0.0), weights @ defined.astype(float))
 
 
 def mean_of_defined(values: np.ndarray) -> np.ndarray:
-    """The mean over the last axis, leaving out NaN."""
+    """Return the mean over the last axis, leaving out NaN."""
     return ratio(np.nansum(values, axis=-1), (~np.isnan(values)).sum(axis=-1))
 
 
 def group_names(classes: Sequence[object]) -> list[str]:
-    """Class names, kept apart from the overall rows' group."""
+    """Return the class names, kept apart from the overall rows' group."""
     return [f"class {ALL}" if str(name) == ALL else str(name) for name in classes]
 
 
 def by_class(metric: str, per_class: np.ndarray, names: Sequence[str]) -> Values:
-    """The unweighted mean of (resamples, classes), and a row per class where there are several."""
+    """Return the unweighted mean of (resamples, classes), and a row per class where there are several."""
     rows = zip(names, per_class.T, strict=True) if len(names) > 1 else ()
     return {(metric, ALL): mean_of_defined(per_class), **{(metric, name): column for name, column in rows}}
 
 
-def left_out(names: Sequence[str], reason: str) -> list[str]:
-    return [f"Left out of the means, {reason} ({len(names)}): {listing(names, 20)}."] if len(names) else []
+def left_out(names: Sequence[str], absent: np.ndarray, reason: str) -> list[str]:
+    """Return a note on the classes that are `absent`, if there are any."""
+    gone = [names[at] for at in np.flatnonzero(absent)]
+    return [f"Left out of the means, {reason} ({len(gone)}): {listing(gone, 20)}."] if gone else []
 
 
 def per_case(scorer: Scorer, metric: str) -> np.ndarray:
-    """The metric of each case by itself, and NaN where one case does not define it."""
+    """Return the metric of each case by itself, and NaN where one case does not define it."""
     everyone = np.arange(scorer.cases)
     blocks = np.array_split(everyone, -(-scorer.cases // _CASES_PER_BLOCK))
     return np.concatenate([scorer.evaluate((rows[:, None] == everyone).astype(float))[metric, ALL] for rows in blocks])

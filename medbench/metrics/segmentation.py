@@ -9,10 +9,13 @@ from medbench.metrics.scorer import (
     ALL,
     Basis,
     Key,
+    Metric,
     Scorer,
     StreamedCases,
     Values,
     by_class,
+    by_name,
+    error,
     group_names,
     left_out,
     mean_of_defined,
@@ -20,7 +23,7 @@ from medbench.metrics.scorer import (
     weighted_mean,
 )
 
-METRICS = ("dice", "pooled_dice", "mdice", "iou", "hd95", "surface_dice")
+METRICS = by_name(*map(Metric, ("dice", "pooled_dice", "mdice", "iou")), error("hd95"), Metric("surface_dice"))
 
 
 @dataclass(frozen=True)
@@ -91,10 +94,7 @@ class Segmentation(Scorer):
         return Basis(defined.any(axis=1) if group == ALL else defined[:, self.names.index(group)])
 
     def _explain(self, true: np.ndarray, predicted: np.ndarray) -> None:
-        unseen = ~(true | predicted).any(axis=0)
-        self.notes += left_out(
-            [name for name, gone in zip(self.names, unseen, strict=True) if gone], "for being in no mask"
-        )
+        self.notes += left_out(self.names, ~(true | predicted).any(axis=0), "for being in no mask")
         no_distance = " and have no hd95" if "hd95" in self.metrics else ""
         conventions = {
             "are empty on both sides, and are left out": ~true & ~predicted,

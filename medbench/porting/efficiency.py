@@ -9,9 +9,9 @@ from typing import Any
 
 from medbench import files, settings
 from medbench.core import records, store
-from medbench.core.provenance import hardware
 from medbench.core.store import EFFICIENCY
 from medbench.errors import MedbenchError
+from medbench.provenance import hardware
 from medbench.source_code import code_digest
 from medbench.training.checkpoint import FILE_NAME, read_card
 

@@ -13,7 +13,7 @@ from medbench.data.predictions import Predictions
 from medbench.errors import MedbenchError, option
 from medbench.metrics.plugins import with_plugins
 from medbench.metrics.scorer import Metric
-from medbench.tasks.classification import Binary
+from medbench.targets import target_of
 from medbench.tasks.regions import RegionTask
 
 
@@ -34,7 +34,7 @@ def from_run(folder: Path, options: Options, truth: Any = None) -> Problem:
             wanted = tuple(plugins.get(each, each) for each in options.metrics or usual)
             options = options.model_copy(update={"metrics": wanted})
     own = manifest["dataset"]["origin"] == "user" and "positive" not in manifest["dataset"]
-    if own and isinstance(task, Binary) and len(predictions.classes) == 2:
+    if own and target_of(task.name).binary and len(predictions.classes) == 2:
         # A run that does not state its positive class has its classes in alphabetical order.
         positive = predictions.classes[positive_class(predictions.classes, options.positive, option)]
         options = options.model_copy(update={"positive": positive})

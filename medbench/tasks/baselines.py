@@ -28,7 +28,7 @@ def _predictions(
     *,
     scores_by_peak: bool = False,
 ) -> Named | None:
-    """The baseline's name and its predictions, or None if there is no labelled training split to draw it from."""
+    """Return the baseline's name and predictions, or None if there is no labelled training split to learn from."""
     train = dataset.splits.get("train")
     if train is None or train.labels is None or "train" in splits:
         return None
@@ -40,11 +40,11 @@ def _predictions(
     predicted = {}
     for split in splits:
         cases = dataset.splits[split]
-        found = None if rule is None else lazy([packed(rule(cases, row)) for row in range(len(cases))])
+        regions = None if rule is None else lazy([packed(rule(cases, row)) for row in range(len(cases))])
         scores = np.tile(shares, (len(cases), 1))
-        if scores_by_peak and found is not None:
-            scores = np.array([[load().max()] for load in found], float)
-        predicted[split] = Predicted.of(cases, scores, found)
+        if scores_by_peak and regions is not None:
+            scores = np.array([[load().max()] for load in regions], float)
+        predicted[split] = Predicted.of(cases, scores, regions)
     return name, Predictions(dataset.task, dataset.classes, predicted)
 
 
@@ -85,7 +85,7 @@ def _average_ellipse(train: Split, classes: int) -> tuple[str, Rule]:
 
 
 def _small(split: Split, row: int) -> np.ndarray:
-    """As (channels, *space), with every image stretched to one size and given the split's channels."""
+    """Return the image as (channels, *space), stretched to one size and given the split's channels."""
     *space, channels = split.images.shape
     grid = [max(1, round(side * min(1, _SIDES[2] / max(space)))) for side in space]
     return np.broadcast_to(geometry.resize(np.moveaxis(split.images[row], -1, 0), grid), (channels, *grid))
@@ -122,15 +122,15 @@ def _colour_blobs(train: Split, classes: int) -> tuple[str, Rule]:
     def rule(split: Split, row: int) -> np.ndarray:
         image, sides = _small(split, row), np.array(split.images.space_of(row)[::-1])
         nearest = ((image - means[:, :, None, None]) ** 2).sum(axis=1).argmin(axis=0)
-        found = [objects(0, np.empty((0, 4)))]
+        predictions = [objects(0, np.empty((0, 4)))]
         for at, label in enumerate(seen):
             size = np.median(sizes[label], axis=0)
             share = ndimage.gaussian_filter((nearest == at).astype(float), size[::-1] * nearest.shape / 4)
             labels, rows, columns = peaks_of(share[None])
             centres = (np.column_stack([columns, rows]) + 0.5) / nearest.shape[::-1]
             boxes = np.hstack([centres - size / 2, np.tile(size, (len(rows), 1))]) * np.tile(sides, 2)
-            found.append(objects(label, boxes, share[rows, columns])[distinct(labels, boxes)])
-        return np.concatenate(found)
+            predictions.append(objects(label, boxes, share[rows, columns])[distinct(labels, boxes)])
+        return np.concatenate(predictions)
 
     return "colour rule", rule
 

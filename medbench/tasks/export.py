@@ -1,4 +1,4 @@
-"""What a run found, as files that other tools and `medbench score` read."""
+"""What a run predicted, as files that other tools and `medbench score` read."""
 
 import gzip
 import io
@@ -41,9 +41,9 @@ def masks(
     split, content = dataset.splits[name], io.BytesIO()
     with ZipFile(content, "w") as archive:
         for row, (case, load) in enumerate(zip(cases.ids, cases.found, strict=True)):
-            found = pixels(load(), split.images.space_of(row))
+            mask = pixels(load(), split.images.space_of(row))
             source = None if split.sources is None else Path(split.sources[row])
-            suffix, saved = (".png", _png(found)) if found.ndim == 2 else (".nii.gz", _nifti(found, source))
+            suffix, saved = (".png", _png(mask)) if mask.ndim == 2 else (".nii.gz", _nifti(mask, source))
             # An id from a user's table must not lead out of the folder that the archive is unpacked in.
             inside = "/".join(part for part in str(case).replace(":", "").split("/") if part not in ("", ".", ".."))
             archive.writestr(ZipInfo(inside + suffix), saved)
@@ -57,7 +57,7 @@ def _png(pixels: np.ndarray) -> bytes:
 
 
 def _nifti(mask: np.ndarray, source: Path | None) -> bytes:
-    """On the grid of the image's own file."""
+    """Return a NIfTI file on the grid of the image's own file."""
     import nibabel
 
     affine = None if source is None else read_scan(source).affine

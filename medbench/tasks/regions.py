@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,12 +15,8 @@ from medbench.data.predictions import Predicted, Predictions
 from medbench.errors import MedbenchError
 from medbench.metrics import detection, ellipses, localization, segmentation
 from medbench.metrics.classification import Classification
-from medbench.metrics.scorer import Metric, Scorer, error
+from medbench.metrics.scorer import Metric, Scorer
 from medbench.tasks import baselines, export
-
-if TYPE_CHECKING:
-    from medbench.core.results import Inference
-    from medbench.display.canvas import Canvas
 
 _IN_MILLIMETRES = ("hd95", "surface_dice", ellipses.CIRCUMFERENCE)
 _DEFAULTS = Options.parse({})
@@ -30,6 +26,7 @@ class RegionTask(Task):
     """Cases that have image labels and no regions are scored as a multi-label task."""
 
     usual: tuple[str, ...]
+    plots = "medbench.tasks.plots.overlays"
 
     @abstractmethod
     def measure(self, cases: Predicted, classes: Sequence[str], metrics: Sequence[str], options: Options) -> Scorer:
@@ -55,19 +52,6 @@ class RegionTask(Task):
         scorer = self.scorer(predictions, options.split, metrics, options)
         return Problem(scorer, table.texts("id"), [table], self.truth_digest(cases, metrics), options.split)
 
-    def samples(self, dataset: Dataset) -> "Canvas":
-        from medbench.tasks.plots.overlays import samples
-
-        return samples(dataset)
-
-    def best_to_worst(self, inference: "Inference", dataset: Dataset, split: str | None = None) -> "Canvas":
-        from medbench.tasks.plots.overlays import best_to_worst
-
-        return best_to_worst(inference, dataset, split)
-
-    def figures(self, inference: "Inference", dataset: Dataset) -> dict[str, "Canvas"]:
-        return {"overlays": self.best_to_worst(inference, dataset)}
-
 
 def _allowed(metrics: Sequence[str], cases: Predicted) -> tuple[str, ...]:
     """Distances need a spacing, and image labels give only an AUC."""
@@ -80,12 +64,12 @@ def _allowed(metrics: Sequence[str], cases: Predicted) -> tuple[str, ...]:
 def _pairs(cases: Predicted) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Each case's truth, its prediction, and where it is scored."""
     assert cases.truth is not None and cases.found is not None
-    for load_truth, load_found in zip(cases.truth, cases.found, strict=True):
-        yield (truth := load_truth()), load_found(), truth != IGNORED
+    for load_truth, load_pred in zip(cases.truth, cases.found, strict=True):
+        yield (truth := load_truth()), load_pred(), truth != IGNORED
 
 
 class Segmentation(RegionTask):
-    metrics = (*map(Metric, ("dice", "pooled_dice", "mdice", "iou")), error("hd95"), Metric("surface_dice"))
+    metrics = tuple(segmentation.METRICS.values())
     usual = ("dice", "pooled_dice", "iou", "hd95")
     baseline = staticmethod(baselines.average_mask)
 
@@ -151,8 +135,8 @@ class Detection(ObjectTask):
     baseline = staticmethod(baselines.colour_rule)
 
     def measure(self, cases: Predicted, classes: Sequence[str], metrics: Sequence[str], options: Options) -> Scorer:
-        truth, found = self.tables(cases)
-        return detection.Detection(truth, found, len(cases.ids), classes, metrics)
+        truth, pred = self.tables(cases)
+        return detection.Detection(truth, pred, len(cases.ids), classes, metrics)
 
     def read_predictions(self, truth: Any, pred: Any, options: Options) -> Problem:
         from medbench.tasks.readers.objects import detection_problem
@@ -162,16 +146,13 @@ class Detection(ObjectTask):
 
 class Ellipse(ObjectTask):
     name, geometry = "ellipse", ellipses.ELLIPSE
-    metrics = (
-        *(Metric("dice"), Metric("iou"), error("angle_error", 90)),
-        *(error("major_axis_error"), error("minor_axis_error"), Metric("ap50"), error(ellipses.CIRCUMFERENCE)),
-    )
+    metrics = ellipses.DECLARED
     usual = ("dice", "iou", ellipses.CIRCUMFERENCE, "angle_error", "ap50")
     baseline = staticmethod(baselines.average_ellipse)
 
     def measure(self, cases: Predicted, classes: Sequence[str], metrics: Sequence[str], options: Options) -> Scorer:
-        truth, found = self.tables(cases)
-        return ellipses.Ellipses(truth, found, len(cases.ids), classes, metrics, cases.spacing_mm)
+        truth, pred = self.tables(cases)
+        return ellipses.Ellipses(truth, pred, len(cases.ids), classes, metrics, cases.spacing_mm)
 
     def read_predictions(self, truth: Any, pred: Any, options: Options) -> Problem:
         from medbench.tasks.readers.objects import ellipse_problem

@@ -1,7 +1,7 @@
 """Reports: writing one for each image, or finding its own among the others."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,32 +16,20 @@ from medbench.metrics import meteor, reports, retrieval
 from medbench.metrics.classification import Classification
 from medbench.metrics.scorer import Metric, Scorer, Together
 
-if TYPE_CHECKING:
-    from medbench.core.results import Inference
-    from medbench.display.canvas import Canvas
-
 FULL, ZERO_SHOT = "full_", "zero_shot_"  # against whole references; from prompts
 _MOST_UNKNOWN = 0.05  # of the references' words, beyond which matching <unk> with <unk> would carry the score
 
 
 class TextTask(Task):
-    named_in_reports = False
+    plots, named_in_reports = "medbench.tasks.plots.text", False
 
     def export(self, predictions: Predictions, dataset: Dataset) -> Files:
         split = predictions.headline_split
         return {f"{split}_reports.csv": self.table(predictions, split).reset_index()}
 
-    def samples(self, dataset: Dataset) -> "Canvas":
-        from medbench.tasks.plots.text import with_reports
-
-        return with_reports(dataset)
-
-    def figures(self, inference: "Inference", dataset: Dataset) -> dict[str, "Canvas"]:
-        return {"reports": self.best_to_worst(inference, dataset)}
-
 
 def _by_prefix(metrics: Sequence[str], prefix: str) -> tuple[list[str], list[str]]:
-    """The metrics without the prefix, and those with it, which lose it."""
+    """Return the metrics without the prefix, and those with it, which lose it."""
     plain = [metric for metric in metrics if not metric.startswith(prefix)]
     return plain, [metric.removeprefix(prefix) for metric in metrics if metric not in plain]
 
@@ -98,11 +86,6 @@ class Report(TextTask):
         # The truncated references depend on a run's vocabulary, and the whole ones do not.
         return files.fingerprint(cases.texts[:, 1 if _by_prefix(metrics, FULL)[0] else 2].tolist())
 
-    def best_to_worst(self, inference: "Inference", dataset: Dataset, split: str | None = None) -> "Canvas":
-        from medbench.tasks.plots.text import generated_reports
-
-        return generated_reports(inference, dataset, split)
-
 
 class Retrieval(TextTask):
     name = "retrieval"
@@ -148,11 +131,6 @@ class Retrieval(TextTask):
     def truth_digest(self, cases: Predicted, metrics: Sequence[str]) -> str:
         assert cases.texts is not None
         return files.fingerprint(cases.texts.tolist())
-
-    def best_to_worst(self, inference: "Inference", dataset: Dataset, split: str | None = None) -> "Canvas":
-        from medbench.tasks.plots.text import retrieved_reports
-
-        return retrieved_reports(inference, dataset, split)
 
 
 def _cosines(cases: Predicted) -> Iterator[np.ndarray]:

@@ -9,12 +9,28 @@ from medbench.metrics.classification import Classification
 from medbench.metrics.ranking import roc_curve
 from medbench.metrics.scorer import ratio
 from medbench.tasks.classification import ClassificationTask
+from medbench.tasks.plots.overlays import best_to_worst
+from medbench.tasks.plots.plain import MOST_CLASSES_SHOWN, samples
 
-_MOST_CLASSES_SHOWN = 20
+__all__ = ["best_to_worst", "figures", "samples"]
+
+
+def figures(inference: Inference, dataset: Dataset) -> dict[str, Canvas]:
+    return {"roc": roc(inference), "confusion": confusion(inference), "worst_errors": worst_errors(inference, dataset)}
 
 
 def roc(inference: Inference, split: str | None = None) -> Canvas:
-    """One curve per class against the rest."""
+    """Draw the ROC curve of each class against the rest.
+
+    Args:
+        inference: What `stages.infer` returned, for a classification task.
+        split: The split to draw. The default is the test split, or else the first target.
+
+    Returns:
+        A matplotlib figure.
+
+    >>> plots.roc(stages.infer(run))
+    """
     name, cases = _judged(inference, split)
     canvas = Canvas(f"ROC on {name}: {inference.title}", inference.mark, (7.5, 4.6))
     if cases is None:
@@ -22,7 +38,7 @@ def roc(inference: Inference, split: str | None = None) -> Canvas:
     (panel,) = canvas.panels()
     areas = cases.class_auc(np.ones((1, len(cases.truth))))[0]
     panel.plot([0, 1], [0, 1], ":", color=THEIRS, label="chance")
-    for index, area in zip(range(cases.truth.shape[1])[cases.judged], areas[:_MOST_CLASSES_SHOWN], strict=False):
+    for index, area in zip(range(cases.truth.shape[1])[cases.judged], areas[:MOST_CLASSES_SHOWN], strict=False):
         label = f"{short(inference.predictions.classes_of(name)[index], 28)}: AUC {area:.3f}"
         panel.plot(*roc_curve(cases.truth[:, index], cases.scores[:, index]), "-" if index < 10 else "--", label=label)
     panel.set(xlabel="false-positive rate", ylabel="true-positive rate", aspect="equal")
@@ -31,9 +47,19 @@ def roc(inference: Inference, split: str | None = None) -> Canvas:
 
 
 def confusion(inference: Inference, split: str | None = None) -> Canvas:
-    """Counts, shaded by their share of the row. A multi-label task gets one row of outcomes per label."""
+    """Draw the confusion matrix, shaded by each count's share of its row. A multi-label task gets a row per label.
+
+    Args:
+        inference: What `stages.infer` returned, for a classification task.
+        split: The split to draw. The default is the test split, or else the first target.
+
+    Returns:
+        A matplotlib figure.
+
+    >>> plots.confusion(stages.infer(run))
+    """
     name, cases = _judged(inference, split)
-    classes = [short(label) for label in inference.predictions.classes_of(name)[:_MOST_CLASSES_SHOWN]]
+    classes = [short(label) for label in inference.predictions.classes_of(name)[:MOST_CLASSES_SHOWN]]
     side = 3.4 + 0.3 * len(classes)
     canvas = Canvas(f"Confusion on {name}: {inference.title}", inference.mark, (side + 2, side))
     if cases is None:
@@ -56,7 +82,18 @@ def confusion(inference: Inference, split: str | None = None) -> Canvas:
 
 
 def worst_errors(inference: Inference, dataset: Dataset, split: str | None = None) -> Canvas:
-    """The wrongly decided cases whose true label got the lowest score."""
+    """Draw the wrongly decided cases whose true label got the lowest score.
+
+    Args:
+        inference: What `stages.infer` returned, for a classification task.
+        dataset: The same run's dataset, which has the images.
+        split: The split to draw. The default is the test split, or else the first target.
+
+    Returns:
+        A matplotlib figure.
+
+    >>> plots.worst_errors(stages.infer(run), stages.data(run))
+    """
     name, cases = _judged(inference, split)
     title = f"Worst errors on {name}: {inference.title}"
     if cases is None or (cases.truth == cases.decided).all():

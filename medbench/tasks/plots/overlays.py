@@ -10,13 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Ellipse, Rectangle
 
-from medbench.core.registry import get_task
 from medbench.core.results import Inference
-from medbench.core.task import Task
 from medbench.data.cases import IGNORED, OBJECT, Dataset, Split
-from medbench.display.canvas import Canvas, gallery, short
+from medbench.display.canvas import Canvas, best_median_worst, gallery, short
 from medbench.metrics.scorer import per_case
-from medbench.tasks.regions import Detection, Localization, ObjectTask
+from medbench.targets import Target, target_of
 from medbench.training.preprocessing import sample_rows
 
 SHOWN_SCORE = 0.3  # objects that score lower are not drawn, unless one is its image's best
@@ -28,17 +26,21 @@ class Case(NamedTuple):
     caption: str
     image: np.ndarray
     truth: np.ndarray | None
-    found: np.ndarray | None = None
+    pred: np.ndarray | None = None
 
 
 def samples(dataset: Dataset) -> Canvas:
     name, split = next(iter(dataset.splits.items()))
     shown = [_case(split, row, _name(split.ids[row])) for row in sample_rows(len(split), 8)]
-    return overlay(f"{dataset.name}: {name} cases", dataset.mark, get_task(dataset.task), dataset.classes, shown, 4)
+    return overlay(f"{dataset.name}: {name} cases", dataset.mark, target_of(dataset.task), dataset.classes, shown, 4)
+
+
+def figures(inference: Inference, dataset: Dataset) -> dict[str, Canvas]:
+    return {"overlays": best_to_worst(inference, dataset, None)}
 
 
 def best_to_worst(inference: Inference, dataset: Dataset, split: str | None) -> Canvas:
-    (name, cases), task, classes = inference.split(split), inference.task, inference.predictions.classes
+    (name, cases), classes = inference.split(split), inference.predictions.classes
     metric, values = "", np.full(len(cases.ids), np.nan)
     if cases.truth is not None:
         metric = inference.task.usual_metrics(cases)[0]
@@ -46,56 +48,58 @@ def best_to_worst(inference: Inference, dataset: Dataset, split: str | None) -> 
     elif cases.labels is not None:
         truth = cases.labels if cases.labels.ndim == 2 else np.eye(len(classes))[cases.labels]
         metric, values = "true label's score", 1 - np.abs(truth - cases.scores).max(axis=1)
-    ranked = np.argsort(-values, kind="stable")[: np.isfinite(values).sum()]
     captions = {_name(case): row for row, case in enumerate(cases.ids[:3])}
     title = f"First cases of {name}: {inference.title}"
-    if len(ranked):
+    if rows := best_median_worst(values).items():
         title = f"Best, median and worst on {name}: {inference.title}"
-        rows = zip(("best", "median", "worst"), ranked[[0, len(ranked) // 2, -1]].tolist(), strict=True)
         captions = {f"{rank}: {_name(cases.ids[row])}\n{metric} {values[row]:.3f}": row for rank, row in rows}
     if cases.found is None:
         images = [dataset.splits[name].images[row] for row in captions.values()]
         return gallery(title, inference.mark, images, list(captions), columns=3)
     shown = [_case(dataset.splits[name], row, caption, cases.found[row]()) for caption, row in captions.items()]
-    return overlay(title, inference.mark, task, classes, shown, 3)
+    return overlay(title, inference.mark, target_of(dataset.task), classes, shown, 3)
 
 
 def _name(case: object) -> str:
     return str(case)[-24:]
 
 
-def _case(split: Split, row: int, caption: str, found: np.ndarray | None = None) -> Case:
-    return Case(caption, split.images[row], None if split.truth is None else split.truth[row](), found)
+def _case(split: Split, row: int, caption: str, pred: np.ndarray | None = None) -> Case:
+    return Case(caption, split.images[row], None if split.truth is None else split.truth[row](), pred)
 
 
-def overlay(title: str, mark: str, task: Task, classes: Sequence[str], cases: Sequence[Case], columns: int) -> Canvas:
+def overlay(
+    title: str, mark: str, target: Target, classes: Sequence[str], cases: Sequence[Case], columns: int
+) -> Canvas:
     """The truth is dashed where a prediction is drawn too. A volume is shown by the slice that holds most."""
     rows, volumes = math.ceil(len(cases) / columns), cases[0].image.ndim == 4
     aspect = 1.0 if volumes else float(np.clip(cases[0].image.shape[0] / cases[0].image.shape[1], 0.5, 1.2))
-    canvas = Canvas(title + " (fullest slices)" * volumes, mark, (9, 1.1 + rows * (0.35 + 8.4 * aspect / columns)))
+    title += " (fullest slices)" if volumes else ""
+    canvas = Canvas(title, mark, (9, 1.1 + rows * (0.35 + 8.4 * aspect / columns)))
     panels = canvas.panels(rows, columns)
     for panel in panels:
         panel.set_axis_off()
     for panel, case in zip(panels, cases, strict=False):
-        caption, image, truth, found = _fullest_slice(case) if volumes else case
+        caption, image, truth, pred = _fullest_slice(case) if volumes else case
         height, width, channels = image.shape
         shown = image.astype(np.uint8) if channels == 3 else image[..., 0]
         panel.imshow(shown, cmap="gray", vmin=0, vmax=255, extent=(0, width, height, 0))
-        if found is not None and isinstance(task, Localization):
-            heat = found.astype(float)
+        if pred is not None and target.weak:
+            heat = pred.astype(float)
             panel.imshow(
                 heat, "inferno", vmin=0, vmax=1, alpha=0.55, extent=(0, width, height, 0), interpolation="bilinear"
             )
-        elif found is not None:
-            _draw(panel, task, found, "-")
+        elif pred is not None:
+            _draw(panel, target, pred, "-")
         if truth is not None:
-            _draw(panel, task, truth, "-" if found is None else "--")
+            _draw(panel, target, truth, "-" if pred is None else "--")
         panel.set(xlim=(0, width), ylim=(height, 0))
         panel.set_title(caption, size=9)
     keys = [Line2D([], [], color=_colour(at), label=short(name)) for at, name in enumerate(classes[:_MOST_IN_LEGEND])]
-    if cases[0].found is not None:
-        keys += [Line2D([], [], color="black", linestyle="--", label="truth")] * (cases[0].truth is not None)
-        keys += [Line2D([], [], color="black", label="predicted")] * (not isinstance(task, Localization))
+    if cases[0].pred is not None and cases[0].truth is not None:
+        keys.append(Line2D([], [], color="black", linestyle="--", label="truth"))
+    if cases[0].pred is not None and not target.weak:
+        keys.append(Line2D([], [], color="black", label="predicted"))
     canvas.legend(handles=keys, loc="outside lower center", ncols=5, frameon=False, fontsize=9)
     return canvas
 
@@ -105,14 +109,14 @@ def _colour(label: int) -> Any:
 
 
 def _fullest_slice(case: Case) -> Case:
-    masks = [(mask > 0) & (mask != IGNORED) for mask in (case.truth, case.found) if mask is not None]
+    masks = [(mask > 0) & (mask != IGNORED) for mask in (case.truth, case.pred) if mask is not None]
     at = int(np.sum(masks, axis=(0, 1, 2)).argmax()) if masks else case.image.shape[2] // 2
     # Axial, with the front at the top.
     return Case(case.caption, *(None if part is None else np.rot90(part[:, :, at]) for part in case[1:]))  # type: ignore[arg-type]
 
 
-def _draw(panel: Axes, task: Task, regions: np.ndarray, style: str) -> None:
-    if not isinstance(task, ObjectTask):
+def _draw(panel: Axes, target: Target, regions: np.ndarray, style: str) -> None:
+    if not target.shapes:
         # Padded, so that an outline closes at the image's edge.
         y, x = (np.arange(-1, side + 1) + 0.5 for side in regions.shape)
         for value in np.setdiff1d(np.unique(regions), [0, IGNORED]).tolist():
@@ -123,7 +127,7 @@ def _draw(panel: Axes, task: Task, regions: np.ndarray, style: str) -> None:
     for row in regions[scores >= min(SHOWN_SCORE, scores.max(initial=0))]:
         x, y, first, second, *angle = row[len(OBJECT) :]
         look: dict[str, Any] = {"fill": False, "edgecolor": _colour(int(row[0])), "linestyle": style, "linewidth": 1.2}
-        if isinstance(task, Detection):
+        if target.regions == "boxes":
             panel.add_patch(Rectangle((x, y), first, second, **look))
         else:
             panel.add_patch(Ellipse((x, y), 2 * first, 2 * second, angle=np.degrees(angle[0]), **look))

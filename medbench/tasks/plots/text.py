@@ -6,14 +6,15 @@ import numpy as np
 
 from medbench.core.results import Inference
 from medbench.data.cases import Dataset
-from medbench.display.canvas import OURS, Canvas
+from medbench.display.canvas import OURS, Canvas, best_median_worst
 from medbench.metrics.scorer import per_case
+from medbench.targets import target_of
 from medbench.training.preprocessing import sample_rows
 
 _LINE, _MOST_LINES = 105, 3
 
 
-def with_reports(dataset: Dataset) -> Canvas:
+def samples(dataset: Dataset) -> Canvas:
     name, split = next(iter(dataset.splits.items()))
     rows = [
         (split.images[row], str(split.ids[row]), "" if split.texts is None else split.texts[row], "")
@@ -22,38 +23,25 @@ def with_reports(dataset: Dataset) -> Canvas:
     return _beside(f"{dataset.name}: {name} cases", dataset.mark, rows)
 
 
-def retrieved_reports(inference: Inference, dataset: Dataset, split: str | None) -> Canvas:
-    ranks = inference.table(split)["rank_of_own"].to_numpy()
-    figures = [f"its own report ranks {rank:g} of {len(ranks)}" for rank in ranks]
-    return _ranked(inference, dataset, split, "retrieved", -ranks, figures)
+def figures(inference: Inference, dataset: Dataset) -> dict[str, Canvas]:
+    return {"reports": best_to_worst(inference, dataset, None)}
 
 
-def generated_reports(inference: Inference, dataset: Dataset, split: str | None) -> Canvas:
+def best_to_worst(inference: Inference, dataset: Dataset, split: str | None) -> Canvas:
     name, cases = inference.split(split)
-    if cases.labels is None:
-        count = len(cases.ids)
-        return _ranked(
-            inference, dataset, split, "generated", np.zeros(count), ["no reference"] * count, "Some reports"
-        )
-    values = per_case(inference.task.scorer(inference.predictions, name, ["full_rouge_l"]), "full_rouge_l")
-    return _ranked(inference, dataset, split, "generated", values, [f"full_rouge_l {value:.2f}" for value in values])
-
-
-def _ranked(
-    inference: Inference,
-    dataset: Dataset,
-    split: str | None,
-    role: str,
-    merits: np.ndarray,
-    figures: list[str],
-    what: str = "Best, median and worst",
-) -> Canvas:
-    name = inference.split(split)[0]
     table, images = inference.table(name).reset_index(), dataset.splits[name].images
-    chosen = np.argsort(-merits, kind="stable")[[0, len(table) // 2, -1]].tolist()
+    what, role = "Best, median and worst", "generated"
+    if target_of(dataset.task).ranked:
+        role, values = "retrieved", -table["rank_of_own"].to_numpy()
+        remarks = [f"its own report ranks {rank:g} of {len(table)}" for rank in -values]
+    elif cases.labels is None:
+        what, values, remarks = "Some reports", np.zeros(len(table)), ["no reference"] * len(table)
+    else:
+        values = per_case(inference.task.scorer(inference.predictions, name, ["full_rouge_l"]), "full_rouge_l")
+        remarks = [f"full_rouge_l {value:.2f}" for value in values]
     rows = [
-        (images[row], f"{table['id'][row]}: {figures[row]}", table["reference"][row], f"{role}: {table[role][row]}")
-        for row in chosen
+        (images[row], f"{table['id'][row]}: {remarks[row]}", table["reference"][row], f"{role}: {table[role][row]}")
+        for row in best_median_worst(values).values()
     ]
     return _beside(f"{what} on {name}: {inference.title}", inference.mark, rows)
 
