@@ -146,7 +146,7 @@ def _run(options: argparse.Namespace) -> Result:
     run = _configured(options, benchmark=options.benchmark)
     print(repr(run))
     summary = medbench.stages.summarize(run)
-    timed = run.params.timing and run.plan.framework == run.params.backend
+    timed = run.timed
     timing = medbench.stages.efficiency(run) if timed else None
     port = medbench.check_port(run) if run.params.parity else None
     if not options.json:

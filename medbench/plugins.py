@@ -1,6 +1,7 @@
 """The names from which a benchmark or a task of your own is built. docs/architecture.md has the contracts."""
 
-from medbench.core.benchmark import Benchmark, Outcome, Plan
+from medbench.core.benchmark import Benchmark
+from medbench.core.method import Checkpoint, Context, Method, Plan
 from medbench.core.parameters import Parameters
 from medbench.core.task import Task
 from medbench.data.cases import Dataset, Images, Split
@@ -15,11 +16,13 @@ __all__ = [
     "Case",
     "CaseMeans",
     "Cases",
+    "Checkpoint",
+    "Context",
     "Dataset",
     "DatasetSource",
     "Images",
+    "Method",
     "Metric",
-    "Outcome",
     "Parameters",
     "Plan",
     "Predicted",

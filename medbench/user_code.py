@@ -72,6 +72,11 @@ def source_checksums(reference: str) -> list[str]:
     return [file_digest(path) for path in _sources(reference)[1]]
 
 
+def source_files(reference: str) -> list[Path]:
+    """Return the reference's file, and each file beside it that it imports."""
+    return _sources(reference)[1]
+
+
 def _is_file(reference: str) -> bool:
     return reference.rpartition(":")[0].endswith(".py")
 

@@ -8,7 +8,7 @@ import numpy as np
 from medbench import Run, Unavailable, settings, stages
 from medbench.backends import NAMES, open_backend
 from medbench.backends.base import Backend
-from medbench.methods.classification.recipes import DEFAULT_MODELS, RECIPES
+from medbench.benchmarks.medmnist.method import PAPER_RECIPES
 from medbench.models.catalog import build
 from medbench.training.losses import cross_entropy
 
@@ -30,7 +30,7 @@ def measure(name: str) -> list[dict[str, object]]:
     rows = []
     for run, record in zip(runs, records, strict=True):
         dims, splits = len(run.dataset.shape) - 1, run.dataset.splits
-        paper = RECIPES["paper"][dims].epochs * np.dot(per_case[dims], [len(splits["train"]), len(splits["val"])])
+        paper = PAPER_RECIPES[dims].epochs * np.dot(per_case[dims], [len(splits["train"]), len(splits["val"])])
         ratio = paper / record["training_cpu_seconds"]
         rows.append(
             {
@@ -58,8 +58,8 @@ def _real_or_phantom(backend: str, dataset: str) -> Run:
 
 def _paper_seconds_per_case(backend: Backend, dims: int) -> tuple[float, float]:
     """To train on one case, and to validate on one. The first call of each is not timed."""
-    recipe, shape = RECIPES["paper"][dims], (3, *[28] * dims)
-    network = build(backend, DEFAULT_MODELS["paper"][dims], shape, 2, seed=0)
+    recipe, shape = PAPER_RECIPES[dims], (3, *[28] * dims)
+    network = build(backend, "resnet18-acs" if dims == 3 else "resnet18", shape, 2, seed=0)
     rng = np.random.default_rng(0)
     inputs = rng.random((recipe.batch_size, *shape), np.float32)
     targets = np.eye(2, dtype=np.float32)[rng.integers(2, size=recipe.batch_size)]

@@ -19,8 +19,8 @@ from medbench import settings
 from medbench.backends import NAMES, open_backend
 from medbench.backends.base import Backend
 from medbench.data.cases import Images
+from medbench.methods import dense
 from medbench.methods.networks import network_for, trained_network
-from medbench.methods.regions import dense
 from medbench.training import classifier
 from medbench.training.checkpoint import CheckpointMetadata
 from medbench.training.preprocessing import Preprocessing

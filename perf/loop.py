@@ -14,10 +14,12 @@ import numpy as np
 
 from medbench import Run, settings
 from medbench.backends import NAMES, open_backend
-from medbench.methods.classification import recipes
+from medbench.data.predictions import Predicted
+from medbench.methods.classifier import Classifier
 from medbench.models.catalog import build
 from medbench.training.checkpoint import CheckpointMetadata
-from medbench.training.classifier import train_classifier
+from medbench.training.classifier import predict, train_classifier
+from medbench.training.loop import Training
 
 PARTS = NAMES
 TARGET = "Training speed in cases per second, median of alternating repeats. Target: ours / bare is 0.9 or more."
@@ -33,9 +35,9 @@ def measure(backend: str) -> list[dict[str, object]]:
 def _compare(name: str, dataset_name: str) -> dict[str, object]:
     dataset = Run(dataset=dataset_name).dataset
     train, val = dataset.splits["train"], dataset.splits["val"]
-    recipe = replace(recipes.RECIPES["fast"][len(dataset.shape) - 1], epochs=EPOCHS[dataset_name])
-    preprocessing = recipes.preprocessing_for("fast", "convnet", train)
-    augmentation = recipes.augmentation_for("fast", train, 2, shape_transform=False)
+    recipe = replace(Classifier().recipe(dataset), epochs=EPOCHS[dataset_name])
+    preprocessing = Classifier().preprocessing(train, "convnet")
+    augmentation = Classifier().augmentation(train, 2)
     origin = {"recipe": "fast", "trained_on": dataset.name, "synthetic": True, "reduced": True}
     card = CheckpointMetadata(
         model="convnet", task="binary", classes=dataset.classes, preprocessing=preprocessing, **origin
@@ -47,8 +49,15 @@ def _compare(name: str, dataset_name: str) -> dict[str, object]:
         network = build(backend, "convnet", preprocessing.shape, 2, seed=0)
         resume_file = settings.runs_folder() / "resume"
         started = time.perf_counter() - backend.compile_seconds
-        options = {"recipe": recipe, "augmentation": augmentation, "preprocessing": preprocessing}
-        train_classifier(backend, network, card, train, val, seed=0, resume_file=resume_file, **options)
+        predictor = backend.predictor(network)
+        train_classifier(
+            Training(backend, recipe, 0, resume_file),
+            network,
+            dataset,
+            train,
+            inputs=lambda rows, rng: preprocessing(augmentation(train.images[rows], rng)),
+            predict_val=lambda: Predicted.of(val, predict(predictor, card, val.images)),
+        )
         seconds = time.perf_counter() - backend.compile_seconds - started
         resume_file.unlink(missing_ok=True)
         return cases / seconds

@@ -13,9 +13,9 @@ from sklearn.metrics import roc_auc_score
 
 import medbench
 from medbench import Run, plots, report, stages
-from medbench.benchmarks.benchmd import inference, scoring
+from medbench.benchmarks.benchmd import pretraining, scoring
 from medbench.benchmarks.benchmd.datasets.modalities import MODALITIES
-from medbench.benchmarks.benchmd.transfer import predict
+from medbench.benchmarks.benchmd.transfer import merge_classes, predict
 from medbench.data.predictions import Predicted, Predictions
 from medbench.models.weights import read_weights, write_weights
 from medbench.training.checkpoint import read_card
@@ -140,7 +140,7 @@ def test_one_pretraining_serves_every_transfer_and_the_comparisons_are_drawn(mon
         for labels in (2, "full")
     ]
     stages.score(runs[0])
-    monkeypatch.setattr(inference, "pretrain", None)
+    monkeypatch.setattr(pretraining, "pretrain", None)
     for run in [*runs, runs[0].but(transfer="finetune")]:
         stages.score(run)
     assert stages.infer(runs[0]).record["budget"] == {"examples": 4, "positives": {"cat": 2, "dog": 2}}
@@ -221,7 +221,7 @@ def test_a_scan_takes_the_highest_of_its_windows():
 
 def test_merged_classes_sum_their_scores_and_common_ones_need_ten_positives():
     cases = Predicted(np.arange(2), np.arange(2), np.array([[1, 2, 4, 8, 16.0]] * 2), np.array([1, 4]))
-    merged = inference._merged(cases, tuple("abcde"), {"b or c": (1, 2)})
+    merged = merge_classes(cases, tuple("abcde"), {"b or c": (1, 2)})
     assert (merged.scores[0].tolist(), merged.labels.tolist()) == ([1, 6, 8, 16], [1, 3])
     assert merged.classes.tolist() == ["a", "b or c", "d", "e"]
     labels, scores = np.repeat([0, 1, 2], [15, 10, 9]), np.random.default_rng(0).random((34, 4))

@@ -17,11 +17,12 @@ from medbench.benchmarks.benchmd.imagenet import PretrainedViT
 from medbench.benchmarks.benchmd.objectives import OBJECTIVES, Tiling
 from medbench.benchmarks.benchmd.pretraining import objective_for, pretrain
 from medbench.data.cases import Images
-from medbench.models.catalog import parameter_count
 from medbench.models.encoder import DESIGNS, Design, patches
 from medbench.models.hub_files import find_weights, read_arrays
+from medbench.models.weights import parameter_count
 from medbench.training.encoders import build_encoder
 from medbench.training.encoding import Encoding
+from medbench.training.loop import Training
 from medbench.training.recipe import Recipe
 
 SMALL = Encoding(modality="ecg", design=Design(1, 32, 2, 16, 32), patch=(4,), space=(32,), channels=2)
@@ -134,9 +135,7 @@ def test_each_objective_learns_above_chance_and_alike_on_both_frameworks(method)
             backend, build_encoder(backend, SMALL, "transformer", 0), SMALL, method, "transformer", 0
         )
         resume = Path(f"{backend.name}.resume")
-        progress = pretrain(
-            backend, objective, SMALL, method, Images.of(waves), recipe=recipe, seed=0, resume_file=resume
-        )
+        progress = pretrain(Training(backend, recipe, 0, resume), objective, SMALL, method, Images.of(waves))
         curves.append([epoch["train_loss"] for epoch in progress.history])
     assert curves[1][:3] == pytest.approx(curves[0][:3], rel=1e-4)
     # Without looking at the input: one of 16; moved 7 times in 8; a patch of zeros.

@@ -87,15 +87,15 @@ def test_the_search_takes_the_best_on_validation_and_keeps_what_the_user_fixed()
 def test_an_interrupted_search_goes_on_and_ends_as_an_undisturbed_one(monkeypatch):
     undisturbed = stages.infer(quick(search=True))
     monkeypatch.setenv("MEDBENCH_RUNS", "again")
-    fit, calls = classification.fit, []
+    fit, calls = classification.train_classifier, []
 
     def counted(*arguments, **options):
-        calls.append(options["recipe"].lr)
+        calls.append(arguments[0].recipe.lr)
         if len(calls) == 4:
             raise KeyboardInterrupt
         return fit(*arguments, **options)
 
-    monkeypatch.setattr(classification, "fit", counted)
+    monkeypatch.setattr(classification, "train_classifier", counted)
     with pytest.raises(KeyboardInterrupt):
         stages.infer(quick(search=True))
     resumed = stages.infer(quick(search=True))

@@ -10,7 +10,6 @@ import torch
 
 from medbench.backends import open_backend
 from medbench.benchmarks.benchx import recipes, scoring
-from medbench.benchmarks.benchx.features import Extractor
 from medbench.benchmarks.benchx.parameters import BenchXParameters
 from medbench.benchmarks.benchx.upernet import Widths, upernet
 from medbench.core.registry import get_task
@@ -19,6 +18,7 @@ from medbench.data.predictions import Predicted, Predictions
 from medbench.metrics import retrieval
 from medbench.models.catalog import initial_weights
 from medbench.settings import default_threads
+from medbench.training.features import Extractor, FeatureCache
 from medbench.training.vision import IMAGENET, X_RAY, ImageEncoderConfig
 
 STAGES = [(3, 28, 28), (4, 14, 14), (5, 7, 7), (6, 4, 4)]
@@ -111,7 +111,7 @@ def test_features_are_computed_once_for_each_image_and_again_if_their_file_is_da
         return network
 
     def features(rows):
-        extractor = Extractor(backend, described, build, Path("features"))
+        extractor = Extractor(backend, described, build, FeatureCache(Path("features")))
         return extractor.rows(images.subset(np.array(rows)))(np.arange(len(rows))), extractor.computed
 
     direct = Extractor(backend, described, build, None).encode(images[:])

@@ -8,7 +8,8 @@ import pytest
 
 from medbench import MedbenchError, settings
 from medbench.backends import open_backend
-from medbench.models.catalog import GRID_NETWORKS, RESNETS, build, build_folded, parameter_count, spatial_dims
+from medbench.models.catalog import GRID_NETWORKS, RESNETS, build, build_folded, spatial_dims
+from medbench.models.weights import parameter_count
 from medbench.training.losses import cross_entropy, log_loss, probabilities
 
 

@@ -169,7 +169,7 @@ def test_an_edit_outdates_only_the_stages_and_benchmarks_that_run_its_code(copy)
     assert outdated(
         *(copy / "benchmarks/benchx").rglob("*.py"), "backends/mindspore/layers.py", "display/canvas.py"
     ) == (dict.fromkeys(FIVE, "summary") | {"benchx": "inference"})
-    assert outdated("benchmarks/medmnist/planning.py", "benchmarks/benchmd/scoring.py") == {
+    assert outdated("benchmarks/medmnist/method.py", "benchmarks/benchmd/scoring.py") == {
         "medmnist": "inference",
         "benchmd": "scoring",
     }

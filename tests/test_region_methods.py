@@ -8,7 +8,7 @@ from medbench import Run, score, settings
 from medbench.backends import NAMES, open_backend
 from medbench.data import geometry
 from medbench.data.cases import IGNORED, objects
-from medbench.methods.regions.dense import METHODS
+from medbench.methods.networks import DENSE_HEADS
 from medbench.metrics.ellipses import circumference, iou
 from medbench.models.transformer import encoder_block
 from medbench.tasks.baselines import trivial_predictions
@@ -66,7 +66,7 @@ def perfect_output(targets):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_an_ellipses_targets_move_with_its_image_and_decode_to_it(seed):
-    rng, method = np.random.default_rng(seed), METHODS["ellipse"](1)
+    rng, method = np.random.default_rng(seed), DENSE_HEADS["ellipse"](1)
     ellipse, space, working = random_ellipse(rng), (120, 130), (96, 128)
     image = geometry.resize(geometry.fill_ellipse(ellipse, space)[None], working)
     view = Jitter(40, 0.15, 0.1, 0.03).view(working, np.divide(working, 2), (0, 1), rng)
@@ -76,7 +76,10 @@ def test_an_ellipses_targets_move_with_its_image_and_decode_to_it(seed):
 
 
 def test_boxes_decode_at_the_original_resolution():
-    method, truth = METHODS["detection"](2), objects(np.array([0, 1]), np.array([[11.0, 30, 90, 41], [150, 9, 22, 25]]))
+    method, truth = (
+        DENSE_HEADS["detection"](2),
+        objects(np.array([0, 1]), np.array([[11.0, 30, 90, 41], [150, 9, 22, 25]])),
+    )
     view = View((32, 64), np.eye(2), np.zeros(2))
     targets = method.targets(method.prepare(truth, (100, 200), (32, 64)), view, (16, 32))
     found, peaks = method.decode(perfect_output(targets), (100, 200))
@@ -148,7 +151,7 @@ def loss_and_gradient(name, method, logits, targets):
 
 
 def test_the_segmentation_loss_on_paper_and_unscored_pixels(backend):
-    method = METHODS["segmentation2d"](1)
+    method = DENSE_HEADS["segmentation2d"](1)
     prepared = method.prepare(np.array([[1, 0], [0, IGNORED]], np.uint8), (2, 2), (2, 2))
     targets = [target[None] for target in method.targets(prepared, View((2, 2), np.eye(2), np.zeros(2)), (2, 2))]
     loss, gradient = loss_and_gradient(backend, method, np.full((1, 1, 2, 2), -segmenter._PRIOR), targets)
@@ -159,13 +162,13 @@ def test_the_segmentation_loss_on_paper_and_unscored_pixels(backend):
 
 def test_the_localisation_loss_on_paper(backend):
     # The mean of 5 and 1 is 3, so the image's odds are 3 to 1.
-    loss, _ = loss_and_gradient(backend, METHODS["localization"](1), np.log([[[[5.0, 1.0]]]]), [[[1]]])
+    loss, _ = loss_and_gradient(backend, DENSE_HEADS["localization"](1), np.log([[[[5.0, 1.0]]]]), [[[1]]])
     assert loss == pytest.approx(np.log(4 / 3), rel=1e-5)
 
 
 @pytest.mark.parametrize("task", ["detection", "ellipse"])
 def test_a_detectors_loss_agrees_between_frameworks_and_is_least_at_the_truth(task):
-    rng, method = np.random.default_rng(0), METHODS[task](2)
+    rng, method = np.random.default_rng(0), DENSE_HEADS[task](2)
     truth = objects(1, random_ellipse(rng)[None, : 4 + (task == "ellipse")])
     targets = method.targets(
         method.prepare(truth, (128, 128), (64, 64)), View((64, 64), np.eye(2), np.zeros(2)), (16, 16)

@@ -222,9 +222,10 @@ def finding_tokens(rows, rng=None):
 def trained(backend, design, recipe, folder, **changes):
     reports = FINDINGS * 6
     inputs = {"train_tokens": finding_tokens, "train_reports": reports, "val_reports": FINDINGS}
-    inputs |= {"val_tokens": lambda rows: finding_tokens(rows + 30), "resume_file": folder / loop.RESUME_FILE}
+    inputs |= {"val_tokens": lambda rows: finding_tokens(rows + 30)}
+    training = loop.Training(backend, recipe, 0, folder / loop.RESUME_FILE)
     vocabulary = Vocabulary.of(reports)
-    return vocabulary, *train_reporter(backend, design, vocabulary, **inputs | changes, recipe=recipe, seed=0)
+    return vocabulary, *train_reporter(training, design, vocabulary, **inputs | changes)
 
 
 @pytest.mark.parametrize("name", ["pytorch", pytest.param("mindspore", marks=pytest.mark.slow)])

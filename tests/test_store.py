@@ -47,7 +47,8 @@ def test_a_second_run_writes_nothing():
     [
         ("metrics/classification.py", {"scoring", "summary"}),
         ("models/convnet.py", {"inference", "scoring", "summary"}),
-        ("methods/classification/recipes.py", {"inference", "scoring", "summary"}),
+        ("methods/classifier.py", {"inference", "scoring", "summary"}),
+        ("core/inference.py", {"inference", "scoring", "summary"}),
         ("backends/pytorch/trainer.py", {"inference", "scoring", "summary"}),
         ("data/phantom.py", {"data", "inference", "scoring", "summary"}),
         ("tasks/plots/classes.py", {"summary"}),

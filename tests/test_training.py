@@ -7,8 +7,8 @@ from helpers import QUICK, arrays, flags, refused, save_greedy_network, save_npz
 from PIL import Image
 
 from medbench import MedbenchError, Run, stages
+from medbench.benchmarks.medmnist.method import PAPER_RECIPES, PaperClassifier
 from medbench.data.cases import Images, Split
-from medbench.methods.classification import recipes
 from medbench.training import classifier, loop
 from medbench.training.augmentation import Augmentation
 from medbench.training.preprocessing import Preprocessing
@@ -111,7 +111,7 @@ def test_the_papers_recipe_takes_a_few_steps(backend, dataset, model, built):
 
 
 def test_the_papers_settings():
-    flat, solid = recipes.RECIPES["paper"].values()
+    flat, solid = PAPER_RECIPES.values()
     assert (flat.batch_size, solid.batch_size, flat.steps_per_epoch(546)) == (128, 32, 5)
     assert replace(solid, batch_size=128) == flat and (flat.weight_decay, flat.label_smoothing, flat.balance) == (
         0,
@@ -123,7 +123,7 @@ def test_the_papers_settings():
     )
     for space, expected in (((28, 28), [-1, 1]), ((28, 28, 28), [0, 1])):
         images = np.stack([np.zeros((*space, 1), np.uint8), np.full((*space, 1), 255, np.uint8)])
-        inputs = recipes.preprocessing_for("paper", "resnet18", Split(Images.of(images), None, np.arange(2)))(images)
+        inputs = PaperClassifier().preprocessing(Split(Images.of(images), None, np.arange(2)), "resnet18")(images)
         assert inputs.shape == (2, 3, *space) and inputs.reshape(2, -1).mean(axis=1) == pytest.approx(
             expected, abs=1e-6
         )

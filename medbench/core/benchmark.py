@@ -7,42 +7,15 @@ from typing import Any
 
 import pandas as pd
 
+from medbench.core.method import Method
 from medbench.core.parameters import Parameters
 from medbench.core.registry import get_task
 from medbench.core.task import Files, Task
+from medbench.core.user_method import UserMethod
 from medbench.data.cases import Dataset
 from medbench.data.predictions import Predictions
 from medbench.data.sources import DatasetSource
 from medbench.metrics.scorer import Metric, Scorer
-
-JOURNAL = "resume.journal"  # the answers so far; like the training loop's file, it goes when inference has finished
-
-
-@dataclass(frozen=True)
-class Plan:
-    """A run with every "auto" and default resolved, before any framework is imported."""
-
-    model: str
-    framework: str
-    framework_version: str
-    recipe: str  # as shown to people: "paper" only if nothing was overridden
-    settings: dict[str, Any]  # with the data, seed and framework, all that decides the predictions
-    overrides: dict[str, Any] = field(default_factory=dict)
-    synthetic: bool = False
-    reduced: bool = False
-    comparable: bool = False  # may stand beside published figures
-    notes: tuple[str, ...] = ()
-    remote: bool = False  # the model runs elsewhere, so this machine's threads have no bearing on it
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """`files` are those that inference wrote itself. `record` goes into the manifest."""
-
-    predictions: Predictions
-    files: list[Path]
-    record: dict[str, Any]
-    baseline: Predictions | None = None  # a trivial model's, on the same cases
 
 
 def _task_scorer(predictions: Predictions, split: str, metrics: Sequence[str]) -> Scorer:
@@ -64,8 +37,9 @@ class Benchmark:
     citation: str
     parameters: type[Parameters] = Parameters
     load: Callable[[Any], Dataset]
-    plan: Callable[[Any, Any], Plan]
-    infer: Callable[[Any, Any, Plan, Path], Outcome]
+    method: Method | Callable[[Any], Method]  # or a function from the parameters to one
+    user_method: Callable[[Method, str], Method] = UserMethod  # holds a user's method to the protocol
+    baseline: bool = False  # whether a trivial model is scored beside each run
 
     tasks: tuple[Task, ...] = ()  # those of its own
     # For every task, or by task. The first is the headline. By default they are the task's usual ones.

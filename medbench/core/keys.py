@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from functools import cache, partial
 
 from medbench import backends, files
-from medbench.core.benchmark import Benchmark, Plan
+from medbench.core.benchmark import Benchmark
+from medbench.core.method import Plan
 from medbench.core.parameters import Parameters
 from medbench.core.registry import get_benchmark, get_task
 from medbench.core.task import Task
@@ -27,7 +28,15 @@ def stage_keys(benchmark: Benchmark, params: Parameters, dataset: Dataset, plan:
     task = get_task(dataset.task)
     code, keys = partial(code_of, benchmark=benchmark, task=task), data_keys(benchmark, dataset)
     runtime = (plan.framework, plan.framework_version, params.device, 0 if plan.remote else params.thread_count)
-    run = (dataset.mark, plan.model, plan.recipe, plan.settings, runtime, _backend_code(plan.framework))
+    run = (
+        dataset.mark,
+        plan.model,
+        plan.recipe,
+        plan.settings,
+        runtime,
+        _backend_code(plan.framework),
+        benchmark.baseline,
+    )
     keys["setup"] = files.fingerprint(keys["data"], *run, code("inference"))
     keys["inference"] = files.fingerprint(keys["setup"], params.seed)
     keys["scoring"] = files.fingerprint(keys["inference"], dataset.faults, task.environment(), code("scoring"))
@@ -38,14 +47,14 @@ def stage_keys(benchmark: Benchmark, params: Parameters, dataset: Dataset, plan:
 @cache
 def benchmark_code(benchmark: Benchmark) -> dict[str, str]:
     """Return a digest of the benchmark's own code for each stage."""
-    borrowed = [get_benchmark(name).infer for name in benchmark.builds_on]
+    borrowed = [get_benchmark(name).method for name in benchmark.builds_on]
     for task in benchmark.tasks:
         _task_code(task)
     for metrics in benchmark.metrics.values() if isinstance(benchmark.metrics, Mapping) else [benchmark.metrics]:
         list(map(plugins.digest, metrics))  # before their files can be edited
     return {
         "data": code_digest(benchmark.load),
-        "inference": code_digest(benchmark.plan, benchmark.infer, *borrowed),
+        "inference": code_digest(benchmark.method, *borrowed, "medbench.core.method", "medbench.core.inference"),
         "scoring": code_digest(benchmark.scorer, benchmark.export, stage="scoring"),
         "summary": code_digest(benchmark.load, benchmark.published, stage="summary"),
     }

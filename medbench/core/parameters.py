@@ -9,7 +9,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from medbench import settings
 from medbench.data.classes import canonical
 from medbench.errors import MedbenchError, unknown
+from medbench.user_code import installed
 
+METHODS = "medbench.methods"  # the group of entry points
 _UNSET = ("", "none", "null", "~")
 _ALIASES = {"torch": "pytorch", "multi-class": "multiclass", "multi-label": "multilabel"}
 # Those that bear on how every benchmark reads a user's files.
@@ -67,6 +69,13 @@ class Parameters(BaseModel):
     @property
     def thread_count(self) -> int:
         return self.threads or settings.default_threads()
+
+    @property
+    def names_code(self) -> bool:
+        """Whether `model` names a user's factory or method."""
+        if ":" in self.model:
+            return not os.path.exists(self.model)  # noqa: PTH110 (which, unlike Path's, takes any text)
+        return self.model != "auto" and self.model in installed(METHODS)
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:

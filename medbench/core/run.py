@@ -2,19 +2,20 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from medbench import backends, settings
 from medbench.backends.interrupts import resumable
-from medbench.core.benchmark import Benchmark, Plan
+from medbench.core.benchmark import Benchmark
 from medbench.core.keys import benchmark_code, stage_keys
+from medbench.core.method import Method, Plan
 from medbench.core.notebook import parameters_in
+from medbench.core.planning import plan_run
 from medbench.core.registry import get_benchmark
+from medbench.core.user_method import find_method
 from medbench.data.cases import Dataset, mark, task_suffix
-from medbench.data.classes import comparable
 from medbench.display.tables import escape
 from medbench.errors import MedbenchError
 from medbench.user_code import is_reference
@@ -35,22 +36,21 @@ class PlannedRun:
         return self.benchmark.load(self.params)
 
     @cached_property
+    def method(self) -> Method:
+        if found := find_method(self.params):
+            return self.benchmark.user_method(*found)
+        own = self.benchmark.method
+        return own if isinstance(own, Method) else own(self.params)
+
+    @cached_property
     def plan(self) -> Plan:
-        dataset, positive = self.dataset, self.params.positive
-        if dataset.objections:
-            raise MedbenchError(dataset.objections[0])
-        if positive and dataset.positive and comparable(positive) != comparable(dataset.positive):
-            raise MedbenchError(
-                f"{dataset.name} keeps its own positive class, {dataset.positive!r}. Leave positive unset; "
-                "`medbench score RUN --positive CLASS` scores a finished run by another."
-            )
-        plan = self.benchmark.plan(self.params, dataset)
-        idle = (
-            ("No score here has a positive class, so positive is not used.",)
-            if positive and not dataset.positive
-            else ()
-        )
-        return replace(plan, notes=plan.notes + idle)
+        dataset = self.dataset
+        return plan_run(self.method, self.params, dataset, published=self.benchmark.published is not None)
+
+    @property
+    def timed(self) -> bool:
+        """Whether timing was asked for, and the model is a network that medbench can rebuild and time."""
+        return self.params.timing and self.plan.framework == self.params.backend and "method" not in self.plan.settings
 
     @cached_property
     def keys(self) -> dict[str, str]:
@@ -97,8 +97,9 @@ class Run(PlannedRun):
 
     Args:
         benchmark: "medmnist", "openmedia", "benchmd", "benchx" or "medvision", or your own as "file.py:BENCHMARK".
-        **parameters: Most often `dataset` (a name or a path), `model` (a name or "file.py:factory"), `backend`
-            ("pytorch" or "mindspore"), `device`, `recipe`, `seed` and `epochs`. docs/parameters.md lists them all.
+        **parameters: Most often `dataset` (a name or a path), `model` (a name, "file.py:factory" or
+            "file.py:METHOD"), `backend` ("pytorch" or "mindspore"), `device`, `recipe`, `seed` and `epochs`.
+            docs/parameters.md lists them all.
 
     >>> run = Run("medmnist", dataset="phantom", backend="mindspore")
     >>> stages.score(run.but(seed=1))

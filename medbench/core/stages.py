@@ -5,13 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from medbench import files
 from medbench.backends.interrupts import resumable
 from medbench.core import store
-from medbench.core.benchmark import JOURNAL
+from medbench.core.inference import run_inference
 from medbench.core.keys import data_keys
 from medbench.core.records import AuditRecord, read_record
 from medbench.core.results import Inference
@@ -23,9 +22,9 @@ from medbench.data.cases import Dataset, marked
 from medbench.data.predictions import Predictions
 from medbench.display import tables
 from medbench.display.summary import Summary
-from medbench.errors import MedbenchError, within_memory
+from medbench.errors import within_memory
 from medbench.provenance import hardware, provenance
-from medbench.training.loop import RESUME_FILE
+from medbench.training.loop import JOURNAL, RESUME_FILE
 
 Written = tuple[list[Path], dict[str, Any]]
 
@@ -69,18 +68,10 @@ def infer(run: Run) -> Inference:
 
     def work() -> Written:
         with within_memory(run.params.device):
-            outcome = run.benchmark.infer(run.params, run.dataset, run.plan, run.folder)
-        if not all(np.isfinite(split.scores).all() for split in outcome.predictions.splits.values()):
-            raise MedbenchError("The model's output is not finite for some cases. Check its weights, or lower lr.")
-        stored = {PREDICTIONS: outcome.predictions, BASELINE_PREDICTIONS: outcome.baseline}
-        written = {
-            run.folder / name: predictions.in_classes_of(run.dataset)
-            for name, predictions in stored.items()
-            if predictions is not None
-        }
-        for path, predictions in written.items():
-            predictions.save(path)
-        return [*outcome.files, *written], outcome.record | {"hardware": hardware(), "threads": run.params.thread_count}
+            written, record = run_inference(
+                run.method, run.params, run.dataset, run.plan, run.folder, baseline=run.benchmark.baseline
+            )
+        return written, record | {"hardware": hardware(), "threads": run.params.thread_count}
 
     record = _cached(run, "inference", work)
     for name in (RESUME_FILE, JOURNAL):
@@ -98,8 +89,8 @@ def score(run: Run) -> pd.DataFrame:
     inference = infer(run)
 
     def work() -> Written:
-        trivial = Predictions.load(run.folder / BASELINE_PREDICTIONS) if "baseline" in inference.record else None
-        scores, differences = score_splits(run.benchmark, inference.predictions, trivial)
+        baseline = Predictions.load(run.folder / BASELINE_PREDICTIONS) if "baseline" in inference.record else None
+        scores, differences = score_splits(run.benchmark, inference.predictions, baseline)
         optional = {BASELINE_SCORES: differences, SKIPPED: pd.DataFrame(run.dataset.faults)}
         contents = {SCORES: scores, **{name: table for name, table in optional.items() if len(table)}}
         contents |= run.benchmark.export(inference.predictions, scores, run.dataset, run.folder.name)
@@ -156,7 +147,7 @@ def summarize(run: Run) -> Summary:
 
 
 def stored_baseline(folder: Path) -> pd.DataFrame:
-    """The trivial baseline's name and scores, and the run's paired differences from them. Empty if it has none."""
+    """The baseline baseline's name and scores, and the run's paired differences from them. Empty if it has none."""
     entries = store.read_manifest(folder)["stages"]
     if BASELINE_SCORES not in entries["scoring"]["files"]:
         return pd.DataFrame()

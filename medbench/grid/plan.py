@@ -114,7 +114,7 @@ def _runnable(run: PlannedRun, cell: Cell, profile: Profile) -> dict[str, Any]:
         "factory": "source" in run.plan.settings or custom.is_custom(str(run.plan.settings.get("encoder"))),
         "offline": run.dataset.synthetic,
         "lacks": {stand_in_note(cause): cause.download} if (cause := run.dataset.stands_in) else {},
-        "timed": run.params.timing and run.plan.framework == run.params.backend,
+        "timed": run.timed,
         "resources": {name: value for name, value in resources.items() if value},
         "notebook": str(notebook),
         "run": run.folder.relative_to(settings.runs_folder()).as_posix(),

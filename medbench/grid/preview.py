@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from medbench.core import store
-from medbench.core.benchmark import JOURNAL
 from medbench.core.registry import get_benchmark
 from medbench.grid.file import read_cells
 from medbench.grid.folder import check_folder
 from medbench.grid.plan import is_current, make_plan
 from medbench.grid.profiles import Profile
 from medbench.grid.runner import Outcome, stored_timing
-from medbench.training.loop import RESUME_FILE
+from medbench.training.loop import JOURNAL, RESUME_FILE
 
 _SWITCHES = ("MEDBENCH_OFFLINE", "HF_HUB_OFFLINE")  # each turns some downloads off
 _OFF = ("", "0", "false", "no", "off")

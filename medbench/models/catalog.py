@@ -112,7 +112,3 @@ def initial_weights(template: Weights, seed: int, *, inflate: bool = False) -> W
         drawn = (2 * rng.random(drawn_shape, np.float32) - 1) * np.float32(bound / depth)
         weights[name] = np.broadcast_to(drawn, array.shape).copy()
     return weights
-
-
-def parameter_count(weights: Weights) -> int:
-    return sum(array.size for name, array in weights.items() if not name.endswith(("running_mean", "running_var")))

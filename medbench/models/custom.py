@@ -13,6 +13,11 @@ from medbench.errors import MedbenchError, first_line, is_out_of_memory, unknown
 from medbench.models.freezing import hold_frozen
 from medbench.user_code import import_source, searching
 
+_FACTORY_ADVICE = (
+    "Its factory may take `channels`, `classes` and `shape`, and its network must take float32 "
+    "(batch, channels, *space) and return one tensor."
+)
+
 
 def is_custom(model: str) -> bool:
     return ":" in model
@@ -87,7 +92,7 @@ def build_custom(
 
 
 @contextmanager
-def blamed_on(model: str) -> Iterator[None]:
+def blamed_on(model: str, advice: str = _FACTORY_ADVICE) -> Iterator[None]:
     """Turn a failure in the user's code into one message that says where it happened."""
     try:
         yield
@@ -99,7 +104,4 @@ def blamed_on(model: str) -> Iterator[None]:
         stem = Path(model.rpartition(":")[0].removesuffix(".py").replace(".", "/")).name
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).stem == stem]
         place = f" at line {frames[-1].lineno}" if frames else ""
-        raise MedbenchError(
-            f"The model {model} failed{place} ({first_line(error)}). Its factory may take `channels`, `classes` and "
-            "`shape`, and its network must take float32 (batch, channels, *space) and return one tensor."
-        ) from error
+        raise MedbenchError(f"The model {model} failed{place} ({first_line(error)}). {advice}") from error

@@ -34,3 +34,7 @@ def read_weights(path: Path, *, arrays: bool = True) -> tuple[Weights, dict[str,
     if version > FORMAT:
         raise MedbenchError(f"{path} has format {version}, and this medbench reads up to {FORMAT}. Upgrade medbench.")
     return weights, description
+
+
+def parameter_count(weights: Weights) -> int:
+    return sum(array.size for name, array in weights.items() if not name.endswith(("running_mean", "running_var")))

@@ -59,6 +59,8 @@ def check_port(run: Run) -> Port:
         return Port(None, nothing, "Set parity=True to check it.")
     if run.plan.framework not in backends.NAMES:
         return Port(None, nothing, f"The model {run.plan.model} runs on neither framework.")
+    if "method" in run.plan.settings:
+        return Port(None, nothing, f"The method {run.plan.model} builds its own model, which medbench cannot port.")
     own = custom.is_custom(params.model)
     if own and params.port is None:
         return Port(None, nothing, 'Name your network on the other framework: port="file.py:factory".')
@@ -85,25 +87,27 @@ def check_port(run: Run) -> Port:
 
 
 def _parity(run: Run, other: Run) -> Parity:
-    card, params = read_card(run.folder / FILE_NAME), run.params
-    models = (params.model, params.port) if custom.is_custom(params.model) else (card.model, None)
+    metadata, params = read_card(run.folder / FILE_NAME), run.params
+    models = (params.model, params.port) if custom.is_custom(params.model) else (metadata.model, None)
     key = files.fingerprint(other.keys["inference"], code_digest(parity))
 
     def check() -> dict[str, object]:
-        options = {"classes": output_count(card) or 1, "device": params.device, "threads": params.thread_count}
+        options = {"classes": output_count(metadata) or 1, "device": params.device, "threads": params.thread_count}
         ours, theirs = (
-            (_encoder_network(each, card) for each in (run, other)) if card.encoding or card.vision else models
+            (_encoder_network(each, metadata) for each in (run, other))
+            if metadata.encoding or metadata.vision
+            else models
         )
-        return {"parity": asdict(parity(ours, theirs, card.preprocessing.shape, **options))}  # type: ignore[arg-type]
+        return {"parity": asdict(parity(ours, theirs, metadata.preprocessing.shape, **options))}  # type: ignore[arg-type]
 
     record = store.extra(run.folder, PARITY, key, check, lambda stored: not records.fits(stored, records.ParityRecord))
     return Parity(**record["parity"])
 
 
-def _encoder_network(run: Run, card: CheckpointMetadata) -> Network:
-    """An encoder's design is in its card, and not in its name. Dropout is left out, as its draws differ."""
-    if card.encoding is not None:
-        encoding = card.encoding.model_copy(update={"design": replace(card.encoding.design, dropout=0.0)})
-        card = card.model_copy(update={"encoding": encoding})
+def _encoder_network(run: Run, metadata: CheckpointMetadata) -> Network:
+    """An encoder's design is in its metadata, and not in its name. Dropout is left out, as its draws differ."""
+    if metadata.encoding is not None:
+        encoding = metadata.encoding.model_copy(update={"design": replace(metadata.encoding.design, dropout=0.0)})
+        metadata = metadata.model_copy(update={"encoding": encoding})
     backend = backends.open_backend(run.params.backend, run.params.device, run.params.thread_count)
-    return network_for(backend, card, run.params.model)
+    return network_for(backend, metadata, run.params.model)

@@ -24,6 +24,8 @@ def time_run(folder: Path, params: dict[str, Any], threads: int) -> dict[str, An
     manifest = store.read_manifest(folder)
     if manifest["framework"] != params["backend"]:
         raise MedbenchError(f"The model {manifest['model']} runs on neither framework, so it is not timed.")
+    if "method" in manifest["settings"]:
+        raise MedbenchError(f"The method {manifest['model']} builds its own model, so it is not timed.")
     sizes = _BATCH_SIZES[len(read_card(folder / FILE_NAME).preprocessing.space)]
     batch_size = params["batch_size"] or sizes[1]
     request = {name: params[name] for name in ("model", "backend", "device")} | {"threads": threads}

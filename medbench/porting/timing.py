@@ -44,13 +44,13 @@ def latencies(predictor: Predictor, batch: np.ndarray) -> tuple[float, np.ndarra
 def measure(
     checkpoint: str, model: str, backend: str, device: str, threads: int, batch_sizes: list[int]
 ) -> dict[str, Any]:
-    card, opened = read_card(Path(checkpoint)), open_backend(backend, device, threads)
+    metadata, opened = read_card(Path(checkpoint)), open_backend(backend, device, threads)
     framework_mb = peak_megabytes()
-    network = trained_network(opened, card, model, read_weights(Path(checkpoint))[0])
+    network = trained_network(opened, metadata, model, read_weights(Path(checkpoint))[0])
     predictor, rng, rows = opened.predictor(network), np.random.default_rng(0), []
     started, own, everyone = time.perf_counter(), time.process_time(), _busy_seconds()
     for size in batch_sizes:
-        first, seconds = latencies(predictor, rng.standard_normal((size, *card.preprocessing.shape), np.float32))
+        first, seconds = latencies(predictor, rng.standard_normal((size, *metadata.preprocessing.shape), np.float32))
         median = float(np.median(seconds))
         rows.append(
             {
@@ -68,7 +68,7 @@ def measure(
     precisions = {array.dtype.name for array in opened.weights(network).values() if array.dtype.kind == "f"}
     return {
         "rows": rows,
-        "input": card.preprocessing.shape,
+        "input": metadata.preprocessing.shape,
         "precision": "+".join(sorted(precisions)),
         "accelerator": opened.accelerator(),
         "framework_mb": framework_mb,

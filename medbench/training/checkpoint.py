@@ -10,11 +10,12 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError, model_validator
 
 from medbench.backends.base import Weights
-from medbench.data.cases import REGION_TASKS, Dataset, RegionTask, Task, TextTask
+from medbench.data.cases import Dataset
 from medbench.data.classes import comparable
 from medbench.data.labels import MOST_CLASSES
 from medbench.errors import MedbenchError, ask, listing, parameter
 from medbench.models.weights import read_weights, write_weights
+from medbench.targets import TARGETS, target_of
 from medbench.training.encoding import Encoding
 from medbench.training.preprocessing import Preprocessing
 from medbench.training.vision import ImageEncoderConfig
@@ -35,7 +36,7 @@ class CheckpointMetadata(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     model: str
-    task: Task | RegionTask | TextTask
+    task: str
     classes: tuple[str, ...] = Field(max_length=MOST_CLASSES)
     preprocessing: Preprocessing
     flips: tuple[int, ...] = Field((), max_length=3)
@@ -61,14 +62,14 @@ class CheckpointMetadata(BaseModel):
     def _consistent(self) -> "CheckpointMetadata":
         if not set(self.flips) <= set(range(len(self.preprocessing.space))):
             raise ValueError("flips names an axis that the input does not have")
-        if not self.classes and not self.vision:
+        if not self.classes and not self.vision and self.task in TARGETS and not target_of(self.task).text:
             raise ValueError("classes")
         _ = self.seen_digests
         return self
 
 
-def save_checkpoint(path: Path, weights: Weights, card: CheckpointMetadata) -> None:
-    write_weights(path, weights, card.model_dump(mode="json"))
+def save_checkpoint(path: Path, weights: Weights, metadata: CheckpointMetadata) -> None:
+    write_weights(path, weights, metadata.model_dump(mode="json"))
 
 
 def find_checkpoint(given: str) -> Path:
@@ -93,49 +94,55 @@ def find_card(given: str) -> CheckpointMetadata:
     return read_card(find_checkpoint(given))
 
 
-def in_terms_of(card: CheckpointMetadata, dataset: Dataset) -> Dataset:
-    """The dataset with its labels renumbered to the checkpoint's classes."""
-    if card.encoding or card.vision:
-        home = "benchx" if card.vision else "benchmd"
+def in_terms_of(metadata: CheckpointMetadata, dataset: Dataset) -> Dataset:
+    """Return the dataset with its labels renumbered to the checkpoint's classes."""
+    if metadata.encoding or metadata.vision:
+        home = "benchx" if metadata.vision else "benchmd"
         raise MedbenchError(f"The checkpoint is an encoder's, with preprocessing of its own. Use it in {home}.")
-    dims = len(card.preprocessing.space)
-    if card.task != dataset.task and {card.task, dataset.task} & set(REGION_TASKS):
-        task = card.task if card.task in REGION_TASKS else "classification"
+    dims = len(metadata.preprocessing.space)
+    target = target_of(metadata.task)
+    if target.text or dataset.target.text or not {metadata.task, dataset.task} <= set(TARGETS):
+        if metadata.task != dataset.task:
+            raise MedbenchError(f"The checkpoint was trained for {metadata.task}, not for {dataset.task}.")
+        return dataset
+    if metadata.task != dataset.task and (target.regions or dataset.target.regions):
+        task = metadata.task if target.regions else "classification"
         raise MedbenchError(f'The checkpoint was trained for {task}. Use it in openmedia, with task="{task}".')
     if len(dataset.shape) - 1 != dims:
         raise MedbenchError(f"The checkpoint takes {dims}D data, and {dataset.name} is not. Choose a {dims}D dataset.")
-    if (channels := {dataset.shape[-1], card.preprocessing.channels}) != {1, 3} and len(channels) > 1:
+    if (channels := {dataset.shape[-1], metadata.preprocessing.channels}) != {1, 3} and len(channels) > 1:
         raise MedbenchError(
-            f"The checkpoint takes {card.preprocessing.channels} channels, and {dataset.name} has {dataset.shape[-1]}."
+            f"The checkpoint takes {metadata.preprocessing.channels} channels, and {dataset.name} has "
+            f"{dataset.shape[-1]}."
         )
-    trained = dataset.checkpoint_classes or card.classes
+    trained = dataset.checkpoint_classes or metadata.classes
     if all(split.labels is None for split in dataset.splits.values()):
-        return replace(dataset, task=card.task, classes=trained)
-    if card.task in REGION_TASKS:
-        if len(trained) == len(dataset.classes) == 1 or match_classes(trained, dataset.classes, dataset.name) == list(
-            range(len(trained))
-        ):
+        return replace(dataset, task=metadata.task, classes=trained)
+    if target.regions:
+        single = len(trained) == len(dataset.classes) == 1
+        if single or match_classes(trained, dataset.classes, dataset.name) == list(range(len(trained))):
             return dataset
         raise MedbenchError(
             f"The checkpoint's classes are [{listing(trained)}], and those of {dataset.name} are "
             f"[{listing(dataset.classes)}]. Number the masks as the checkpoint does, and set classes."
         )
-    multilabel = card.task == "multilabel"
-    if dataset.task == "multilabel" and not multilabel:
-        raise MedbenchError(f"{dataset.name} is multi-label and the checkpoint is {card.task}. Choose ones that agree.")
+    if dataset.target.multilabel and not target.multilabel:
+        raise MedbenchError(
+            f"{dataset.name} is multi-label and the checkpoint is {metadata.task}. Choose ones that agree."
+        )
     columns = match_classes(trained, dataset.classes, dataset.name)
     splits = {}
     for name, split in dataset.splits.items():
-        flags = np.zeros((len(split), len(card.classes)), int)
+        flags = np.zeros((len(split), len(metadata.classes)), int)
         flags[:, columns] = split.flags(len(dataset.classes))
         splits[name] = (
-            split if split.labels is None else replace(split, labels=flags if multilabel else flags.argmax(1))
+            split if split.labels is None else replace(split, labels=flags if target.multilabel else flags.argmax(1))
         )
-    return replace(dataset, task=card.task, classes=trained, splits=splits)
+    return replace(dataset, task=metadata.task, classes=trained, splits=splits)
 
 
 def match_classes(trained: Sequence[str], given: Sequence[str], source: str) -> list[int]:
-    """The checkpoint's column for each of a dataset's classes. They are matched by name, and never by position."""
+    """Return the checkpoint's column for each of a dataset's classes, matched by name and never by position."""
     ours, theirs = ([comparable(name) for name in names] for names in (trained, given))
     if set(theirs) <= set(ours):
         return [ours.index(name) for name in theirs]

@@ -2,89 +2,85 @@
 
 import math
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 
-from medbench.backends.base import Backend, Network
-from medbench.data.cases import Images, Split, flags_of
+from medbench.backends.base import Network
+from medbench.data.cases import Dataset, Images, Split, flags_of
+from medbench.data.predictions import Predicted
 from medbench.metrics.classification import macro_auc
+from medbench.targets import target_of
 from medbench.training import losses
-from medbench.training.augmentation import Augmentation, flip_combinations
+from medbench.training.augmentation import flip_combinations
 from medbench.training.batches import in_batches
 from medbench.training.checkpoint import CheckpointMetadata
-from medbench.training.loop import Progress, fit
-from medbench.training.preprocessing import Preprocessing
-from medbench.training.recipe import Recipe
+from medbench.training.loop import Progress, Selection, Training, fit
 
 Predictor = Callable[[np.ndarray], np.ndarray]
+Inputs = Callable[[np.ndarray, np.random.Generator], np.ndarray]  # from rows to a training batch
 _MOST_CASES_PER_BATCH, _MOST_PIXELS_PER_BATCH = 128, 800_000
 
 
 def train_classifier(
-    backend: Backend,
+    training: Training,
     network: Network,
-    card: CheckpointMetadata,
+    dataset: Dataset,
     train: Split,
-    val: Split,
     *,
-    recipe: Recipe,
-    augmentation: Augmentation,
-    preprocessing: Preprocessing,
-    seed: int,
-    resume_file: Path,
+    inputs: Inputs,
+    predict_val: Callable[[], Predicted],
+    select: Callable[[Predicted], Selection] | None = None,
 ) -> Progress:
-    """`preprocessing` serves training batches, and the card's serves validation."""
-    multilabel, classes = card.task == "multilabel", len(card.classes)
+    """Train a network on the labels of `train`, whose rows `inputs` turns into images or features.
+
+    The epoch is selected by `select`, or else by the validation AUC.
+    """
+    recipe, multilabel, classes = training.recipe, dataset.target.multilabel, len(dataset.classes)
     # Smoothing would drown a rare label's few positives, so multi-label targets stay as they are.
     smoothing = 0.0 if multilabel else recipe.label_smoothing
     targets = (train.flags(classes) * (1 - smoothing) + smoothing / classes).astype(np.float32)
-    predictor = backend.predictor(network)
-    unflipped = card.model_copy(update={"flips": ()})
+    sample_weights = None
+    if recipe.balance and not multilabel and train.labels is not None:
+        sample_weights = np.bincount(train.labels)[train.labels] ** -recipe.balance
+        sample_weights /= sample_weights.sum()
 
-    def make_batch(rows: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-        return [preprocessing(augmentation(train.images[rows], rng)), targets[rows]]
+    def validate() -> Selection:
+        cases = predict_val()
+        return select(cases) if select else validation(dataset.task, cases.labels, cases.scores)
 
     return fit(
-        backend,
+        training,
         network,
-        losses.cross_entropy(backend.layers, network, multilabel=multilabel),
+        losses.cross_entropy(training.backend.layers, network, multilabel=multilabel),
         cases=len(train),
-        chances=None if multilabel else _chances(train, recipe.balance),
-        make_batch=make_batch,
-        validate=lambda: validation(card.task, val.labels, predict(predictor, unflipped, val.images)),
-        recipe=recipe,
-        seed=seed,
-        resume_file=resume_file,
+        sample_weights=sample_weights,
+        make_batch=lambda rows, rng: [inputs(rows, rng), targets[rows]],
+        validate=validate,
     )
 
 
-def _chances(train: Split, balance: float) -> np.ndarray | None:
-    if not balance or train.labels is None:
-        return None
-    weights = np.bincount(train.labels)[train.labels] ** -balance
-    return weights / weights.sum()
-
-
-def validation(task: str, labels: np.ndarray | None, scores: np.ndarray) -> tuple[float, dict[str, float]]:
-    """The figure to select by, which is the AUC or, where the split has none, the negated loss."""
+def validation(task: str, labels: np.ndarray | None, scores: np.ndarray) -> Selection:
+    """Return the selection score, which is the AUC or, where the split has none, the negated loss."""
     assert labels is not None
     if not np.isfinite(scores).all():
         return -math.inf, {}
-    loss = losses.log_loss(flags_of(labels, scores.shape[1]), scores, multilabel=task == "multilabel")
+    loss = losses.log_loss(flags_of(labels, scores.shape[1]), scores, multilabel=target_of(task).multilabel)
     auc = macro_auc(task, labels, scores)
     return (-loss, {"val_loss": loss}) if math.isnan(auc) else (auc, {"val_loss": loss, "val_auc": auc})
 
 
-def predict(predictor: Predictor, card: CheckpointMetadata, images: Images, progress: str | None = None) -> np.ndarray:
-    """Probabilities shaped (cases, classes)."""
-    pixels = max(math.prod(images.shape[:-1]), math.prod(card.preprocessing.shape[1:]))
+def predict(
+    predictor: Predictor, metadata: CheckpointMetadata, images: Images, progress: str | None = None
+) -> np.ndarray:
+    """Return probabilities shaped (cases, classes)."""
+    multilabel = target_of(metadata.task).multilabel
+    pixels = max(math.prod(images.shape[:-1]), math.prod(metadata.preprocessing.shape[1:]))
     batches = math.ceil(len(images) / min(_MOST_CASES_PER_BATCH, max(1, _MOST_PIXELS_PER_BATCH // pixels)))
 
     def scores(rows: np.ndarray) -> np.ndarray:
-        batch = card.preprocessing(images[rows])
-        views = [np.flip(batch, [axis + 2 for axis in axes]) for axes in flip_combinations(card.flips)]
+        batch = metadata.preprocessing(images[rows])
+        views = [np.flip(batch, [axis + 2 for axis in axes]) for axes in flip_combinations(metadata.flips)]
         logits = [predictor(np.ascontiguousarray(view)) for view in views]
-        return np.mean([losses.probabilities(view, multilabel=card.task == "multilabel") for view in logits], 0)
+        return np.mean([losses.probabilities(view, multilabel=multilabel) for view in logits], 0)
 
     return np.concatenate(list(in_batches(scores, len(images), math.ceil(len(images) / batches), progress)))

@@ -10,11 +10,10 @@ from medbench.backends.base import Layers, Network
 from medbench.training.views import View
 
 
-class Method(ABC):
+class DenseHead(ABC):
     """`truth` and what is found are at the image's own resolution, `space`; `working` is the size that is shown."""
 
     mirrors: ClassVar[bool] = True  # whether the outputs of a mirrored image can simply be mirrored back
-    weak: ClassVar[bool] = False  # whether training and validation get only image labels
 
     def __init__(self, classes: int) -> None:
         self.classes = self.outputs = classes

@@ -12,7 +12,7 @@ from scipy import special
 from medbench.backends.base import Layers, Network
 from medbench.data import geometry
 from medbench.data.cases import OBJECT, objects
-from medbench.training.dense_head import Method
+from medbench.training.dense_head import DenseHead
 from medbench.training.views import View
 
 _PRIOR = -4.0  # added to the heat logits, or the empty background swamps the first steps
@@ -22,7 +22,7 @@ _LOWEST_SCORE, _MOST_OBJECTS, _MOST_OVERLAP = 0.01, 300, 0.6
 _GEOMETRY = slice(len(OBJECT), None)
 
 
-class Detector(Method):
+class Detector(DenseHead):
     """Boxes. A shape is held as its centre and the matrix of the ellipse that fills it, in which a map is linear."""
 
     mirrors = False

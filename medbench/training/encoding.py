@@ -1,7 +1,7 @@
 """An encoder's inputs: how stored examples become batches, and how its outputs over a split are collected."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, PositiveInt
@@ -55,8 +55,8 @@ class Encoding(BaseModel):
 
     def outputs(
         self, predictor: Callable[[np.ndarray], np.ndarray], examples: Images, progress: str | None = None
-    ) -> Iterator[np.ndarray]:
-        """A batch at a time."""
+    ) -> np.ndarray:
+        """Return the network's output for each example."""
         window = self.window or self.space[0]
         starts = np.linspace(0, self.space[0] - window, 2 * self.space[0] // window - 1).astype(int)
 
@@ -64,7 +64,7 @@ class Encoding(BaseModel):
             block = examples[rows]
             return np.mean([predictor(self._batch(block[:, at : at + window])) for at in starts], axis=0)
 
-        return in_batches(averaged, len(examples), self.batch_size, progress)
+        return np.concatenate(list(in_batches(averaged, len(examples), self.batch_size, progress)))
 
     def _batch(self, examples: np.ndarray) -> np.ndarray:
         x = np.moveaxis(examples, -1, 1).astype(np.float32, order="C")

@@ -7,15 +7,13 @@ import numpy as np
 from scipy import ndimage, special
 
 from medbench.backends.base import Layers, Network
-from medbench.training.dense_head import Method
+from medbench.training.dense_head import DenseHead
 from medbench.training.views import View
 
 _LARGEST_LOGIT = 60.0  # whose exponential float32 still holds
 
 
-class Localizer(Method):
-    weak = True
-
+class Localizer(DenseHead):
     def prepare(self, truth: np.ndarray, space: Sequence[int], working: Sequence[int]) -> np.ndarray:
         return truth.astype(np.float32)
 

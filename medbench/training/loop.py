@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -17,23 +18,32 @@ from medbench.models.weights import read_weights, write_weights
 from medbench.training.recipe import Recipe
 
 RESUME_FILE = "resume.safetensors"
+JOURNAL = "resume.journal"  # a method's own progress; both files go when inference has finished
 SAVE_EVERY_SECONDS = 3.0
 _MOST_TIME_SAVING = 0.02
 
 MakeBatch = Callable[[np.ndarray, np.random.Generator], Sequence[np.ndarray]]
-# The figure to maximise, and what to record for the learning curves.
-Validate = Callable[[], tuple[float, dict[str, float]]]
+Selection = tuple[float, dict[str, float]]  # the score to maximise, and the figures for the learning curves
+
+
+class Training(NamedTuple):
+    """How and where a network is trained."""
+
+    backend: Backend
+    recipe: Recipe
+    seed: int
+    resume_file: Path
 
 
 @dataclass
 class Progress:
     step: int = 0
     loss_sum: float = 0.0
-    best_merit: float = -math.inf
+    best_score: float = -math.inf
     selected_epoch: int = 0
     resumed_from_step: int = 0
     history: list[dict[str, float]] = field(default_factory=list)
-    merits: list[float] = field(default_factory=list)
+    selection_scores: list[float] = field(default_factory=list)
 
     @property
     def record(self) -> dict[str, object]:
@@ -42,24 +52,22 @@ class Progress:
 
 
 def fit(
-    backend: Backend,
+    training: Training,
     network: Network,
     objective: Network,
     *,
     cases: int,
     make_batch: MakeBatch,
-    chances: np.ndarray | None = None,
-    validate: Validate = lambda: (0.0, {}),
-    recipe: Recipe,
-    seed: int,
-    resume_file: Path,
+    sample_weights: np.ndarray | None = None,
+    validate: Callable[[], Selection] = lambda: (0.0, {}),
     activity: str = "training",
 ) -> Progress:
     """Train, and leave `network` with the weights of its best epoch on validation (the earliest, on a tie).
 
-    An epoch is a shuffle of the cases, or as many draws by `chances`. Each step's randomness depends only on the seed
-    and the step's number, so a run that continues from `resume_file` ends exactly as an undisturbed one does.
+    An epoch is a shuffle of the cases, or as many draws by `sample_weights`. Each step's randomness depends only on
+    the seed and the step's number, so a run that continues from its resume file ends exactly as an undisturbed one.
     """
+    backend, recipe, seed, resume_file = training
     first_rows = np.arange(min(cases, recipe.batch_size))
     hold_cut_off(backend, objective, lambda: make_batch(first_rows, np.random.default_rng(0)))
     trainer = backend.trainer(objective, recipe.weight_decay, recipe.descent)
@@ -69,16 +77,12 @@ def fit(
     next_save = time.monotonic() + SAVE_EVERY_SECONDS
     order = None
     with tqdm(desc=activity, total=total, initial=progress.step, unit="step", mininterval=1) as bar:
-        while progress.step < total and not recipe.has_stalled(progress.merits):
+        while progress.step < total and not recipe.has_stalled(progress.selection_scores):
             epoch, position = divmod(progress.step, per_epoch)
             if order is None or position == 0:
-                rng = np.random.default_rng([seed, 1, epoch])
-                order = rng.permutation(cases) if chances is None else rng.choice(cases, cases, p=chances)
-                while recipe.epoch_steps and len(order) < per_epoch * recipe.batch_size:
-                    order = np.append(order, rng.permutation(cases))
-                order = order[: per_epoch * recipe.batch_size]
+                order = _order(np.random.default_rng([seed, 1, epoch]), recipe, cases, sample_weights)
             rows = order[position * recipe.batch_size : (position + 1) * recipe.batch_size]
-            rate = recipe.rate(progress.step, per_epoch, progress.merits)
+            rate = recipe.rate(progress.step, per_epoch, progress.selection_scores)
             loss = trainer.step(make_batch(rows, np.random.default_rng([seed, 2, progress.step])), rate)
             if not math.isfinite(loss):
                 resume_file.unlink(missing_ok=True)
@@ -87,15 +91,15 @@ def fit(
             progress.loss_sum += loss * len(rows)
 
             if position == per_epoch - 1 or progress.step == total:
-                merit, figures = validate() if recipe.validates(epoch + 1) else (-math.inf, {})
-                progress.merits += [merit] * recipe.validates(epoch + 1)
-                train_loss, progress.loss_sum = (
-                    progress.loss_sum / min(len(order), (position + 1) * recipe.batch_size),
-                    0.0,
-                )
+                score, figures = -math.inf, dict[str, float]()
+                if recipe.validates(epoch + 1):
+                    score, figures = validate()
+                    progress.selection_scores.append(score)
+                train_loss = progress.loss_sum / min(len(order), (position + 1) * recipe.batch_size)
+                progress.loss_sum = 0.0
                 progress.history.append({"epoch": epoch + 1, "lr": rate, "train_loss": train_loss, **figures})
-                if epoch + 1 > recipe.select_after * recipe.epochs and merit > progress.best_merit:
-                    progress.best_merit, progress.selected_epoch, best = merit, epoch + 1, backend.weights(network)
+                if epoch + 1 > recipe.select_after * recipe.epochs and score > progress.best_score:
+                    progress.best_score, progress.selected_epoch, best = score, epoch + 1, backend.weights(network)
                 bar.set_postfix({"epoch": epoch + 1, **figures}, refresh=False)
             if (started := time.monotonic()) >= next_save:
                 parts = {"current": backend.weights(network), "best": best, "trainer": trainer.state()}
@@ -107,6 +111,15 @@ def fit(
         raise diverged(recipe.lr)
     backend.load(network, best)
     return progress
+
+
+def _order(rng: np.random.Generator, recipe: Recipe, cases: int, sample_weights: np.ndarray | None) -> np.ndarray:
+    """Return the rows that one epoch draws."""
+    draws = recipe.steps_per_epoch(cases) * recipe.batch_size
+    order = rng.permutation(cases) if sample_weights is None else rng.choice(cases, cases, p=sample_weights)
+    while recipe.epoch_steps and len(order) < draws:
+        order = np.append(order, rng.permutation(cases))
+    return order[:draws]
 
 
 def diverged(lr: float) -> Diverged:

@@ -9,7 +9,8 @@ from medbench.data.cases import Images
 from medbench.data.geometry import resize
 from medbench.io.images import MOST_CHANNELS
 
-Side = Annotated[int, Field(ge=1, le=8192)]
+LARGEST_SIDE = 8192
+Side = Annotated[int, Field(ge=1, le=LARGEST_SIDE)]
 _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 _CASES_FOR_STATISTICS = 2048
 
@@ -22,7 +23,7 @@ class Preprocessing(BaseModel):
     space: tuple[Side, ...] = Field(min_length=1, max_length=3)
     channels: int = Field(ge=1, le=MOST_CHANNELS)
     mean: float = 0.0
-    std: float = Field(1.0, gt=0)
+    std: float = Field(default=1.0, gt=0)
     enlarge_to: Side | None = None
 
     @property

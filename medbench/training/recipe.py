@@ -56,10 +56,10 @@ class Recipe:
         """With as many epochs as that many steps take."""
         return replace(self, epochs=math.ceil(steps / self.steps_per_epoch(cases)), most_steps=steps)
 
-    def rate(self, step: int, steps_per_epoch: int, merits: Sequence[float] = ()) -> float:
+    def rate(self, step: int, steps_per_epoch: int, selection_scores: Sequence[float] = ()) -> float:
         """Steps divide the rate by ten after 50% and 75% of the epochs. Cosine and linear warm up, then decay.
 
-        A plateau lowers it whenever two of the validations' `merits` in a row bring no gain.
+        A plateau lowers it whenever two of the validations' `selection_scores` in a row bring no gain.
         """
         if self.schedule == "constant":
             return self.lr
@@ -67,7 +67,7 @@ class Recipe:
             epoch = step // steps_per_epoch
             return self.lr * 0.1 ** sum(epoch >= share * self.epochs for share in (0.5, 0.75))
         if self.schedule == "plateau":
-            return max(self.lr * _PLATEAU_FACTOR ** _plateaus(merits), min(self.lr, _PLATEAU_FLOOR))
+            return max(self.lr * _PLATEAU_FACTOR ** _plateaus(selection_scores), min(self.lr, _PLATEAU_FLOOR))
         total = self.decay_steps or self.total_steps(steps_per_epoch)
         done, warm_up = (step + 0.5) / total, _WARM_UP
         if self.warm_up_steps is not None:
@@ -78,14 +78,18 @@ class Recipe:
             return self.lr * (1 - done) / (1 - warm_up)
         return self.lr * (1 + math.cos(math.pi * (done - warm_up) / (1 - warm_up))) / 2
 
-    def has_stalled(self, merits: Sequence[float]) -> bool:
-        return bool(self.patience and merits and len(merits) - 1 - merits.index(max(merits)) >= self.patience)
+    def has_stalled(self, selection_scores: Sequence[float]) -> bool:
+        return bool(
+            self.patience
+            and selection_scores
+            and len(selection_scores) - 1 - selection_scores.index(max(selection_scores)) >= self.patience
+        )
 
 
-def _plateaus(merits: Sequence[float]) -> int:
+def _plateaus(selection_scores: Sequence[float]) -> int:
     best, waited, count = -math.inf, 0, 0
-    for merit in merits:
-        best, waited = max(best, merit), 0 if merit > best else waited + 1
+    for score in selection_scores:
+        best, waited = max(best, score), 0 if score > best else waited + 1
         if waited > _PLATEAU_PATIENCE:
             waited, count = 0, count + 1
     return count

@@ -9,13 +9,13 @@ from scipy import special
 from medbench.backends.base import Layers, Network
 from medbench.data.cases import IGNORED
 from medbench.data.geometry import resize
-from medbench.training.dense_head import Method
+from medbench.training.dense_head import DenseHead
 from medbench.training.views import View
 
 _PRIOR = -2.0  # added to every logit, so that training starts from "mostly background"
 
 
-class Segmenter(Method):
+class Segmenter(DenseHead):
     def prepare(self, truth: np.ndarray, space: Sequence[int], working: Sequence[int]) -> np.ndarray:
         """How much of each working pixel each class covers, out of 255; then the same for unscored pixels, if any."""
         values = [*range(1, self.classes + 1), *[IGNORED] * bool((truth == IGNORED).any())]

@@ -1,6 +1,6 @@
 """BenchMD: one encoder for seven modalities, with few labels and on other hospitals' data."""
 
-from medbench.benchmarks.benchmd import inference, planning, scoring
+from medbench.benchmarks.benchmd import method, scoring
 from medbench.benchmarks.benchmd.comparison import Transfers
 from medbench.benchmarks.benchmd.datasets import loading as datasets
 from medbench.benchmarks.benchmd.parameters import BenchMDParameters
@@ -22,8 +22,8 @@ BENCHMARK = Benchmark(
     ),
     sources=datasets.SOURCES.values(),
     load=datasets.load,
-    plan=planning.plan,
-    infer=inference.infer,
+    method=method.Transfer(),
+    user_method=method.OnBudget,
     metrics=("auc", "auc_absent_zero"),
     published=scoring.published,
     published_as="AUROC, with an absent class scoring 0",

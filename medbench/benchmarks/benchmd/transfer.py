@@ -1,73 +1,56 @@
-"""Teaching an encoder's classifier the labels, and its scores. It is handed the budget and the validation split."""
+"""Teaching an encoder's classifier the labels, and turning its outputs into scores."""
 
 import tempfile
-from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from medbench.backends.base import Backend, Network
+from medbench.backends.base import Network
+from medbench.core.method import Context
 from medbench.data.cases import Images, Split
 from medbench.data.predictions import Predicted
 from medbench.models.catalog import initial_weights
+from medbench.targets import target_of
 from medbench.training import losses
 from medbench.training.checkpoint import CheckpointMetadata
-from medbench.training.classifier import Predictor, validation
-from medbench.training.loop import MakeBatch, Progress, fit
-from medbench.training.recipe import Recipe
+from medbench.training.classifier import Predictor, train_classifier
+from medbench.training.encoding import Encoding
+from medbench.training.features import FeatureCache, Rows
+from medbench.training.loop import Progress
 
-_ROWS_PER_BLOCK = 4096
+_ROWS_FOR_STATISTICS = 4096
 _SPREAD_FLOOR = 1e-4
 
 
-def finetune(
-    backend: Backend,
-    network: Network,
-    card: CheckpointMetadata,
-    train: Split,
-    val: Split,
-    *,
-    recipe: Recipe,
-    seed: int,
-    resume_file: Path,
-) -> Progress:
-    """Every weight that is not frozen is trained."""
-    encoding, predictor = card.encoding, backend.predictor(network)
-    assert encoding is not None
-    targets = train.flags(len(card.classes))
-
-    def make_batch(rows: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-        return [encoding.training_batch(train.images[rows], rng), targets[rows].astype(np.float32)]
-
-    return _fit(
-        backend, network, card, len(train), make_batch, lambda: predict(predictor, card, val), recipe, seed, resume_file
+def finetune(context: Context, network: Network, metadata: CheckpointMetadata, train: Split, val: Split) -> Progress:
+    """Train every weight that is not frozen."""
+    predictor, encoding = context.backend.predictor(network), _encoding(metadata)
+    return train_classifier(
+        context.training,
+        network,
+        context.dataset,
+        train,
+        inputs=lambda rows, rng: encoding.training_batch(train.images[rows], rng),
+        predict_val=lambda: predict(predictor, metadata, val),
     )
 
 
-def probe(
-    backend: Backend,
-    network: Network,
-    card: CheckpointMetadata,
-    train: Split,
-    val: Split,
-    *,
-    recipe: Recipe,
-    seed: int,
-    resume_file: Path,
-) -> Progress:
+def probe(context: Context, network: Network, metadata: CheckpointMetadata, train: Split, val: Split) -> Progress:
     """Train the head alone, on features that are computed once and standardised by the training examples'."""
+    backend, recipe, seed, _ = context.training
     if recipe.most_steps and len(train) > (seen := recipe.most_steps * recipe.batch_size):
         # No more are encoded than the steps can draw.
         train = train.subset(np.sort(np.random.default_rng([seed, 4]).choice(len(train), seen, replace=False)))
-    encode, targets = backend.predictor(network.encoder), train.flags(len(card.classes))
-    features, held_out = (_features(encode, card, split.images) for split in (train, val))
-    sample = features[:: max(1, len(features) // _ROWS_PER_BLOCK)]
+    encode, encoding, dataset = backend.predictor(network.encoder), _encoding(metadata), context.dataset
+    features = _features(encode, encoding, train.images)
+    held_out = _features(encode, encoding, val.images)(np.arange(len(val)))
+    sample = features(np.arange(0, len(train), max(1, len(train) // _ROWS_FOR_STATISTICS)))
     mean, spread = sample.mean(axis=0), np.maximum(sample.std(axis=0), np.float32(_SPREAD_FLOOR))
-    head = backend.place(
-        backend.layers.sequence([backend.layers.linear(features.shape[1], len(card.classes))]), built_in=True
-    )
+    layer = backend.layers.linear(len(mean), len(dataset.classes))
+    head = backend.place(backend.layers.sequence([layer]), built_in=True)
     # Small, since the features have unit variance.
     backend.load(head, {name: array / 10 for name, array in initial_weights(backend.weights(head), seed).items()})
 
@@ -76,71 +59,62 @@ def probe(
         scaled = weights["0.weight"] / spread
         return {"head.weight": scaled, "head.bias": weights["0.bias"] - scaled @ mean}
 
-    def make_batch(rows: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-        return [np.array((features[rows] - mean) / spread), targets[rows].astype(np.float32)]
-
-    def on_validation() -> Predicted:
+    def predict_val() -> Predicted:
         weight, bias = folded().values()
-        return _predicted(np.einsum("nf,cf->nc", held_out, weight) + bias, card, val)
+        return _predicted(np.einsum("nf,cf->nc", held_out, weight) + bias, metadata, val)
 
-    progress = _fit(backend, head, card, len(train), make_batch, on_validation, recipe, seed, resume_file)
+    progress = train_classifier(
+        context.training,
+        head,
+        dataset,
+        train,
+        inputs=lambda rows, rng: (features(rows) - mean) / spread,
+        predict_val=predict_val,
+    )
     backend.load(network, backend.weights(network) | folded())
     return progress
 
 
-def predict(predictor: Predictor, card: CheckpointMetadata, split: Split, progress: str | None = None) -> Predicted:
-    assert card.encoding is not None
-    outputs = card.encoding.outputs(predictor, split.images, progress)
-    return _predicted(np.concatenate(list(outputs)), card, split)
+def predict(predictor: Predictor, metadata: CheckpointMetadata, split: Split, progress: str | None = None) -> Predicted:
+    return _predicted(_encoding(metadata).outputs(predictor, split.images, progress), metadata, split)
 
 
-def _predicted(logits: np.ndarray, card: CheckpointMetadata, split: Split) -> Predicted:
-    """A scan's scores and labels are the highest among its windows, which `sources` ties together."""
-    assert card.encoding is not None
-    exclusive = card.encoding.softmax and card.task != "multilabel"
-    scores = losses.probabilities(logits, multilabel=False) if exclusive else special.expit(logits.astype(float))
-    cases = Predicted.of(split, scores)
+def by_scan(cases: Predicted, split: Split) -> Predicted:
+    """Give each scan the highest scores and labels among its windows, which the split's `sources` ties together."""
     if split.sources is None:
         return cases
     starts = np.flatnonzero(np.diff(pd.factorize(split.sources)[0], prepend=-1))
     labels = None if cases.labels is None else np.maximum.reduceat(cases.labels, starts)
-    return Predicted(split.sources[starts], cases.patients[starts], np.maximum.reduceat(scores, starts), labels)
+    return Predicted(split.sources[starts], cases.patients[starts], np.maximum.reduceat(cases.scores, starts), labels)
 
 
-def _fit(
-    backend: Backend,
-    network: Network,
-    card: CheckpointMetadata,
-    cases: int,
-    make_batch: MakeBatch,
-    on_validation: Callable[[], Predicted],
-    recipe: Recipe,
-    seed: int,
-    resume_file: Path,
-) -> Progress:
-    def validate() -> tuple[float, dict[str, float]]:
-        cases = on_validation()
-        return validation(card.task, cases.labels, cases.scores)
-
-    objective = losses.cross_entropy(backend.layers, network, multilabel=card.task == "multilabel")
-    return fit(
-        backend,
-        network,
-        objective,
-        cases=cases,
-        make_batch=make_batch,
-        validate=validate,
-        recipe=recipe,
-        seed=seed,
-        resume_file=resume_file,
-    )
+def merge_classes(cases: Predicted, classes: tuple[str, ...], merged: dict[str, tuple[int, ...]] | None) -> Predicted:
+    """Sum the scores of the classes that a target does not tell apart."""
+    if not merged or cases.labels is None:
+        return cases
+    joined = {at for members in merged.values() for at in members}
+    alone = [((at,), name) for at, name in enumerate(classes) if at not in joined]
+    groups = sorted([*((members, name) for name, members in merged.items()), *alone])
+    belongs = np.array([[at in members for members, _ in groups] for at in range(len(classes))])
+    several = cases.labels.ndim == 2
+    labels = (cases.labels @ belongs > 0).astype(int) if several else belongs.argmax(axis=1)[cases.labels]
+    return replace(cases, scores=cases.scores @ belongs, labels=labels, classes=np.array([name for _, name in groups]))
 
 
-def _features(encode: Predictor, card: CheckpointMetadata, examples: Images) -> np.ndarray:
-    """In a temporary file, as there may be millions."""
-    assert card.encoding is not None
-    with tempfile.TemporaryFile() as file:
-        for block in card.encoding.outputs(encode, examples, "encoding"):
-            file.write(block.astype(np.float32).tobytes())
-        file.flush()
-        return np.memmap(file, np.float32, "r").reshape(len(examples), -1)
+def _encoding(metadata: CheckpointMetadata) -> Encoding:
+    assert metadata.encoding is not None
+    return metadata.encoding
+
+
+def _predicted(logits: np.ndarray, metadata: CheckpointMetadata, split: Split) -> Predicted:
+    exclusive = _encoding(metadata).softmax and not target_of(metadata.task).multilabel
+    scores = losses.probabilities(logits, multilabel=False) if exclusive else special.expit(logits.astype(float))
+    return by_scan(Predicted.of(split, scores), split)
+
+
+def _features(encode: Predictor, encoding: Encoding, examples: Images) -> Rows:
+    """Keep the features in temporary files, which last as long as they are mapped."""
+    with tempfile.TemporaryDirectory(prefix="medbench-") as folder:
+        return FeatureCache(Path(folder)).rows(
+            len(examples), lambda rows: encoding.outputs(encode, examples.subset(rows)), encoding.batch_size
+        )

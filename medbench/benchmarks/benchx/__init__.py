@@ -1,6 +1,6 @@
 """BenchX: chest X-ray encoders on classification, segmentation, report generation and retrieval."""
 
-from medbench.benchmarks.benchx import inference, planning, scoring
+from medbench.benchmarks.benchx import method, scoring
 from medbench.benchmarks.benchx.datasets import loading as datasets
 from medbench.benchmarks.benchx.datasets import shuffling
 from medbench.benchmarks.benchx.parameters import BenchXParameters
@@ -22,8 +22,9 @@ BENCHMARK = Benchmark(
     ),
     sources=datasets.SOURCES.values(),
     load=shuffling.load,
-    plan=planning.plan,
-    infer=inference.infer,
+    method=method.method_for,
+    user_method=method.OnFraction,
+    baseline=True,
     metrics=scoring.METRICS,
     export=scoring.export,
     published=scoring.published,

@@ -3,17 +3,15 @@
 import re
 import zlib
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from medbench.backends.base import Backend, Layers, Network, Weights
+from medbench.backends.base import Layers, Network, Weights
 from medbench.models.catalog import initial_weights
 from medbench.models.small_tower import aligner
-from medbench.training.loop import Progress, fit
-from medbench.training.recipe import Recipe
+from medbench.training.loop import Progress, Training, fit
 
 TEMPERATURE = 0.1
 PHRASE_BUCKETS = 2048
@@ -33,21 +31,19 @@ def phrase_counts(texts: Sequence[str]) -> np.ndarray:
 
 
 def align(
-    backend: Backend,
+    training: Training,
     encoder: Network,
     images: Callable[[np.ndarray, np.random.Generator], np.ndarray],
     texts: Callable[[np.ndarray], np.ndarray],
     reports: np.ndarray,
     *,
     image_width: int,
-    recipe: Recipe,
-    seed: int,
-    resume_file: Path,
 ) -> tuple[Weights, Progress]:
-    """The last weights of `encoder` and of a new `head`; nothing is selected. The functions give rows' inputs."""
+    """Return the last weights of `encoder` and of a new `head`. `images` and `texts` give the inputs of some rows."""
+    backend = training.backend
     head = aligner(backend.layers, image_width, texts(np.arange(1)).shape[1])
     objective = backend.place(_contrastive(backend.layers, encoder, head), built_in=True)
-    backend.load(objective, initial_weights(backend.weights(objective), seed))
+    backend.load(objective, initial_weights(backend.weights(objective), training.seed))
     wording = pd.factorize(reports)[0]
 
     def make_batch(rows: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
@@ -55,17 +51,8 @@ def align(
         same = (wording[rows, None] == wording[rows]).astype(np.float32)
         return [images(rows, rng), texts(rows), same / same.sum(axis=1, keepdims=True)]
 
-    progress = fit(
-        backend,
-        objective,
-        objective,
-        cases=len(reports),
-        make_batch=make_batch,
-        recipe=recipe,
-        seed=seed,
-        resume_file=resume_file,
-        activity="pairing images with reports",
-    )
+    activity = "pairing images with reports"
+    progress = fit(training, objective, objective, cases=len(reports), make_batch=make_batch, activity=activity)
     return backend.weights(objective), progress
 
 

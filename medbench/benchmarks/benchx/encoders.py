@@ -1,32 +1,32 @@
 """A run's image encoder, ready to give features: pretrained by us or by others, a user's, or a checkpoint's."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
-from medbench import files, settings
+from medbench import files
 from medbench.backends.base import Backend, Network, Weights
 from medbench.benchmarks.benchx import contrastive, recipes, resolve_encoder
 from medbench.benchmarks.benchx.datasets.phantom import pretraining_pairs
-from medbench.benchmarks.benchx.features import Extractor, Rows
-from medbench.benchmarks.benchx.parameters import SMALL, BenchXParameters
-from medbench.benchmarks.benchx.planning import own_pairs
-from medbench.core.benchmark import Plan
+from medbench.benchmarks.benchx.parameters import SMALL
+from medbench.benchmarks.benchx.resolve_encoder import Choice
+from medbench.core.method import Context
 from medbench.data.cases import Dataset, Split
 from medbench.errors import MedbenchError
 from medbench.models.catalog import initial_weights
 from medbench.models.pretrained import api
 from medbench.models.small_tower import WIDTHS, small_shapes
 from medbench.source_code import code_digest
-from medbench.training.loop import Progress
+from medbench.training.features import Extractor, FeatureCache, Rows, runtime_of
+from medbench.training.loop import Progress, Training
 from medbench.training.pretraining_cache import pretrained_once
-from medbench.training.vision import IMAGENET, X_RAY, ImageEncoderConfig, Output, in_form, output_shape, part
+from medbench.training.vision import X_RAY, ImageEncoderConfig, Output, in_form, output_shape, part
 
-_OUTPUTS: dict[str, Output] = {"segmentation": "stages", "report": "tokens"}
+Normalisation = tuple[Any, Any]  # each channel's mean, and each one's spread
 
 
 @dataclass
@@ -40,9 +40,8 @@ class Encoder:
     vision: ImageEncoderConfig
     model: str
     weights: Callable[[], Weights]
-    cache: Path | None = None
+    cache: FeatureCache | None = None
     aligner: Weights | None = None
-    record: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.extractor = Extractor(self.backend, self.vision, self.network, self.cache)
@@ -65,11 +64,20 @@ class Encoder:
         return lambda rows: np.ascontiguousarray(in_form(stored(rows), self.vision.output))
 
 
-def open_encoder(backend: Backend, params: BenchXParameters, dataset: Dataset, plan: Plan, shelf: Path) -> Encoder:
-    choice, model = resolve_encoder.choose(params), resolve_encoder.model_of(params)
-    vision = _vision(params, dataset, choice, plan.settings["side"])
-    runtime = (plan.framework, plan.framework_version, params.device, params.thread_count)
-    identity, aligner, record = plan.settings["identity"], None, {}
+def own_pairs(dataset: Dataset) -> Split | None:
+    """Return the training images that have reports, if there are several."""
+    train = dataset.splits.get("train")
+    return pairs if train is not None and len(pairs := with_reports(train)) > 1 else None
+
+
+def with_reports(cases: Split) -> Split:
+    return cases.subset(np.flatnonzero([] if cases.texts is None else cases.texts != ""))
+
+
+def open_encoder(context: Context, choice: Choice, output: Output, normalisation: Normalisation) -> Encoder:
+    backend, model = context.backend, resolve_encoder.model_of(context.params)
+    vision = _vision(context, choice, output, normalisation)
+    identity, aligner = context.plan.settings["identity"], None
     if choice.source is not None:
         source = choice.source
         weights = cache(lambda: api.image_weights(source, vision.side, vision.output))
@@ -82,55 +90,47 @@ def open_encoder(backend: Backend, params: BenchXParameters, dataset: Dataset, p
             network, shape = vision.users_network(backend, model)
             vision, own = vision.model_copy(update={"shapes": (shape,)}), backend.weights(network)
         elif choice.name == SMALL:
-            both, record["pretraining"] = _pretrained(backend, params, dataset, vision, runtime, shelf)
+            both, context.record["pretraining"] = _pretrained(context, vision)
             own, aligner = part(both, "encoder"), part(both, "head")
         else:
             own = initial_weights(backend.weights(vision.network(backend, model)), 0)
         identity, weights = [identity, files.array_digest(*(own[name] for name in sorted(own)))], cache(lambda: own)
-    code = code_digest(type(backend), "medbench.benchmarks.benchx.features")
-    key = files.fingerprint(identity, vision.model_dump(mode="json"), runtime, code)
-    folder = settings.cache_folder() / "features" / key[:32] if params.recipe == "fast" else None
-    return Encoder(backend, vision, model, weights, folder, aligner, record)
+    fast = context.params.recipe == "fast"
+    features = FeatureCache.shared(backend, identity, vision.model_dump(mode="json")) if fast else None
+    return Encoder(backend, vision, model, weights, features, aligner)
 
 
-def _vision(
-    params: BenchXParameters, dataset: Dataset, choice: resolve_encoder.Choice, side: int
-) -> ImageEncoderConfig:
-    output = _OUTPUTS.get(params.task, "pooled")
+def _vision(context: Context, choice: Choice, output: Output, normalisation: Normalisation) -> ImageEncoderConfig:
+    settings = context.plan.settings
     # The small encoder is pretrained once for every task, so it keeps one normalisation.
-    mean, std = IMAGENET if (params.task == "report" or params.needs_text) and choice.kind != "small" else X_RAY
-    design = None if choice.source is None else choice.source.image
+    mean, std = X_RAY if choice.kind == "small" else normalisation
+    design, side = choice.source and choice.source.image, settings["side"]
     shapes: list[tuple[int, ...]] = []
     if design:
-        output = "embedding" if resolve_encoder.uses_own_head(params, choice) else output
+        if settings.get("align") is False:  # it shares a space with its own text encoder
+            output = "embedding"
         shapes = api.output_shapes(design, side, output)
     elif choice.kind == "small":
         stages = small_shapes(side)
-        tokens = (stages[-1][1] ** 2,) * (output == "tokens")
-        shapes = stages if output == "stages" else [(*tokens, WIDTHS[-1])]
+        last = (stages[-1][1] ** 2, WIDTHS[-1]) if output == "tokens" else (WIDTHS[-1],)
+        shapes = stages if output == "stages" else [last]
     return ImageEncoderConfig(
         kind=cast(Any, choice.kind),
         output=output,
         side=side,
-        views=dataset.shape[-1] if params.task == "report" else 1,
+        views=context.dataset.shape[-1] if output == "tokens" else 1,
         mean=mean,
         std=std,
         shapes=tuple(shapes),
         design=design.model_dump(mode="json") if design else None,
-        rounded=params.recipe == "fast" and output in _OUTPUTS.values(),
+        rounded=context.params.recipe == "fast" and output in ("stages", "tokens"),
     )
 
 
-def _pretrained(
-    backend: Backend,
-    params: BenchXParameters,
-    dataset: Dataset,
-    vision: ImageEncoderConfig,
-    runtime: object,
-    shelf: Path,
-) -> tuple[Weights, dict[str, Any]]:
-    """With a seed of its own, so that it is one encoder to every run, as a published one is."""
-    own = None if dataset.synthetic else own_pairs(dataset)
+def _pretrained(context: Context, vision: ImageEncoderConfig) -> tuple[Weights, dict[str, Any]]:
+    """Pretrain the small encoder with a seed of its own, so that it is the same to every run, as a published one is."""
+    backend, params = context.backend, context.params
+    own = None if context.dataset.synthetic else own_pairs(context.dataset)
     pooled = vision.model_copy(update={"output": "pooled", "views": 1})
     if own is None or own.texts is None:
         corpus: object = code_digest(pretraining_pairs)
@@ -138,22 +138,20 @@ def _pretrained(
         corpus = [own.texts.tolist(), [files.array_digest(block) for block in own.images.blocks()]]
     usual = [asdict(recipes.pairing(cases, params.pretrain_steps)) for cases in (len(own or ()) or 2, 10**6)]
     key = files.fingerprint(
-        corpus, usual, vision.side, runtime, code_digest(type(backend), contrastive, ImageEncoderConfig)
+        corpus, usual, vision.side, runtime_of(backend), code_digest(contrastive, ImageEncoderConfig)
     )
 
     def pretrain(resume_file: Path) -> tuple[Weights, Progress]:
         pairs = pretraining_pairs() if own is None else own
         reports = cast(np.ndarray, pairs.texts)
         return contrastive.align(
-            backend,
+            Training(backend, recipes.pairing(len(pairs), params.pretrain_steps), 0, resume_file),
             pooled.network(backend, SMALL),
             lambda rows, rng: pooled.batch(pairs.images[rows], "slight_crop", rng),
             lambda rows: contrastive.phrase_counts(reports[rows]),
             reports,
             image_width=WIDTHS[-1],
-            recipe=recipes.pairing(len(pairs), params.pretrain_steps),
-            seed=0,
-            resume_file=resume_file,
         )
 
-    return pretrained_once(shelf / f"small-{params.backend}-{params.device}-{key[:12]}.safetensors", pretrain)
+    name = f"small-{params.backend}-{params.device}-{key[:12]}.safetensors"
+    return pretrained_once(context.folder.parents[2] / "pretrained" / name, pretrain)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from medbench.core.parameters import Parameters
+from medbench.targets import target_of
 
 FRACTIONS = (1, 10, 100)
 SMALL, UNTRAINED = "small", "untrained"  # the encoder that we pretrain, and the same with its initial weights
@@ -32,7 +33,7 @@ class BenchXParameters(Parameters):
 
     @property
     def needs_text(self) -> bool:
-        return self.task == "retrieval" or self.transfer == "zero_shot"
+        return target_of(self.task).ranked or self.transfer == "zero_shot"
 
     @field_validator("fraction", mode="before")
     @classmethod

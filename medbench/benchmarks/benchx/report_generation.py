@@ -1,7 +1,6 @@
 """Training R2Gen on a frozen encoder's tokens, and writing reports with it."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from medbench.data.report_text import BOUNDARY, Vocabulary
 from medbench.errors import MedbenchError, listing, unknown
 from medbench.metrics.reports import Reports
 from medbench.training.batches import padded
-from medbench.training.loop import Progress, fit
+from medbench.training.loop import Progress, Selection, Training, fit
 from medbench.training.recipe import Recipe
 
 # The float32 features (rows, tokens, feature width) of the given rows.
@@ -113,7 +112,7 @@ class Writer:
 
 
 def train_reporter(
-    backend: Backend,
+    training: Training,
     design: ReporterDesign,
     vocabulary: Vocabulary,
     *,
@@ -121,14 +120,12 @@ def train_reporter(
     train_reports: Sequence[str],
     val_tokens: Tokens,
     val_reports: Sequence[str],
-    recipe: Recipe,
-    seed: int,
-    resume_file: Path,
 ) -> tuple[Weights, Progress]:
-    """The weights with the best BLEU-4 on the validation reports, as `Vocabulary.reference` gives them.
+    """Return the weights with the best BLEU-4 on the validation reports, as `Vocabulary.reference` gives them.
 
     The reports are already cleaned.
     """
+    backend, recipe, seed, _ = training
     for split, reports in (("training", train_reports), ("validation", val_reports)):
         if not len(reports):
             raise MedbenchError(f"There are no {split} reports. Give each split at least one image with a report.")
@@ -146,22 +143,13 @@ def train_reporter(
         tokens = padded(_finite(train_tokens(rows, rng), rows), recipe.batch_size)
         return [tokens, *teacher_forcing([sequences[row] for row in rows], shape, vocabulary.size)]
 
-    def validate() -> tuple[float, dict[str, float]]:
+    def validate() -> Selection:
         backend.load(writer.network, backend.weights(network))
         bleu4 = Reports(references, writer.write(val_tokens, len(references)), ["bleu4"]).overall()["bleu4"]
         return bleu4, {"val_bleu4": bleu4}
 
-    progress = fit(
-        backend,
-        network,
-        word_loss(backend.layers, network),
-        cases=len(sequences),
-        make_batch=make_batch,
-        validate=validate,
-        recipe=recipe,
-        seed=seed,
-        resume_file=resume_file,
-    )
+    objective = word_loss(backend.layers, network)
+    progress = fit(training, network, objective, cases=len(sequences), make_batch=make_batch, validate=validate)
     return backend.weights(network), progress
 
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from medbench import files
 from medbench.benchmarks.benchx import recipes
-from medbench.benchmarks.benchx.features import Rows
 from medbench.benchmarks.benchx.parameters import SMALL, UNTRAINED, BenchXParameters
 from medbench.data.cases import Split
 from medbench.errors import MedbenchError, listing
@@ -18,6 +17,7 @@ from medbench.io.text import tidy
 from medbench.models import custom
 from medbench.models.factory_weights import weights_digest
 from medbench.models.pretrained.api import Source, identify
+from medbench.training.features import Rows
 from medbench.user_code import source_checksums
 
 PHRASES, STORED = "phrases", "stored"  # where texts' features come from, unless that is a pretrained encoder
@@ -59,14 +59,15 @@ def is_stored(model: str) -> bool:
     return model.lower().endswith(".npz")
 
 
-def choose(params: BenchXParameters) -> Choice:
+def choose(params: BenchXParameters, side: int) -> Choice:
+    """Return the run's encoder. `side` is that of the images for which a user's factory is called."""
     model = model_of(params)
     if model.lower() in (SMALL, UNTRAINED):
         return Choice("small", model.lower())
     if is_stored(model):
         return Choice("stored", Path(model).name, partial(files.checksum, Path(model).expanduser()))
     if not Path(model).exists() and custom.names_factory(model):
-        return Choice("custom", custom.short_name(model), partial(_factory_identity, params))
+        return Choice("custom", custom.short_name(model), partial(_factory_identity, params, side))
     source = identify(model, params.mapping)
     if source.image is None:
         raise MedbenchError(f"{source.name} encodes only text. Give it as text_model, and an image encoder as model.")
@@ -75,18 +76,7 @@ def choose(params: BenchXParameters) -> Choice:
     return Choice("pretrained", name, lambda: [source.checksum, source.mapping], source)
 
 
-def uses_own_head(params: BenchXParameters, choice: Choice) -> bool:
-    return params.needs_text and choice.knows_text and params.text_model is None
-
-
-def usual_side(params: BenchXParameters) -> int:
-    """The images' side for every encoder but the small one."""
-    paper_segmentation = (params.task, params.recipe) == ("segmentation", "paper")
-    return params.size or (recipes.PAPER_SEGMENTATION_SIDE if paper_segmentation else recipes.SIDE)
-
-
-def _factory_identity(params: BenchXParameters) -> object:
-    side = usual_side(params)
+def _factory_identity(params: BenchXParameters, side: int) -> object:
     return [source_checksums(params.model), weights_digest(params.backend, params.model, (3, side, side), 0)]
 
 

@@ -1,8 +1,7 @@
 """MedMNIST v2: 18 classification sets of small 2D and 3D medical images."""
 
-from medbench.benchmarks.medmnist import datasets, planning, scoring
+from medbench.benchmarks.medmnist import datasets, method, scoring
 from medbench.core.benchmark import Benchmark
-from medbench.methods.classification import inference
 from medbench.methods.classification.parameters import MedMNISTParameters
 
 BENCHMARK = Benchmark(
@@ -11,8 +10,7 @@ BENCHMARK = Benchmark(
     data_parameters=("dataset", "task", "size", "limit", "checkpoint", "classes"),
     sources=datasets.SOURCES,
     load=datasets.load,
-    plan=planning.plan,
-    infer=inference.infer,
+    method=method.method_for,
     metrics=scoring.METRICS,
     export=scoring.standard_files,
     published=scoring.published,

@@ -1,6 +1,6 @@
 """MedVision: angles, distances, lesion sizes and boxes, asked of a model in words."""
 
-from medbench.benchmarks.medvision import datasets, inference, planning, scoring
+from medbench.benchmarks.medvision import datasets, method, scoring
 from medbench.benchmarks.medvision.parameters import MedVisionParameters
 from medbench.core.benchmark import Benchmark
 from medbench.medvision.scorer.tasks import TASKS
@@ -14,8 +14,9 @@ BENCHMARK = Benchmark(
     ),
     sources=datasets.SOURCES,
     load=datasets.load,
-    plan=planning.plan,
-    infer=inference.infer,
+    method=method.method_for,
+    user_method=method.user_specialist,
+    baseline=True,
     tasks=tuple(map(scoring.Measuring, TASKS)),
     plots="medbench.benchmarks.medvision.plots",
     citation="MedVision, by Yongcheng Yao and colleagues (arXiv:2511.18676)",

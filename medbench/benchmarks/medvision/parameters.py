@@ -1,16 +1,19 @@
 """MedVision's parameters, beyond the common ones."""
 
 import json
+from importlib.util import find_spec
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from medbench.core.parameters import READING, ClassNames, Parameters
+from medbench.core.parameters import METHODS, READING, ClassNames, Parameters
 from medbench.medvision.eval_utils import parse_range
 from medbench.medvision.scorer.tasks import PLANES
 from medbench.methods.regions.parameters import OpenMedIAParameters
+from medbench.user_code import installed
 
 SPECIALIST, HUB, SERVER = "specialist", "hf", "openai"
+MODELS = f"{SPECIALIST}, {HUB}:NAME or {SERVER}:MODEL, or your own method as file.py:METHOD"
 OPEN_TOKENS = 4096  # the official limit on an open model's response
 _FOR_THE_SEGMENTER = {"backend", "device", "dataset", "seed", "epochs", "lr", "batch_size", "threads", "limit"}
 
@@ -39,7 +42,12 @@ class MedVisionParameters(Parameters):
     @property
     def kind(self) -> str:
         """SPECIALIST, HUB or SERVER."""
-        return SPECIALIST if self.model == "auto" else self.model.partition(":")[0].lower()
+        kind = self.model.partition(":")[0].lower()
+        return kind if kind in (HUB, SERVER) else SPECIALIST
+
+    @property
+    def names_code(self) -> bool:
+        return self.kind == SPECIALIST and super().names_code
 
     @property
     def model_name(self) -> str:
@@ -75,8 +83,11 @@ class MedVisionParameters(Parameters):
         kind, _, name = model.partition(":")
         if model.lower() in ("auto", SPECIALIST):
             return model.lower()
-        if kind.lower() not in (HUB, SERVER) or not name.strip():
-            raise ValueError(f"Choose {SPECIALIST}, {HUB}:NAME or {SERVER}:MODEL")
+        if model in installed(METHODS):
+            return model
+        known = kind.lower() in (HUB, SERVER) or "." in kind or (kind.isidentifier() and find_spec(kind))
+        if not known or not name.strip():
+            raise ValueError(f"Choose {MODELS}")
         return model
 
     @field_validator("sample_indices")

@@ -1,8 +1,7 @@
 """OpenMedIA: classification, segmentation, localisation and detection, compared between frameworks and devices."""
 
-from medbench.benchmarks.openmedia import datasets
+from medbench.benchmarks.openmedia import datasets, method
 from medbench.core.benchmark import Benchmark
-from medbench.methods.regions import inference, planning
 from medbench.methods.regions.parameters import OpenMedIAParameters
 
 BENCHMARK = Benchmark(
@@ -11,8 +10,8 @@ BENCHMARK = Benchmark(
     data_parameters=("dataset", "task", "size", "limit", "checkpoint", "classes", "finding", "ignore", "strict"),
     sources=datasets.SOURCES,
     load=datasets.load,
-    plan=planning.plan,
-    infer=inference.infer,
+    method=method.method_for,
+    baseline=True,
     metrics={
         "binary": ("acc", "f1", "auc"),
         **dict.fromkeys(("multiclass", "ordinal", "multilabel"), ("acc", "f1", "macro_f1", "auc")),

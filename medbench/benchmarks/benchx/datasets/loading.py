@@ -16,7 +16,6 @@ from medbench.benchmarks.benchx.datasets.masks import MaskFile
 from medbench.benchmarks.benchx.datasets.phantom import phantom
 from medbench.benchmarks.benchx.datasets.prepare import prepare
 from medbench.benchmarks.benchx.datasets.splits import complete_splits
-from medbench.benchmarks.benchx.features import digests_of
 from medbench.benchmarks.benchx.parameters import BenchXParameters
 from medbench.data.cases import SPLITS, Dataset, Split, stand_in_note
 from medbench.data.choices import Choices
@@ -31,6 +30,7 @@ from medbench.data.splitting import split_listing, split_public
 from medbench.errors import MedbenchError, Unavailable, listing
 from medbench.methods.datasets import choices_of
 from medbench.training.checkpoint import find_checkpoint
+from medbench.training.features import digests_of
 
 SEEN = "seen"  # a checkpoint's array of the images that trained or selected it
 _KERMANY = SETS["kermany_lung_cxr"]

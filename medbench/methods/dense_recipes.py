@@ -1,13 +1,13 @@
-"""Our recipe for each task. docs/openmedia.md says how these were chosen."""
+"""Our recipe for each task that finds regions. docs/openmedia.md says how these were chosen."""
 
 import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from medbench.data.cases import Dataset, Split
-from medbench.methods.classification.recipes import RECIPES as MEDMNIST
+from medbench.data.cases import Split
 from medbench.models import catalog
+from medbench.targets import Target
 from medbench.training.preprocessing import Preprocessing, mean_and_std, sample_rows
 from medbench.training.recipe import Recipe
 from medbench.training.views import Jitter
@@ -26,11 +26,8 @@ class TaskRecipe:
     models: tuple[str, ...]  # the first is the default
     training: Recipe
     views: int
-    size: int = 0
-    jitter: Jitter = Jitter()  # noqa: RUF009 (frozen)
-
-    def for_cases(self, cases: int) -> Recipe:
-        return replace(self.training, epochs=min(self.training.epochs, max(1, round(self.views / cases))))
+    size: int
+    jitter: Jitter
 
 
 _DENSE = Recipe(
@@ -43,11 +40,6 @@ _DENSE = Recipe(
     select_after=0.8,
     validations=4,
 )
-_CLASSIFIERS = ("resnet", *(name for name in catalog.CLASSIFIERS if name != "resnet"))
-_CLASSIFICATION = {
-    2: TaskRecipe(_CLASSIFIERS, MEDMNIST["fast"][2], views=150_000),
-    3: TaskRecipe(_CLASSIFIERS, MEDMNIST["fast"][3], views=15_000),
-}
 _SEGMENTERS = ("unet", "unetr")
 RECIPES = {
     "segmentation2d": TaskRecipe(_SEGMENTERS, _DENSE, 15_000, 128, Jitter(15, 0.15, 0.08, 0.05, gain=0.3)),
@@ -70,12 +62,13 @@ RECIPES = {
 }
 
 
-def recipe_for(dataset: Dataset) -> TaskRecipe:
-    return RECIPES.get(dataset.task) or _CLASSIFICATION[len(dataset.shape) - 1]
+def within_views(recipe: Recipe, views: int, cases: int) -> Recipe:
+    """Return the recipe with no more epochs than show the network about `views` cases."""
+    return replace(recipe, epochs=min(recipe.epochs, max(1, round(views / cases))))
 
 
 def framing(train: Split, size: int, model: str) -> tuple[Preprocessing, tuple[float, ...] | None]:
-    """The network's input and, for volumes, the spacing that they are resampled to. Nothing is enlarged by much."""
+    """Return the network's input and, for volumes, the spacing that they are resampled to."""
     *sides, channels = train.images.shape
     # A user's network gets sides that it can halve as often as our U-Net does.
     multiple = max(8, catalog.side_multiple(model if model in catalog.NETWORKS else "unet", len(sides)))
@@ -95,8 +88,11 @@ def framing(train: Split, size: int, model: str) -> tuple[Preprocessing, tuple[f
     return Preprocessing(space=tuple(space), channels=channels, mean=mean, std=std), voxel_mm
 
 
-def safe_flips(train: Split, task: str, classes: int) -> tuple[int, ...]:
-    """Left to right; in colour, as from a microscope, up and down too. None along which a class keeps to one side."""
+def safe_flips(train: Split, target: Target, classes: int) -> tuple[int, ...]:
+    """Return the axes to mirror: left to right and, for colour images, up and down too.
+
+    An axis is left out if some class keeps to one side of it.
+    """
     *sides, channels = train.images.shape
     candidates = (0,) if len(sides) == 3 else (0, 1) if channels == 3 else (1,)
     if classes == 1 or train.truth is None:
@@ -104,12 +100,14 @@ def safe_flips(train: Split, task: str, classes: int) -> tuple[int, ...]:
     positions: list[list[np.ndarray]] = [[] for _ in range(classes)]
     for row in sample_rows(len(train), _CASES_FOR_STATISTICS):
         truth, space = train.truth[row](), train.images.space_of(row)
-        for label, found in enumerate(positions):
-            if task.startswith("segmentation"):
+        for label, places in enumerate(positions):
+            if not target.shapes:
                 points = np.argwhere(truth == label + 1) + 0.5
             else:
                 shapes = truth[truth[:, 0] == label, 4:]
-                points = (shapes[:, :2] + shapes[:, 2:4] / 2 * (task == "detection"))[:, ::-1]
-            found += [points.mean(axis=0) / space - 0.5] if len(points) else []
-    sided = [np.abs(np.mean(found, axis=0)) > 2 * np.std(found, axis=0) + 0.02 for found in positions if len(found) > 1]
+                centres = shapes[:, :2] + shapes[:, 2:4] / 2 if target.regions == "boxes" else shapes[:, :2]
+                points = centres[:, ::-1]
+            if len(points):
+                places.append(points.mean(axis=0) / space - 0.5)
+    sided = [np.abs(np.mean(each, axis=0)) > 2 * np.std(each, axis=0) + 0.02 for each in positions if len(each) > 1]
     return tuple(axis for axis in candidates if not any(each[axis] for each in sided))

@@ -1,0 +1,28 @@
+"""OpenMedIA's methods: a small ResNet for classification, and dense prediction for every other task."""
+
+from medbench.core.method import Method, Plan
+from medbench.data.cases import Dataset
+from medbench.methods.classifier import Classifier
+from medbench.methods.dense import DensePrediction
+from medbench.methods.dense_recipes import within_views
+from medbench.methods.regions.parameters import OpenMedIAParameters
+from medbench.targets import target_of
+from medbench.training.recipe import Recipe
+
+_VIEWS = {2: 150_000, 3: 15_000}  # the most cases that a classifier is shown, by the number of spatial dimensions
+
+
+def method_for(params: OpenMedIAParameters) -> Method:
+    return DensePrediction(params.size) if target_of(params.task).regions else ResNetClassifier()
+
+
+class ResNetClassifier(Classifier):
+    default_network = "resnet"
+
+    def recipe(self, dataset: Dataset) -> Recipe:
+        return within_views(super().recipe(dataset), _VIEWS[len(dataset.shape) - 1], len(dataset.splits["train"]))
+
+    def configure(self, params: OpenMedIAParameters, dataset: Dataset) -> Plan:
+        plan = super().configure(params, dataset)
+        plan.settings["size"] = params.size or 0
+        return plan

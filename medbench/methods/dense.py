@@ -1,0 +1,177 @@
+"""Training and prediction for every task whose network returns a grid: masks, score maps, boxes and ellipses."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from medbench.backends.base import Network
+from medbench.core.method import Checkpoint, Context, Plan
+from medbench.core.planning import check_trainable, set_recipe
+from medbench.core.registry import get_task
+from medbench.data.cases import Dataset, Split, lazy, packed
+from medbench.data.predictions import Predicted, Predictions
+from medbench.methods.dense_recipes import RECIPES, framing, safe_flips, within_views
+from medbench.methods.networks import DENSE_HEADS, NetworkMethod, add_factory, metadata_of, network_for, network_name
+from medbench.models.custom import is_custom
+from medbench.training.augmentation import flip_combinations
+from medbench.training.checkpoint import CheckpointMetadata
+from medbench.training.classifier import Predictor
+from medbench.training.dense_head import DenseHead
+from medbench.training.loop import Progress, Selection, fit
+from medbench.training.windows import sliding_window
+
+_MOST_CASES_PER_BATCH, _MOST_PIXELS_PER_BATCH = 16, 200_000
+_WINDOWS_ON_FOREGROUND = 0.5
+
+
+class DensePrediction(NetworkMethod):
+    """`size` takes the place of the recipe's bound on the images' sides."""
+
+    def __init__(self, size: int | None = None) -> None:
+        self.size = size
+
+    def resolve(self, model: str, params: Any, dataset: Dataset) -> str:
+        choices = RECIPES[dataset.task].models
+        return network_name(model, choices[0], dataset, choices)
+
+    def configure(self, params: Any, dataset: Dataset) -> Plan:
+        check_trainable(dataset)
+        usual, train = RECIPES[dataset.task], dataset.splits["train"]
+        size = self.size or usual.size
+        plan = Plan({"size": size}, self.resolve(params.model, params, dataset), framework=params.backend)
+        set_recipe(plan, within_views(usual.training, usual.views, len(train)), params, dataset, len(train))
+        if size != usual.size:
+            plan.overrides["size"] = size
+        if is_custom(plan.network):
+            head = DENSE_HEADS[dataset.task](len(dataset.classes))
+            add_factory(plan, params, framing(train, size, plan.network)[0].shape, head.outputs)
+        return plan
+
+    def fit(self, train: Split, val: Split, context: Context) -> Checkpoint:
+        dataset, plan = context.dataset, context.plan
+        preprocessing, voxel_mm = framing(train, plan.settings["size"], plan.network)
+        flips = safe_flips(train, dataset.target, len(dataset.classes))
+        metadata = context.describe(preprocessing, flips=flips, voxel_mm=voxel_mm)
+        network = network_for(context.backend, metadata, context.params.model, context.seed)
+        progress = _train(context, network, metadata, train, val)
+        context.record.update(progress.record, augmentation=vars(RECIPES[dataset.task].jitter) | {"flips": flips})
+        return Checkpoint(context.backend.weights(network), metadata)
+
+    def predict(self, checkpoint: Checkpoint, split: Split, context: Context) -> Predicted:
+        return predict(checkpoint.model, metadata_of(checkpoint), split, f"predicting {context.split_name}")
+
+
+def _head(metadata: CheckpointMetadata) -> DenseHead:
+    return DENSE_HEADS[metadata.task](len(metadata.classes))
+
+
+def batch_size_for(metadata: CheckpointMetadata) -> int:
+    """Return about as many as stay in a processor's cache, but never 1, for which PyTorch takes slow 3D kernels."""
+    return min(_MOST_CASES_PER_BATCH, max(2, _MOST_PIXELS_PER_BATCH // math.prod(metadata.preprocessing.space)))
+
+
+def working_images(metadata: CheckpointMetadata, split: Split) -> Iterator[np.ndarray]:
+    """Yield each case as (channels, *space) from 0 to 255, at the network's size or, for a volume, its spacing."""
+    for row in range(len(split)):
+        image, space = split.images[row], metadata.preprocessing.space
+        if metadata.voxel_mm is not None and split.spacing_mm is not None:
+            scale = np.nan_to_num(split.spacing_mm[row] / metadata.voxel_mm, nan=1.0)
+            space = tuple(np.maximum(1, np.rint(scale * image.shape[:-1])).astype(int).tolist())
+        working = metadata.preprocessing.conform(image[None], space)[0]
+        yield np.rint(working).astype(np.uint8) if image.dtype == np.uint8 else np.ascontiguousarray(working)
+
+
+def _train(context: Context, network: Network, metadata: CheckpointMetadata, train: Split, val: Split) -> Progress:
+    backend, head, window = context.backend, _head(metadata), metadata.preprocessing.space
+    jitter = RECIPES[metadata.task].jitter
+    if context.dataset.target.weak:
+        train, val = replace(train, truth=None), replace(val, truth=None)
+    assert train.labels is not None
+    images = list(tqdm(working_images(metadata, train), "preparing", len(train), unit="case", leave=False, delay=2))
+    held_out = list(working_images(metadata, val))
+    truths = train.labels if train.truth is None else (load() for load in train.truth)
+    prepared = [
+        head.prepare(truth, train.images.space_of(row), images[row].shape[1:]) for row, truth in enumerate(truths)
+    ]
+    predictor = backend.predictor(network)
+    grid = predictor(np.zeros((batch_size_for(metadata), *metadata.preprocessing.shape), np.float32)).shape[2:]
+    unflipped = metadata.model_copy(update={"flips": ()})
+
+    def make_batch(rows: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+        cases = []
+        for row in rows:
+            centre = _window_centre(images[row].shape[1:], window, prepared[row], rng)
+            view = jitter.view(window, centre, metadata.flips, rng)
+            cases.append([view(images[row]), *head.targets(prepared[row], view, grid)])
+        inputs, *targets = (np.array(column, np.float32, order="C") for column in zip(*cases, strict=True))
+        return [jitter.shade(metadata.preprocessing.normalise(inputs), rng), *targets]
+
+    return fit(
+        context.training,
+        network,
+        head.objective(backend.layers, network),
+        cases=len(train),
+        make_batch=make_batch,
+        validate=lambda: selection(context.dataset, predict(predictor, unflipped, val, images=held_out)),
+    )
+
+
+def selection(dataset: Dataset, cases: Predicted, metric: str | None = None) -> Selection:
+    """Return the selection score of the validation cases, which is the task's headline unless a metric is named."""
+    if not np.isfinite(cases.scores).all():
+        return -math.inf, {}
+    task = get_task(dataset.task)
+    metric = metric or task.usual_metrics(cases)[0]
+    value = task.scorer(Predictions(dataset.task, dataset.classes, {"val": cases}), "val", [metric]).overall()[metric]
+    return (0.0, {}) if math.isnan(value) else (value, {f"val_{metric}": value})
+
+
+def _window_centre(
+    space: tuple[int, ...], window: tuple[int, ...], shares: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw a place where prediction may put a window. It is often near a voxel of some class, which may be rare."""
+    half = np.divide(window, 2)
+    if space == window:
+        return half
+    last = np.maximum(space - half, half)
+    if rng.random() < _WINDOWS_ON_FOREGROUND and len(marked := np.flatnonzero(shares[rng.integers(len(shares))])):
+        return np.clip(np.unravel_index(rng.choice(marked), space) + rng.uniform(-half, half) / 2, half, last)
+    return rng.uniform(half, last)
+
+
+def outputs(predictor: Predictor, metadata: CheckpointMetadata, images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """Yield the network's output for each working image, averaged over its mirror images where the task allows."""
+    flips = metadata.flips if _head(metadata).mirrors else ()
+    mirrorings = [[axis + 2 for axis in axes] for axes in flip_combinations(flips)]
+
+    def averaged(batch: np.ndarray) -> np.ndarray:
+        batch = metadata.preprocessing.normalise(batch)
+        total = predictor(batch)
+        for axes in mirrorings[1:]:
+            total += np.flip(predictor(np.ascontiguousarray(np.flip(batch, axes))), axes)
+        return total / len(mirrorings) if mirrorings[1:] else total
+
+    return sliding_window(averaged, images, metadata.preprocessing.space, batch_size_for(metadata))
+
+
+def predict(
+    predictor: Predictor,
+    metadata: CheckpointMetadata,
+    split: Split,
+    progress: str | None = None,
+    images: Iterable[np.ndarray] | None = None,
+) -> Predicted:
+    head, decoded, scores = _head(metadata), [], []
+    stream = outputs(predictor, metadata, working_images(metadata, split) if images is None else images)
+    for row, output in enumerate(
+        tqdm(stream, progress, len(split), unit="case", leave=False, delay=2, disable=not progress)
+    ):
+        finite = np.isfinite(output).all()
+        regions, peaks = head.decode(output if finite else np.zeros_like(output), split.images.space_of(row))
+        decoded.append(packed(regions))
+        scores.append(peaks if finite else peaks * np.nan)
+    return Predicted.of(split, np.array(scores, float), lazy(decoded))
