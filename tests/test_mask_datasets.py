@@ -12,11 +12,9 @@ from PIL import Image
 
 from medbench import MedbenchError, Run, compare, stages
 from medbench.benchmarks.benchx.datasets.masks import MaskFile
-from medbench.core.problem import Options
 from medbench.data.layouts import read_layout
 from medbench.data.mask_files import set_coding
 from medbench.io.images import read_image
-from medbench.scoring.mask_runs import beside_runs
 
 
 def pairs_in(folder):
@@ -121,7 +119,7 @@ def test_what_255_means_is_not_guessed_file_by_file():
 
 
 def differences(truth, run, folder):
-    table = compare(None, beside_runs(truth, {"run": run, "folder": folder}, Options()), resamples=50)
+    table = compare(truth, {"run": run, "folder": folder}, resamples=50)
     return table.query("group == 'all'").set_index("metric")["value"]
 
 

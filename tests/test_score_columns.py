@@ -183,3 +183,10 @@ def test_the_rank_in_a_header_is_no_class():
     table = {"label": SICK + 1, "top1": RISK.round() + 1, "top1_prob": 0.5 + RISK / 4, "top2_prob": RISK / 4}
     table["label"][0] = 3
     assert pytest.approx(3 / 6) in answers(None, table, "acc")[1]
+
+
+def test_two_score_columns_for_one_of_a_lists_classes_are_refused():
+    truth = pd.DataFrame({"label": ["edema|mass", "mass", "edema", "No Finding", "mass", "edema"]})
+    pred = pd.DataFrame({"edema": RISK, "mass": RISK[::-1], "Edema": RISK / 2})
+    with pytest.raises(MedbenchError, match="two score columns for one class"):
+        score(truth, pred, resamples=0)

@@ -16,6 +16,10 @@ from medbench.io.table_files import from_columns
 from medbench.metrics import plugins
 from medbench.metrics.scorer import Metric, Scorer
 from medbench.metrics.scores import RESAMPLES
+from medbench.targets import Target, target_of
+
+# `score` takes masks of either dimension under one name.
+SCORED_AS = {"segmentation2d": "segmentation", "segmentation3d": "segmentation"}
 
 
 def _names(value: Any) -> Any:
@@ -69,8 +73,21 @@ class Options(BaseModel):
             raise MedbenchError(f"The option {fault['loc'][0]} is {fault['input']!r}. {fault['msg']}.") from None
 
     @property
+    def target(self) -> Target:
+        return target_of(self.task)
+
+    @property
+    def several_classes(self) -> bool:
+        """Tell whether the user chose a task with one of several classes per case, so that two are not binary."""
+        return self.task is not None and not self.target.binary and not self.target.multilabel
+
+    def groups_in(self, table: Table) -> list[str | None]:
+        """Return the table's headers that the user named as patients or subgroups."""
+        return [table.find((), name) for name in (self.patient_column, *self.by)]
+
+    @property
     def recoding(self) -> dict[str, str]:
-        """The truth's class for each class of the predictions that `recode` names."""
+        """Return the truth's class for each class of the predictions that `recode` names."""
         pairs = [[part.strip() for part in pair.split("=", 1)] for text in self.recode for pair in text.split(",")]
         if any(len(pair) != 2 or not all(pair) for pair in pairs):
             raise MedbenchError(f"recode is {','.join(self.recode)!r}. Give PREDICTED=TRUE pairs, as in 0=1,1=2.")
@@ -83,7 +100,7 @@ class Options(BaseModel):
         cases, task = predictions.splits[self.split], predictions.task
         if cases.labels is None:
             raise MedbenchError(f"The {self.split} cases of {source} have no labels. Run it again on labelled data.")
-        if self.task not in (None, task, task.removesuffix("2d").removesuffix("3d")):
+        if self.task not in (None, task, SCORED_AS.get(task)):
             raise MedbenchError(f"{source} is a {task} task, not {self.task}. Leave the task out.")
         patients = {} if np.array_equal(cases.patients, cases.ids) else {"patient": cases.patients}
         return cases, from_columns({"id": cases.ids, **patients}, source)
@@ -101,16 +118,16 @@ class Options(BaseModel):
 class Problem:
     """A scorer, with what is known about its cases.
 
-    `sheets` hold one row per case, in the scorer's order, and may have patient and subgroup columns. `truth` is equal
+    `tables` hold one row per case, in the scorer's order, and may have patient and subgroup columns. `truth` is equal
     for two problems only if they were judged against the same answers.
     """
 
     scorer: Scorer
     ids: np.ndarray | None
-    sheets: list[Table] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
     truth: object = None
     split: str | None = None
     given_order: np.ndarray | None = None  # where each case stood in the caller's truth
     read: list[str] = field(default_factory=list)  # how each file was read, shown above the figures
-    taken: Collection[str] = ()  # the headers in `sheets` that were scored, and so hold no patients
+    taken: Collection[str] = ()  # the headers in `tables` that were scored, and so hold no patients
     skipped: int = 0  # cases of the caller's truth that were left out on request

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from medbench.data.choices import Choices
-from medbench.data.classes import canonical, refuse_strays, says_negative
-from medbench.data.columns import flag_columns, one_spelling
+from medbench.data.classes import canonical, names_in, refuse_strays, says_negative
+from medbench.data.columns import Column, flag_columns, meaning_of, one_spelling
 from medbench.data.faults import SKIPPED_LABEL, Fault
 from medbench.data.layouts import declared_classes
 from medbench.data.listing import Case, Listing, split_named_in
 from medbench.data.locating import Locator
 from medbench.data.roles import SPLIT_NAMES, Roles, find_roles
-from medbench.errors import MedbenchError, ask, listing, parameter
+from medbench.errors import MedbenchError, listing, parameter
 from medbench.io.names import as_written, stem_of
 from medbench.io.table import Table
 
@@ -26,53 +26,50 @@ def described(
 
     Unless the task is `labelled`, labels only balance the splits, and no fault in them stops it.
     """
-    given, (table, roles) = table, find_roles(table, locator, choices, needs=needs)
-    entries = _entries(found, table, roles, locator)
+    roles = find_roles(table, locator, choices, needs=needs)
+    entries = _entries(found, roles.image, locator)
     if roles.mask or not any(entry.mask or entry.boxes is not None for entry in found.entries):
         classes = declared_classes(found.root) if needs == "region" else ()
         found = replace(found, entries=entries, classes=classes, faults=[], notes=[])
     elif unlisted := {entry.id for entry in found.entries} - {entry.id for entry in entries}:
         raise MedbenchError(f"{table.source} has no row for {listing(sorted(unlisted))}. Give every image one.")
     columns: dict[str, list[object]] = {}
-    if roles.patient:
-        blank = table.blanks(roles.patient)
+    if patient := roles.patient:
         if not choices.patient_column:
-            flag = parameter("patient_column", roles.patient)
-            table.refuse(blank, roles.patient, f"Fill it in, or count each such case as a patient with {flag}.")
-        columns["patient"] = [
-            None if gap else name for name, gap in zip(one_spelling(table.texts(roles.patient)), blank, strict=True)
-        ]
+            flag = parameter("patient_column", patient)
+            patient.refuse(patient.blanks, f"Fill it in, or count each such case as a patient with {flag}.")
+        columns["patient"] = np.where(patient.blanks, np.array(None), one_spelling(patient.texts)).tolist()
     if roles.split:
-        names = [text.casefold() for text in table.filled(roles.split)]
-        table.refuse(~np.isin(names, list(SPLIT_NAMES)), roles.split, "Use train, val or test.")
+        names = [text.casefold() for text in roles.split.filled()]
+        roles.split.refuse(~np.isin(names, list(SPLIT_NAMES)), "Use train, val or test.")
         columns["split"] = [SPLIT_NAMES[name] for name in names]
     elif not choices.seen and len({entry.split for entry in entries}) == 1:
         columns["split"] = [None] * len(entries)  # one folder that happens to be so named divides nothing
     if roles.spacing and needs == "region":
-        table.refuse(table.numbers(roles.spacing) <= 0, roles.spacing, "Give a pixel's side in mm.")
-        columns["spacing_mm"] = table.numbers(roles.spacing).tolist()
+        columns["spacing_mm"] = table.numbers(roles.spacing.header).tolist()
+        roles.spacing.refuse(roles.spacing.values <= 0, "Give a pixel's side in mm.")
     if roles.text:
-        columns["text"] = np.where(table.blanks(roles.text), "", table.texts(roles.text)).tolist()
+        columns["text"] = np.where(roles.text.blanks, "", roles.text.texts).tolist()
     if roles.view:
-        columns["channels"] = [(path or locator.folder / "(blank)",) for path in _paths(table, roles.view, locator)]
+        columns["channels"] = [(path or locator.folder / "(blank)",) for path in _paths(roles.view, locator)]
     if roles.mask:
-        columns["mask"] = [*_paths(table, roles.mask, locator, mask=True)]
+        columns["mask"] = [*_paths(roles.mask, locator, mask=True)]
     if needs == "hypnogram":
-        columns["mask"] = [*_paths(table, roles.labels[0], locator)]
+        columns["mask"] = [*_paths(roles.labels[0], locator)]
     elif roles.labels:
-        columns["label"] = [*_labels(found, entries, table, roles, choices, labelled)]
+        columns["label"] = [*_labels(found, entries, roles, choices, labelled)]
     for role, cells in columns.items():
         for entry, cell in zip(entries, cells, strict=True):
             setattr(entry, role, cell)
     uses = "; ".join(f"{role} from {listing(map(repr, headers), 30)}" for role, headers in roles.used.items())
-    found.read = [" ".join([f"{Path(table.source).name}: {len(table):,} rows; {uses}.", *given.unused(roles.taken)])]
+    found.read = [" ".join([f"{Path(table.source).name}: {len(table):,} rows; {uses}.", *table.unused(roles.taken)])]
     return found
 
 
-def _entries(found: Listing, table: Table, roles: Roles, locator: Locator) -> list[Case]:
-    by_image, entries = {entry.image: entry for entry in found.entries}, []
+def _entries(found: Listing, files: Column, locator: Locator) -> list[Case]:
+    table, by_image, entries = files.table, {entry.image: entry for entry in found.entries}, []
     first_rows: dict[Path, int] = {}
-    for row, name in enumerate(table.filled(roles.image)):
+    for row, name in enumerate(files.filled()):
         image = locator.find(name, table.where(row))
         if (first := first_rows.setdefault(image.resolve(), row)) != row:
             rows = f"{table.unit}s {table.lines[first]} and {table.lines[row]}"
@@ -90,33 +87,34 @@ def _entries(found: Listing, table: Table, roles: Roles, locator: Locator) -> li
     return entries
 
 
-def _paths(table: Table, header: str, locator: Locator, *, mask: bool = False) -> list[Path | None]:
-    cells = enumerate(zip(table.texts(header), table.blanks(header), strict=True))
-    return [None if blank else locator.find(name, table.where(row), mask=mask) for row, (name, blank) in cells]
+def _paths(column: Column, locator: Locator, *, mask: bool = False) -> list[Path | None]:
+    cells = enumerate(zip(column.texts, column.blanks, strict=True))
+    return [None if blank else locator.find(name, column.table.where(row), mask=mask) for row, (name, blank) in cells]
 
 
-def _labels(
-    found: Listing, entries: list[Case], table: Table, roles: Roles, choices: Choices, needed: bool
-) -> list[str | None]:
-    """Each case's classes joined by "|", or None where it has none that can be used."""
+def _labels(found: Listing, entries: list[Case], roles: Roles, choices: Choices, needed: bool) -> list[str | None]:
+    """Return each case's classes joined by "|", or None where it has none that can be used."""
+    first = roles.labels[0]
+    # Among class numbers, -1 can only be a flag's "uncertain".
+    values = set(first.values[~first.blanks])
     try:
-        # Among class numbers, -1 can only be a flag's "uncertain".
-        values = set(table.numbers_or_nan(roles.labels[0])[~table.blanks(roles.labels[0])])
-        flagged = roles.flagged or (-1 in values and values <= {-1, 0, 1})
-        cells, skipped = (_flagged if flagged else _named)(found, table, roles.labels, choices)
+        if roles.flagged or (-1 in values and values <= {-1, 0, 1}):
+            cells, skipped = _flagged(found, roles.labels, choices)
+        else:
+            cells, skipped = _named(found, first, choices)
     except MedbenchError:
         if needed:
             raise
         roles.labels = ()
-        return [None] * len(table)
+        return [None] * len(entries)
     for row in np.flatnonzero(skipped) if needed else ():
-        entries[row].fault = Fault(SKIPPED_LABEL, "case", f"{table.where(row)} has a blank or uncertain label.")
+        entries[row].fault = Fault(SKIPPED_LABEL, "case", f"{first.table.where(row)} has a blank or uncertain label.")
     return [None if skip else cell for cell, skip in zip(cells, skipped, strict=True)]
 
 
-def _flagged(found: Listing, table: Table, headers: tuple[str, ...], choices: Choices) -> tuple[list[str], np.ndarray]:
-    flags, skipped = flag_columns(table, headers, choices.blank, choices.uncertain, parameter)
-    names = [header.replace("|", "/") for header in headers]
+def _flagged(found: Listing, columns: tuple[Column, ...], choices: Choices) -> tuple[list[str], np.ndarray]:
+    flags, skipped = flag_columns(columns, choices.blank, choices.uncertain, parameter)
+    names = [column.header.replace("|", "/") for column in columns]
     if len(names) == 1:
         found.label_names, found.multilabel = (f"no {names[0]}", names[0]), False
         return [found.label_names[flag] for flag in flags[:, 0]], skipped
@@ -124,37 +122,29 @@ def _flagged(found: Listing, table: Table, headers: tuple[str, ...], choices: Ch
     return ["|".join(name for name, flag in zip(names, row, strict=True) if flag) for row in flags], skipped
 
 
-def _named(found: Listing, table: Table, headers: tuple[str, ...], choices: Choices) -> tuple[list[str], np.ndarray]:
-    (header,) = headers
-    cells, blank = table.texts(header).copy(), table.blanks(header).copy()
-    if all(cell[0] + cell[-1] == "[]" for cell in set(cells[~blank])):  # lists, as pandas writes them
-        cells = np.array([re.sub(r"""['"]?, *['"]?""", "|", cell.strip("[]'\"")) for cell in cells], object)
-        found.multilabel = True
+def _named(found: Listing, column: Column, choices: Choices) -> tuple[list[str], np.ndarray]:
+    cells, blank = column.texts.copy(), column.blanks
+    if all(cell[0] + cell[-1] == "[]" for cell in column.distinct):  # lists, as pandas writes them
+        cells, found.multilabel = np.array(["|".join(names_in(cell, "|")) for cell in cells], object), True
     names = {name.strip() for cell in set(cells[~blank]) for name in cell.split("|")} - {""}
-    refuse_strays(names, table.source)
+    refuse_strays(names, column.source)
     singles = set(map(canonical, names))
-    table.refuse(
-        np.isin(cells, [name for name in names if _joins(name, singles)]), header, 'Join several labels with "|".'
-    )
+    column.refuse(np.isin(cells, [name for name in names if _joins(name, singles)]), 'Join several labels with "|".')
     found.multilabel = found.multilabel or any("|" in cell for cell in set(cells))
     if found.multilabel:
-        blank &= cells != ""  # a list of no classes
+        blank = blank & (cells != "")  # an empty cell is a list of no classes
     if not blank.any():
         return cells.tolist(), blank
     negatives = [""] if found.multilabel else sorted(name for name in names if says_negative(name, names))
     negatives = negatives or ["0" if singles == {"1"} else f"no {name}" for name in names if len(singles) == 1]
     possible = ["negative", "skip"] if len(set(map(canonical, negatives))) == 1 else ["skip"]
-    if choices.blank not in possible:
-        lines = listing(np.sort(table.lines[blank]))
-        cause = f"{table.source}: no {header} on {table.unit} {lines}. Fill it in, or say what a blank means."
-        raise ask(cause, parameter, "blank", possible)
-    if choices.blank == "negative":
+    if meaning_of(column, blank, "blank", choices.blank, possible, parameter) == "negative":
         cells[blank] = negatives[0]
     return cells.tolist(), blank & (choices.blank == "skip")
 
 
 def _joins(name: str, singles: set[str]) -> bool:
-    """Whether the name is several of the other labels, with commas or spaces between."""
+    """Tell whether the name is several of the other labels, with commas or spaces between."""
     parts, words = (set(map(canonical, re.split(mark, name))) for mark in ("[,;+] ?(?=.)", " "))
     whole = canonical(name)
     return not whole.isdigit() and (bool(parts & singles - {whole}) or (len(words) > 1 and words <= singles))

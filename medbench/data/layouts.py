@@ -31,7 +31,7 @@ _CHANNEL = re.compile(r"(.+)_(\d{4})")
 
 
 def read_layout(path: Path, *, boxes: bool) -> Listing:
-    """`path` is a folder or a COCO file. Where a folder has both, `boxes` prefers them to masks."""
+    """List a folder or a COCO file with its masks or boxes. Where a folder has both, `boxes` prefers the boxes."""
     # A COCO file may lie in annotations/ or annotations/json/, beside the images' folder.
     above = [folder.parent for folder in path.parents[:2] if folder.name.lower() == "annotations"]
     root = path if path.is_dir() else next(iter(above), path.parent)
@@ -47,7 +47,7 @@ def read_layout(path: Path, *, boxes: bool) -> Listing:
 
 
 def read_images(root: Path) -> Listing:
-    """The folder's images, without their masks. A folder that is called mask may also be a class."""
+    """List the folder's images, without their masks. A folder that is called mask may also be a class."""
     scans = [file for file in sorted(_files_below(root)) if file.is_dir() or file.name.lower().endswith(IMAGE_SUFFIXES)]
     masks, further = masks_among(root, scans)
     by_folder = defaultdict(list)
@@ -73,7 +73,7 @@ def _files_below(root: Path) -> Iterator[Path]:
 
 
 def _is_series(files: list[Path]) -> bool:
-    """DICOM files of several series are images of their own, as in a folder per class."""
+    """Tell whether DICOM files are one series. Several series are images of their own, as in a folder per class."""
     series = set()
     for file in files:
         with suppress(MedbenchError), parsing(file):
@@ -82,7 +82,7 @@ def _is_series(files: list[Path]) -> bool:
 
 
 def _case_id(relative: Path) -> str:
-    """The path without the folder that gives its role."""
+    """Return the path without the folder that gives its role."""
     roles = (*IMAGE_FOLDERS, *MASK_FOLDERS)
     folders = [
         part[: -len(role)].rstrip("_- ") if (role := role_of(part)) in roles else part for part in relative.parts[:-1]
@@ -108,7 +108,7 @@ def _cases(root: Path, images: list[Path], mask_ids: Sequence[str] = ()) -> list
 
 
 def _numbers_channels(root: Path, entries: list[Case], mask_ids: set[str]) -> bool:
-    """Whether the four digits that end the names are nnU-Net's channel, and not the number of a case."""
+    """Tell whether the four digits that end the names are nnU-Net's channel, and not the number of a case."""
     matches = [_CHANNEL.fullmatch(entry.id.casefold()) for entry in entries]
     numbered = [match for match in matches if match]
     if 2 * len(numbered) <= len(matches) or any(match[0] in mask_ids for match in numbered):
@@ -146,7 +146,7 @@ def _distinct(entries: list[Case]) -> list[Case]:
 
 
 def _plain(root: Path, images: list[Path]) -> Listing:
-    """Images with no masks. Those that would share an id, as a.png and a.jpg would, keep their whole paths."""
+    """List images with no masks. Those that would share an id, as a.png and a.jpg would, keep their whole paths."""
     entries = _cases(root, images)
     counts = Counter(entry.id.casefold() for entry in entries)
     for entry in entries:
@@ -184,7 +184,7 @@ def _paired(root: Path, images: list[Path], masks: list[Path]) -> Listing:
 
 
 def declared_classes(root: Path) -> tuple[str, ...]:
-    """From dataset.json, whose labels map numbers to names (Decathlon) or names to numbers (nnU-Net)."""
+    """Read the classes in dataset.json, which maps numbers to names (Decathlon) or names to numbers (nnU-Net)."""
     path = named_in(root, "dataset.json")
     content = parse_json(read_text(path), path) if path else {}
     labels = content.get("labels", {}) if isinstance(content, dict) else None

@@ -15,7 +15,7 @@ from medbench.io.names import as_written, by_name, folded, stem_of
 
 
 def folders_of(paths: Sequence[Path], root: Path) -> list[list[str]]:
-    """The folders between the root and each file, without those that all share or that name its split."""
+    """Return the folders between the root and each file, without those that all share or that name its split."""
     inside = [path.parent.relative_to(root) if path.is_relative_to(root) else path.parent for path in paths]
     divided = len(set(map(split_named_in, set(inside)))) > 1
     parts = {each: [part for part in each.parts if not (divided and split_named_in(part))] for each in set(inside)}
@@ -58,7 +58,7 @@ class Locator:
         return namesakes
 
     def find(self, name: str, place: str, *, mask: bool = False) -> Path:
-        """The file, or where it would be if it is missing. `place` is the row that names it."""
+        """Return the file, or where it would be if it is missing. `place` is the row that names it."""
         if len(paths := self.matches(name, mask=mask)) > 1:
             raise MedbenchError(f"{place}: {name!r} could be {listing(paths)}. Write its folder and ending too.")
         return paths[0] if paths else self.folder / as_written(name)

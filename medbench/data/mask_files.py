@@ -10,14 +10,22 @@ from tqdm import tqdm
 
 from medbench.errors import MedbenchError, parameter
 from medbench.io.mask_channels import class_axis_of, class_indices_along
-from medbench.io.mask_values import LARGEST_CLASS_INDEX, SMALL_INDEX, WHITES, Coding, Tally, counted, spelt
+from medbench.io.mask_values import (
+    LARGEST_CLASS_INDEX,
+    WHITES,
+    Coding,
+    Tally,
+    counted,
+    perhaps_unscored,
+    spelt,
+)
 from medbench.io.masks import Mask, read_mask, restored
 
 
 def set_coding(
     paths: Iterable[Path], ignore: int | None = None, *, named: bool = False, binary: bool = False
 ) -> Coding:
-    """How these masks are coded, or an error if they do not show it. With `named`, the user has named the classes.
+    """Return how these masks are coded, or refuse them. With `named`, the user has named the classes.
 
     With `binary`, the benchmark has one class and no parameters for masks. A file that cannot be read is passed
     over, and is a fault of its own case.
@@ -32,7 +40,7 @@ def set_coding(
         raise MedbenchError(f"{cause} Save all masks alike{flag}.")
     if named:
         return coding
-    if ignore in WHITES and coding.ignored and coding.values <= {0}:
+    if coding.object_ignored:
         raise MedbenchError(f"{coding.files[0][0]} and the other masks mark nothing but {ignore}. Leave ignore out.")
     if (name := coding.graded) and coding.whole and not (binary or coding.lossy or coding.values & WHITES):
         raise MedbenchError(
@@ -49,7 +57,7 @@ def set_coding(
 
 
 def mask_values(path: Path, coding: Coding | None) -> Mask:
-    """With one value a pixel, read as its set's `coding` says, or else as the file does by itself."""
+    """Read a mask with one value a pixel, as its set's `coding` says, or else as the file does by itself."""
     mask = _opened(path)
     if mask.form == "JPEG":
         raise MedbenchError(
@@ -61,7 +69,7 @@ def mask_values(path: Path, coding: Coding | None) -> Mask:
 
 
 def class_indices(name: str, pixels: np.ndarray, ignore: int | None) -> np.ndarray:
-    """Class indices, with the ignore label as background and a mask's white as class 1."""
+    """Return class indices, with the ignore label as background and a mask's white as class 1."""
     pixels = pixels if ignore is None else np.where(pixels == ignore, 0, pixels)
     if (pixels.dtype.kind == "f" and (pixels % 1).any()) or pixels.min() < 0 or pixels.max() > LARGEST_CLASS_INDEX:
         raise MedbenchError(
@@ -72,9 +80,9 @@ def class_indices(name: str, pixels: np.ndarray, ignore: int | None) -> np.ndarr
     if (white := int(pixels.max())) not in WHITES:
         return pixels
     values = set(counted(pixels.ravel())[0].tolist())
-    if others := values - {0, white}:
-        unscored = white if max(others) < SMALL_INDEX else min(others) if len(others) == 1 else None
-        flag = "" if unscored is None else f", or give {parameter('ignore', unscored)} if that marks unscored pixels"
+    if values - {0, white}:
+        flags = [parameter("ignore", value) for value in perhaps_unscored(values)]
+        flag = f", or give {flags[0]} if that marks unscored pixels" if flags else ""
         raise MedbenchError(
             f"{name} holds {spelt(values)}, so it is neither 0/{white} nor class indices. Save it as either{flag}."
         )

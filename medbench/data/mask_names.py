@@ -35,7 +35,7 @@ def masks_among(root: Path, scans: list[Path]) -> tuple[list[Path], list[Path]]:
 
 
 def _masks_by_content(root: Path, scans: list[Path]) -> list[Path]:
-    """Files that share a first or last word, hold only a few values, and are named after images beside them."""
+    """Return files that share a first or last word, hold only a few values, and are named after images beside them."""
     groups = defaultdict(list)
     for path in scans:
         words = re.split(r"[\s_.-]+", stem_of(path.name).casefold())
@@ -63,7 +63,7 @@ def is_flat(path: Path) -> bool:
 
 
 def partners_of(images: list[str], masks: list[str]) -> dict[int, int]:
-    """Over the whole set, and then within each folder, since DRIVE's 21_training and 01_test both have a _manual1."""
+    """Pair over the whole set, and then within each folder, as DRIVE's 21_training and 01_test need."""
     found = pair_names(images, masks).partners
     folders: dict[str, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
     for side, (names, taken) in enumerate(((images, set(found)), (masks, set(found.values())))):

@@ -42,7 +42,7 @@ class PublishedTable:
         return self.find(folder) is not None
 
     def read(self, folder: Path) -> Table:
-        """Only `columns`, under the spellings given there."""
+        """Read only `columns`, under the spellings given there."""
         if (path := self.find(folder)) is None:
             raise MedbenchError(
                 f"{folder} has no {self.name} with the columns {listing(self.columns)}. Download it into that folder."
@@ -78,7 +78,7 @@ def files_below(folder: Path, suffixes: tuple[str, ...], skipped: str = "") -> I
 
 
 def rivalry(paths: Sequence[Path]) -> Fault | None:
-    """Files of one name and size are taken for copies, as some archives hold every image twice."""
+    """Return a fault if namesakes differ in size. Others are copies, as some archives hold every image twice."""
     if len(paths) > 1 and len({path.stat().st_size for path in paths}) > 1:
         return Fault("ambiguous file", "case", f"{listing(paths)} differ, but stand for the same case. Keep one.")
     return None

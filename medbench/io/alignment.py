@@ -13,7 +13,7 @@ _SAME_AFFINE = 0.01
 
 
 def on_grid_of(scan: Scan, mask: Mask) -> np.ndarray:
-    """The mask's pixels, turned as the scan's were. Raises if they do not lie on the scan's."""
+    """Return the mask's pixels, turned as the scan's were. Refuse a mask that does not lie on the scan."""
     if mask.pixels.ndim == 3 == len(scan.space) and scan.affine is not None:
         mask = _uncropped(_turned(mask, scan.affine), as_stored(scan.pixels, scan.affine).shape[:3], scan.affine)
     pixels, affine = mask.pixels, scan.affine if mask.affine is None else mask.affine
@@ -39,7 +39,7 @@ def on_grid_of(scan: Scan, mask: Mask) -> np.ndarray:
 
 
 def aligned(true: Mask, predicted: Mask, nifti_axes: str | None) -> tuple[Mask, Mask]:
-    """Both on one grid, with the truth's order of axes. Raises if there is none."""
+    """Return both masks on one grid, with the truth's order of axes, or refuse them if there is none."""
     placed = True
     if true.affine is not None and predicted.affine is not None:
         ours, theirs = orientation_of(true.affine), orientation_of(predicted.affine)
@@ -69,7 +69,7 @@ def aligned(true: Mask, predicted: Mask, nifti_axes: str | None) -> tuple[Mask, 
 
 
 def _is_reversed(true: Mask, predicted: Mask, nifti_axes: str | None) -> bool:
-    """Whether the one with an affine has its axes in the other's reverse order."""
+    """Tell whether the one with an affine has its axes in the other's reverse order."""
     shape = true.pixels.shape
     if predicted.pixels.shape != shape[::-1]:
         return False
@@ -87,7 +87,7 @@ def _is_reversed(true: Mask, predicted: Mask, nifti_axes: str | None) -> bool:
 
 
 def _turned(mask: Mask, affine: np.ndarray) -> Mask:
-    """A volume with its axes in the order and direction of another affine's."""
+    """Return a volume with its axes in the order and direction of another affine's."""
     from nibabel.orientations import apply_orientation, inv_ornt_aff, ornt_transform
 
     if mask.affine is None or mask.pixels.ndim != 3:
@@ -98,7 +98,7 @@ def _turned(mask: Mask, affine: np.ndarray) -> Mask:
 
 
 def _uncropped(mask: Mask, shape: tuple[int, ...], affine: np.ndarray) -> Mask:
-    """3D Slicer may crop a segmentation to its segments. This puts it back on a grid that it is a part of."""
+    """Put a segmentation that 3D Slicer cropped to its segments back on a grid that it is a part of."""
     if not mask.segments or mask.affine is None or not mask.pixels.ndim == len(shape) == 3:
         return mask
     start = np.rint(np.linalg.pinv(np.nan_to_num(affine)) @ mask.affine[:, 3])[:3].astype(int)

@@ -41,7 +41,7 @@ class Annotations:
 
 
 def read_coco(path: Path) -> Annotations:
-    """A whole dataset, or a list of results, which may have further keys as a table has further columns."""
+    """Read a whole dataset, or a list of results, which may have further keys as a table has further columns."""
     content = parse_json(read_text(path), path)
     whole = content if isinstance(content, dict) else {"annotations": content}
     tables = {name: whole.get(name, []) for name in ("annotations", "images", "categories")}
@@ -77,7 +77,7 @@ def read_coco(path: Path) -> Annotations:
 
 
 def read_voc(path: Path) -> Annotations:
-    """A folder with one XML file per image, whose id is the file's stem. Predictions have a <score> per object."""
+    """Read one XML file per image, whose id is the file's stem. Predictions have a <score> per object."""
     paths = files_in(path, ".xml") or [path]
     records, places, spaces = [], [], {}
     for file in paths:
@@ -96,7 +96,7 @@ def read_voc(path: Path) -> Annotations:
 
 
 def from_images(images: Sequence[Any], source: str) -> Annotations:
-    """One mapping per image, with `boxes` as corners (objects, 4), and `labels`, `scores`, `iscrowd` or `difficult`.
+    """Read one mapping per image: `boxes` as corners (objects, 4), and `labels`, `scores`, `iscrowd` or `difficult`.
 
     Images are numbered by their position. An `image_id` in every mapping gives them names as well.
     """
@@ -136,7 +136,7 @@ def _is_misspelt(key: Any, arrays: Mapping[str, np.ndarray]) -> bool:
 
 
 def from_prediction_strings(table: Table, header: str) -> Table:
-    """Kaggle's submissions, which hold an image's boxes in one cell, with a row for each box or image without one.
+    """Give each box in a Kaggle submission's cells a row of its own, and likewise each image that has none.
 
     A box is `confidence x y width height` (RSNA's pneumonia) or `class confidence xmin ymin xmax ymax` (VinBigData).
     """
@@ -163,7 +163,7 @@ def from_prediction_strings(table: Table, header: str) -> Table:
 
 
 def _space(sides: Sequence[str]) -> tuple[float, ...] | None:
-    """Some tools write 0 or nothing for a size that they do not know."""
+    """Return the height and width, or None where a tool wrote 0 or nothing for a size that it did not know."""
     stated = all(re.fullmatch(r"[1-9]\d*(\.0*)?", side.strip()) for side in sides)
     return tuple(map(float, sides)) if stated else None
 

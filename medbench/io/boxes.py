@@ -9,7 +9,7 @@ _FEWEST_TO_CORRELATE = 12
 
 
 def as_xywh(numbers: np.ndarray, form: str) -> np.ndarray:
-    """Boxes shaped (boxes, 4) as their top left corner, width and height."""
+    """Return boxes shaped (boxes, 4) as their top left corner, width and height."""
     first, second = numbers[:, :2], numbers[:, 2:]
     if form == "xyxy":
         return np.hstack([first, second - first])
@@ -17,12 +17,12 @@ def as_xywh(numbers: np.ndarray, form: str) -> np.ndarray:
 
 
 def are_fractions(numbers: np.ndarray) -> bool:
-    """Whether the boxes are fractions of their image. As pixels, they would all lie within two of its corner."""
+    """Tell whether the boxes are fractions of their image. As pixels, they would all lie within two of its corner."""
     return bool((np.abs(numbers) <= LARGEST_FRACTION).all() and (numbers % 1).any())
 
 
 def likelier_form(numbers: np.ndarray, form: str, sizes: np.ndarray) -> str | None:
-    """Another form, if many boxes are impossible in `form` and next to none in that one.
+    """Return another form, if many boxes are impossible in `form` and next to none in that one.
 
     `sizes` holds the width and height of each box's image, or NaN.
     """
@@ -44,7 +44,7 @@ def likelier_form(numbers: np.ndarray, form: str, sizes: np.ndarray) -> str | No
 
 
 def _grow_with_position(fractions: np.ndarray) -> bool:
-    """A second corner moves with the first, and a size does not."""
+    """Tell whether the last two numbers move with the first two, as a second corner does and a size does not."""
     if len(fractions) < _FEWEST_TO_CORRELATE or not (fractions.std(axis=0) > 0.1).all():
         return False
     return bool((np.corrcoef(fractions.T).diagonal(2) > 0.8).all())

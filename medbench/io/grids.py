@@ -4,7 +4,7 @@ import numpy as np
 
 
 def turn_of(affine: np.ndarray) -> np.ndarray:
-    """nibabel's orientation array. An affine that gives none leaves the volume as it is."""
+    """Return nibabel's orientation array. An affine that gives none leaves the volume as it is."""
     from nibabel.orientations import io_orientation
 
     turn = io_orientation(affine if np.isfinite(affine).all() else np.eye(4))
@@ -12,26 +12,26 @@ def turn_of(affine: np.ndarray) -> np.ndarray:
 
 
 def orientation_of(affine: np.ndarray) -> str:
-    """In letters, such as RAS."""
+    """Return the orientation in letters, such as RAS."""
     return "".join(("LR", "PA", "IS")[axis][int(direction > 0)] for axis, direction in turn_of(affine))
 
 
 def upright(volume: np.ndarray, affine: np.ndarray) -> np.ndarray:
-    """Turned to RAS."""
+    """Turn a volume to RAS."""
     from nibabel.orientations import apply_orientation
 
     return apply_orientation(volume, turn_of(affine))
 
 
 def as_stored(volume: np.ndarray, affine: np.ndarray) -> np.ndarray:
-    """The inverse of `upright`."""
+    """Undo `upright`."""
     from nibabel.orientations import apply_orientation, ornt_transform
 
     return apply_orientation(volume, ornt_transform(turn_of(np.eye(4)), turn_of(affine)))
 
 
 def gap_mm(upright_space: tuple[int, ...], first: np.ndarray, second: np.ndarray) -> float:
-    """How far apart two affines put the corners of a volume that has this shape once it is upright."""
+    """Return how far apart two affines put the corners of a volume that has this shape once it is upright."""
 
     def corners(affine: np.ndarray) -> np.ndarray:
         axes, directions = turn_of(affine).T

@@ -25,7 +25,7 @@ class _Vote(Enum):
 
 
 def header_position(rows: Rows, known: Collection[str] = ()) -> int | None:
-    """Which of a table's first rows is its header, or None if it starts with data. Rows above it are titles.
+    """Return which of the first rows is the header, or None if they start with data. Rows above it are titles.
 
     The header stands above the first row that is like the rows below it. `known` plain headers settle a doubt.
     """
@@ -51,7 +51,7 @@ def header_position(rows: Rows, known: Collection[str] = ()) -> int | None:
 
 
 def regularity(rows: Rows, known: Collection[str] = ()) -> tuple[int, bool, float, int]:
-    """How much rows that were split at one separator look like a table. The right separator gives the most."""
+    """Measure how much rows that were split at one separator look like a table. The right one gives the most."""
     position = header_position(rows, known)
     table = list(itertools.dropwhile(lambda row: len(row) == 1, rows)) if position is None else rows[position:]
     # A single column with decimal commas also splits evenly.
@@ -71,12 +71,12 @@ def _width(cells: list[str]) -> int:
 
 
 def _usual_width(rows: Rows) -> int:
-    """Of the lower half of the rows, which titles seldom reach."""
+    """Return the commonest width in the lower half of the rows, which titles seldom reach."""
     return max(Counter(map(_width, rows[len(rows) // 2 :])).items(), key=lambda item: item[::-1], default=(0, 0))[0]
 
 
 def _numbers_columns(cells: list[str], below: Rows) -> bool:
-    """Whether the row's numbers count its columns, as in `id,0,1,2`, or in the `,0` that pandas writes."""
+    """Tell whether the row's numbers count its columns, as in `id,0,1,2`, or in the `,0` that pandas writes."""
     numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
     counts = any(numbers == [str(start + at) for at in range(len(numbers))] for start in (0, 1))
     return counts and (len(numbers) > 1 or (cells == ["", "0"] and all(row[0] for row in below)))

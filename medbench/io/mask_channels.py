@@ -14,7 +14,7 @@ _STRAY_OVERLAP = 0.02
 
 
 def class_axis_of(pixels: np.ndarray) -> int | None:
-    """The first or last axis, if the values sum to 1 along it at every pixel."""
+    """Return the first or last axis, if the values sum to 1 along it at every pixel."""
     for axis in (0, -1) if pixels.ndim > 2 else ():
         # A surface in a volume also has one voxel in each line, but along a long axis.
         channels = np.moveaxis(pixels, axis, 0)
@@ -26,7 +26,7 @@ def class_axis_of(pixels: np.ndarray) -> int | None:
 
 
 def class_indices_along(mask: Mask, axis: int, threshold: float = 0.5) -> Mask:
-    """Each pixel's strongest channel. Where no channel is the background's, the first is class 1."""
+    """Return each pixel's strongest channel. Where no channel is the background's, the first is class 1."""
     channels = np.moveaxis(mask.pixels, axis, 0)
     indices, scale = channels.argmax(axis=0).astype(np.uint16), _scale(channels)
     how = "the strongest channel"
@@ -45,7 +45,7 @@ def class_indices_along(mask: Mask, axis: int, threshold: float = 0.5) -> Mask:
 
 
 def foreground_along(mask: Mask, axis: int) -> Mask:
-    """From probabilities that sum to 1, that of not being the background."""
+    """Return the probability of not being the background, from probabilities that sum to 1."""
     channels = np.moveaxis(mask.pixels, axis, 0)
     scores = (channels[1:].sum(axis=0, dtype=np.float64) / _scale(channels)).clip(max=1)
     return _without_axis(mask, axis, scores, "all channels but the first")

@@ -47,7 +47,7 @@ class Coding:
         masks = [tally.mask for tally in tallies]
         self.by_shade = _by_shade([mask for mask in masks if mask.palette is not None])
         self.by_stored_value = _by_stored_value([tally for tally in tallies if tally.mask.min_is_white])
-        self.segments = _segments(masks)
+        _check_segments(masks)
         shared: dict[frozenset[float], set[float]] = {}  # most files have the same values, which are then held once
         found = (set(self.shown(mask).tolist()) - {ignore} for mask in masks)
         self.files = [
@@ -62,10 +62,11 @@ class Coding:
         self.forms = sorted({self._form(mask) for mask in masks})
         self.lossy = next((mask.name for mask in masks if mask.form == "JPEG"), None)
         self.full_scale = max((mask.full_scale for mask in masks), default=1)
-        self.ignored = any(ignore in self.shown(mask).tolist() for mask in masks)
+        ignored = ignore in WHITES and any(ignore in self.shown(mask).tolist() for mask in masks)
+        self.object_ignored = ignored and self.values <= {0}  # `ignore` is all that the masks mark
 
     def shown(self, mask: Mask) -> np.ndarray:
-        """The mask's values, after its palette and its min-is-white tag."""
+        """Return the mask's values, after its palette and its min-is-white tag."""
         if mask.palette is not None and self.by_shade:
             return mask.palette[:, 0][mask.pixels]
         if mask.min_is_white and self.by_stored_value:
@@ -74,17 +75,17 @@ class Coding:
 
     @property
     def white(self) -> bool:
-        """Whether the set is black and white, in which case white is class 1."""
+        """Tell whether the set is black and white, in which case white is class 1."""
         return bool(self.values & WHITES) and self.values <= {0, *WHITES}
 
     @property
     def whole(self) -> bool:
-        """Whether every value could be a class index."""
+        """Tell whether every value could be a class index."""
         return all(value % 1 == 0 and 0 <= value <= LARGEST_CLASS_INDEX for value in self.values)
 
     @property
     def graded(self) -> str | None:
-        """The name of a file that holds probabilities or soft edges."""
+        """Return the name of a file that holds probabilities or soft edges."""
         for name, values in self.files:
             shades = self.full_scale > 1 and len(values) > _MANY_SHADES and max(values) > self.full_scale / 2
             if shades or any(value % 1 for value in values):
@@ -92,7 +93,7 @@ class Coding:
         return self.lossy
 
     def mixed_white(self) -> str | None:
-        """Why 255 may be the object in some files, and mark unscored pixels in others."""
+        """Return why 255 may be the object in some files, and mark unscored pixels in others."""
         plain = [name for name, values in self.files if values & WHITES and values <= {0, *WHITES}]
         for name, values in self.files if plain else ():
             others = values - {0, *WHITES}
@@ -104,12 +105,12 @@ class Coding:
         return None
 
     def background(self, share: float = _CLEAR_BORDER) -> int:
-        """The value that fills at least this share of the masks' borders, or else 0."""
+        """Return the value that fills at least this share of the masks' borders, or else 0."""
         value, count = (self.border.most_common(1) or [(0, 0)])[0]
         return int(value) if count and count >= share * self.border.total() and len(self.values) > 1 else 0
 
     def holding(self, values: set[float] | frozenset[int]) -> tuple[str, set[float]]:
-        """The file with the most values, among those that hold one of these."""
+        """Return the file with the most values, among those that hold one of these."""
         return max((file for file in self.files if file[1] & values), key=lambda file: len(file[1]))
 
     def _form(self, mask: Mask) -> str:
@@ -121,11 +122,19 @@ class Coding:
 
 
 def counted(whole: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct values of a flat array of whole numbers, and their counts."""
+    """Return the distinct values of a flat array of whole numbers, and their counts."""
     if not len(whole) or whole.min() < 0 or whole.max() > 2**20:
         return np.unique(whole, return_counts=True)
     counts = np.bincount(whole.astype(np.intp))
     return np.flatnonzero(counts), counts[counts > 0]
+
+
+def perhaps_unscored(values: set[float]) -> list[int]:
+    """Return the value, if any, that may mark unscored pixels in masks that hold both white and other values."""
+    between = values - {0, *WHITES}
+    if max(between, default=0) < SMALL_INDEX:
+        return [int(max(values))]
+    return [int(max(between))] if len(between) == 1 else []
 
 
 def spelt(values: set[float]) -> str:
@@ -135,7 +144,7 @@ def spelt(values: set[float]) -> str:
 
 
 def _by_shade(masks: list[Mask]) -> bool:
-    """Grey palettes are read by their shades, and so are others of which only greys and white are used."""
+    """Tell whether palettes are read by their shades: if they are grey, or only their greys and white are used."""
     palettes = [(mask, mask.palette) for mask in masks if mask.palette is not None]
     used = np.concatenate([np.zeros((0, 3)), *(palette[mask.pixels] for mask, palette in palettes)])
     grey = not any(np.ptp(palette, axis=1).any() for _, palette in palettes)
@@ -158,7 +167,7 @@ def _by_shade(masks: list[Mask]) -> bool:
 
 
 def _by_stored_value(tallies: list[Tally]) -> bool:
-    """Whether min-is-white masks mean the opposite of what a viewer shows.
+    """Tell whether min-is-white masks mean the opposite of what a viewer shows.
 
     tifffile tags a boolean array so, and ImageJ a mask with an inverted table. Both store the background as 0. The
     border shows which it is, and where objects fill much of it, the writer does.
@@ -170,7 +179,7 @@ def _by_stored_value(tallies: list[Tally]) -> bool:
     return all(tally.mask.from_booleans for tally in tallies)
 
 
-def _segments(masks: list[Mask]) -> dict[str, int]:
+def _check_segments(masks: list[Mask]) -> None:
     first: dict[str, tuple[int, str]] = {}
     for mask in masks:
         for segment, value in mask.segments.items():
@@ -180,4 +189,3 @@ def _segments(masks: list[Mask]) -> dict[str, int]:
                     f"The segment {segment!r} is {value} in {mask.name}, and {other} in {name}. "
                     "Export the segmentations with one colour table."
                 )
-    return {segment: value for segment, (value, _) in first.items()}

@@ -65,7 +65,7 @@ def read_mask(path: Path) -> Mask:
 
 
 def restored(mask: Mask) -> Mask:
-    """A JPEG mask as 0 and 255, if it is plainly black and white. Any other mask is returned as it is."""
+    """Return a JPEG mask as 0 and 255, if it is plainly black and white. Any other mask is returned as it is."""
     # Dim shapes are class indices, while an empty mask comes back flat, if not quite black.
     if mask.form != "JPEG" or (np.ptp(mask.pixels) and mask.pixels.max() < _JPEG_WHITE):
         return mask
@@ -97,7 +97,7 @@ def _from_picture(name: str, picture: pictures.Picture) -> Mask:
 
 
 def _visible(name: str, pixels: np.ndarray, alpha: np.ndarray) -> np.ndarray:
-    """What is transparent is background, and what is drawn only in the opacity is the object."""
+    """Apply the opacity: what is transparent is background, and what is drawn only in it is the object."""
     shown = pixels * (alpha > 0)[..., None]
     if np.ptp(alpha) and ((pixels == pixels[0, 0]).all() and not 0 < pixels.max() < 255):
         return alpha[..., None]
@@ -121,7 +121,7 @@ def _from_volume(name: str, volume: volumes.Volume, form: str) -> Mask:
 
 
 def _from_segments(name: str, volume: volumes.Volume) -> tuple[np.ndarray, dict[str, int]]:
-    """3D Slicer keeps segments in layers. Where two layers use one value, segments are numbered in their order."""
+    """Merge 3D Slicer's layers of segments. Where two layers use one value, segments are numbered in their order."""
     fields, layers = volume.fields, volume.voxels.shape[-1]
     keys = [f"Segment{at}_" for at in range(len(fields)) if f"Segment{at}_ID" in fields]
     # Older files have neither field, and a layer for each segment.

@@ -28,7 +28,7 @@ class Pairing(NamedTuple):
 
 
 def folded(name: str) -> str:
-    """A name without the differences of case and of composed accents that file systems make."""
+    """Return a name without the differences of case and of composed accents that file systems make."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -53,7 +53,7 @@ def by_name(paths: Iterable[Path], name_of: Callable[[Path], str | None]) -> dic
 
 
 def pair_names(first: Sequence[str], second: Sequence[str]) -> Pairing:
-    """By the names as they are, unless taking a prefix and a suffix off most names of each side pairs more."""
+    """Pair the names as they are, unless taking a prefix and a suffix off most names of each side pairs more."""
     for spelling in (str, str.casefold):
         ours, theirs = [spelling(name) for name in first], [spelling(name) for name in second]
         best = Pairing(_joined(_cores(ours, ("", "")), _cores(theirs, ("", ""))))
@@ -77,7 +77,7 @@ def pair_names(first: Sequence[str], second: Sequence[str]) -> Pairing:
 
 
 def _affixes(names: Sequence[str]) -> list[Affix]:
-    """Those that more than half of the names have, cut between words, numbers and separators."""
+    """Return the prefixes and suffixes that most names have, cut between words, numbers and separators."""
     prefixes, suffixes = Counter({"": len(names)}), Counter({"": len(names)})
     for name in names:
         cuts = [match.end() for match in _TOKEN.finditer(name)][:-1]
@@ -88,7 +88,7 @@ def _affixes(names: Sequence[str]) -> list[Affix]:
 
 
 def _cores(names: Sequence[str], affix: Affix) -> dict[str, int]:
-    """What is left of each name that has the affix, where no other name leaves the same."""
+    """Return what is left of each name that has the affix, where no other name leaves the same."""
     prefix, suffix = affix
     left = [
         (name[len(prefix) : len(name) - len(suffix)], at)

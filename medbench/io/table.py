@@ -18,7 +18,7 @@ MISSING = frozenset(("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null
 
 
 def plain(header: str) -> str:
-    """A header without its case, spaces and punctuation."""
+    """Return a header without its case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", header).casefold()
 
 
@@ -48,7 +48,7 @@ class Table:
         return table
 
     def find(self, spellings: Sequence[str], chosen: str | None = None) -> str | None:
-        """The header that the user chose if this table has it, or else the first of `spellings` that it has."""
+        """Return the header that the user chose if this table has it, or else the first of `spellings` that it has."""
         if chosen in self.columns:
             return chosen
         for spelling in [plain(chosen), *spellings] if chosen else spellings:
@@ -78,7 +78,8 @@ class Table:
         return np.array([str(value).removesuffix(".0") for value in distinct.tolist()], object)[positions]
 
     def blanks(self, header: str) -> np.ndarray:
-        return pd.Series(self.texts(header)).isin(MISSING).to_numpy()
+        cells = self.columns[header]
+        return pd.Series(cells).isin(MISSING).to_numpy() if cells.dtype == object else np.isnan(cells)
 
     def filled(self, header: str) -> np.ndarray:
         if (blank := self.blanks(header)).any():
@@ -122,7 +123,7 @@ class Table:
 
 
 def _number(cell: str) -> float:
-    """With a decimal comma, a typographic minus or a per cent sign, or a word for 0 or 1."""
+    """Read a number that may have a decimal comma, a typographic minus or a per cent sign, or be a word for 0 or 1."""
     text = TRUTH_VALUES.get(cell.casefold(), cell).replace(",", ".").replace("−", "-").removeprefix("'")
     try:
         return float(text[:-1].strip() + "e-2") if text.endswith("%") else float(text)

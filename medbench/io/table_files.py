@@ -22,7 +22,7 @@ Row = tuple[int, list[str]]
 
 
 def read_table(path: Path, known: Collection[str] = ()) -> Table:
-    """The header row and the separator are found from the file's structure. `known` plain headers are a hint."""
+    """Read a table. Its header row and separator are found from its structure, with `known` headers as a hint."""
     suffix = path.suffix.lower()
     if suffix == ".npy":
         return from_array(read_npy(path), str(path))
@@ -55,7 +55,7 @@ def read_npy(path: Path) -> np.ndarray:
 
 
 def to_numpy(values: Any, source: str) -> np.ndarray:
-    """An array from a sequence, a pandas object or either framework's tensor."""
+    """Return an array from a sequence, a pandas object or either framework's tensor."""
     if hasattr(values, "asnumpy"):
         return values.asnumpy()
     if hasattr(values, "detach"):
@@ -78,7 +78,7 @@ def from_array(values: Any, source: str) -> Table:
 
 
 def from_pandas(table: pd.DataFrame | pd.Series, source: str) -> Table:
-    """An index that has a name, or is not just 0, 1, 2, …, counts as the ids."""
+    """Make a table of a pandas object. An index that has a name, or is not just 0, 1, 2, …, counts as the ids."""
     named = isinstance(table, pd.DataFrame) and not isinstance(table.columns, pd.RangeIndex)
     pairs = [(str(name), _cells(cells.to_numpy())) for name, cells in table.items()] if named else []
     if not named:
@@ -89,7 +89,7 @@ def from_pandas(table: pd.DataFrame | pd.Series, source: str) -> Table:
 
 
 def from_columns(columns: Mapping[str, Any], source: str, lines: np.ndarray | None = None, unit: str = "row") -> Table:
-    """A column of vectors named x becomes the columns x_0, x_1, …"""
+    """Make a table of named arrays. A column of vectors named x becomes the columns x_0, x_1, …"""
     pairs = []
     for name, values in columns.items():
         array = to_numpy(values, f"{name} in {source}")
@@ -125,7 +125,7 @@ def from_records(records: list[Any], source: str, lines: Iterable[int], unit: st
 
 
 def _is_vector(name: str, items: list[Any]) -> bool:
-    """Or else a list of class names."""
+    """Tell whether a list holds numbers, and not class names."""
     return name == "bbox" or any(isinstance(item, int | float) for item in items)
 
 

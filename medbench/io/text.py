@@ -60,7 +60,7 @@ def tidy(cell: str) -> str:
 
 
 def rows_of(path: Path, text: str, delimiter: str, *, whole: bool = True) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with its line number and its cells stripped. `whole` is false for an excerpt."""
+    """Yield each row that is not blank, with its line and its cells stripped. `whole` is false for an excerpt."""
     # An unclosed quote would swallow the rest of the file, and this last line with it.
     reader = csv.reader(io.StringIO(f"{text}\n{_END}"), delimiter=delimiter, skipinitialspace=True)
     line, clean = 0, str.strip if text.isascii() else tidy

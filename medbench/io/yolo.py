@@ -23,22 +23,22 @@ _BOX_LINE = re.compile(r"[^\s,;]+([\s,;]+[-+]?[\d.][\d.eE+-]*+){4,}[\s,;]*")
 
 
 def label_files(paths: Iterable[Path]) -> list[Path]:
-    """The text files among `paths`, without the lists of classes and of images that are kept beside the labels."""
+    """Return the text files among `paths`, without the lists of classes and of images that lie beside the labels."""
     return sorted(path for path in paths if path.suffix.lower() == ".txt" and not _NOT_LABELS.fullmatch(path.stem))
 
 
 def begin_with_boxes(paths: Iterable[Path]) -> bool:
-    """Whether any of the files starts with a class and a box, as a report or a table does not."""
+    """Tell whether any of the files starts with a class and a box, as a report or a table does not."""
     return any(_BOX_LINE.fullmatch(tidy(read_text(path).lstrip().partition("\n")[0])) for path in paths)
 
 
 def labels_of(path: Path) -> list[Path]:
-    """The label files that `path` stands for: itself, those in it, or those in its labels/ folder."""
+    """Return the label files that `path` stands for: itself, those in it, or those in its labels/ folder."""
     return label_files(files_in(path) if path.is_dir() else [path]) or label_files(files_in(path / "labels"))
 
 
 def read_yolo(path: Path) -> Annotations:
-    """A folder of label files. The pictures that go with them, where they are found, say which images there are."""
+    """Read a folder of label files. The pictures that go with them, if any, say which images there are."""
     paths = labels_of(path)
     folder = paths[0].parent
     pictures = _pictures(folder) if path.is_dir() else {}
@@ -50,7 +50,7 @@ def read_yolo(path: Path) -> Annotations:
 
 
 def read_labels(paths: Sequence[Path], source: str) -> Table | None:
-    """One row per box, in fractions of the image. None if the files are empty."""
+    """Return one row per box, in fractions of the image, or None if the files are empty."""
     rows, places = [], []
     for path in paths:
         for number, line in enumerate(map(tidy, read_text(path).split("\n")), start=1):
@@ -80,7 +80,7 @@ def read_labels(paths: Sequence[Path], source: str) -> Table | None:
 
 
 def class_names(folder: Path) -> dict[str, str]:
-    """Each class number's name, from the nearest classes.txt, obj.names or data.yaml of the labels in `folder`."""
+    """Return each class number's name, from the nearest classes.txt, obj.names or data.yaml to `folder`."""
     folder = folder.resolve()
     nested = "labels" in (folder.name.lower(), folder.parent.name.lower())
     for place in [folder, *folder.parents][: 3 if nested else 2]:
@@ -93,7 +93,7 @@ def class_names(folder: Path) -> dict[str, str]:
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    """A data.yaml's content. Empty for any other file."""
+    """Return a data.yaml's content, or nothing for any other file."""
     text = read_text(path) if path.suffix.lower() in (".yaml", ".yml") else ""
     if not re.search(r"^names\s*:", text, re.MULTILINE):
         return {}
@@ -114,7 +114,7 @@ def _names_in(path: Path) -> dict[str, str]:
 
 
 def _pictures(folder: Path) -> dict[str, Path]:
-    """Beside the labels, or else where the last labels/ of their path is images/."""
+    """Return the pictures beside the labels, or else those where the last labels/ of their path is images/."""
     parts = folder.resolve().parts
     twins = [Path(*parts[:at], "images", *parts[at + 1 :]) for at, part in enumerate(parts) if part == "labels"]
     for place in [folder, *twins[-1:]]:

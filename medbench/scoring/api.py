@@ -1,19 +1,21 @@
 """`medbench.score` and `medbench.compare`. docs/scoring.md describes their inputs and options."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from medbench.core.problem import Options, Problem
+from medbench.data.columns import alike
 from medbench.display.noted import NotedFrame
 from medbench.errors import MedbenchError, listing
 from medbench.metrics.comparison import comparison_table
 from medbench.metrics.scorer import Metric
 from medbench.metrics.scores import RESAMPLES, score_table
 from medbench.scoring.case_details import case_details
-from medbench.scoring.mask_runs import beside_runs
+from medbench.scoring.mask_runs import reader_beside_runs
 from medbench.scoring.reading import read_problem
 from medbench.tasks.readers.joining import Ids, pair
 
@@ -78,18 +80,17 @@ def compare(
         raise MedbenchError("A comparison needs at least two models, each under a name. Give another.")
     if settings.resamples < _FEWEST_RESAMPLES_TO_COMPARE:
         raise MedbenchError(f"A comparison needs at least {_FEWEST_RESAMPLES_TO_COMPARE} resamples. Ask for more.")
-    problems = {
-        str(name): [read_problem(truth, pred, settings) for pred in _seeds(given)]
-        for name, given in beside_runs(truth, models, settings).items()
-    }
+    given = {str(name): _seeds(model) for name, model in models.items()}
+    sources = [pred for seeds in given.values() for pred in seeds]
+    reader = reader_beside_runs(truth, sources, settings) or partial(read_problem, truth, options=settings)
+    problems = {name: list(map(reader, seeds)) for name, seeds in given.items()}
     everything = [(name, problem) for name, seeds in problems.items() for problem in seeds]
     first_name, first = everything[0]
     for name, problem in everything[1:]:
         _check_paired(first, problem, first_name, name)
     details = [case_details(problem, settings, patients, groups, cases) for _, problem in everything]
-    owners, subgroups, note, described = min(details, key=lambda found: len(set(found[0])))
-    partitions = {pd.factorize(found[0])[0].tobytes() for found in details if len(set(found[0])) < len(found[0])}
-    if len(partitions) > 1:
+    owners, subgroups, note, described = min(details, key=lambda each: len(set(each.patients)))
+    if not alike(each.patients for each in details if len(set(each.patients)) < len(each.patients)):
         raise MedbenchError("The files disagree on which cases share a patient. Give the patients once, with --cases.")
     scorers = {name: [problem.scorer for problem in seeds] for name, seeds in problems.items()}
     table = comparison_table(
@@ -116,7 +117,7 @@ def compare(
 
 
 def _once(lines: list[str]) -> list[str]:
-    """Files that were read in the same way share a line."""
+    """Join the lines of files that were read in the same way."""
     sources: dict[str, list[str]] = {}
     for line in dict.fromkeys(lines):
         source, _, how = line.partition(": ")

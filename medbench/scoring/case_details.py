@@ -6,16 +6,14 @@ import numpy as np
 import pandas as pd
 
 from medbench.core.problem import Options, Problem
-from medbench.data.classes import canonical
-from medbench.data.columns import NO_COLUMN, one_spelling, patient_column
+from medbench.data.columns import Column, columns_of, declined, one_spelling, patient_column
 from medbench.errors import MedbenchError, option, unknown
-from medbench.io.table import Table, plain
+from medbench.io.table import Table
 from medbench.io.table_files import from_array
-from medbench.tasks.readers.id_columns import rows_for
-from medbench.tasks.readers.joining import open_table
+from medbench.tasks.readers.id_columns import matching_keys
+from medbench.tasks.readers.joining import Ids, locate, open_table
 
 MOST_SUBGROUPS = 100
-Place = tuple[Table, str]
 
 
 class Details(NamedTuple):
@@ -26,70 +24,64 @@ class Details(NamedTuple):
 
 
 def case_details(problem: Problem, options: Options, patients: Any, groups: Any, cases: Any) -> Details:
-    sheets, read = list(problem.sheets), []
+    """Find each case's patient and subgroups. The last three arguments are as `medbench.score` takes them."""
+    tables, read = list(problem.tables), []
     if cases is not None:
-        sheet, header = _in_case_order(open_table(cases, "cases", options), problem, options)
-        sheets.insert(0, sheet)
-        read = [f"{sheet.source}: {f'joined by {header}' if header else 'rows paired by position'}."]
+        table, joined = _in_case_order(open_table(cases, "cases", options), problem, options)
+        tables.insert(0, table)
+        read = [f"{table.source}: {joined}."]
 
-    def given(values: Any, name: str) -> Place:
-        sheet = open_table(values, name, options) if isinstance(values, pd.Series) else from_array(values, name)
-        return _in_case_order(sheet, problem, options)[0], "0"
+    def given(values: Any, name: str) -> Column:
+        table = open_table(values, name, options) if isinstance(values, pd.Series) else from_array(values, name)
+        return Column(_in_case_order(table, problem, options)[0], "0")
 
-    source = _patients(sheets, problem, options) if patients is None else given(patients, "patients")
-    owners = one_spelling(source[0].filled(source[1])) if source else np.arange(problem.scorer.cases)
-    columns = {name: _column(sheets, name) for name in options.by}
+    source = _patients(tables, problem, options) if patients is None else given(patients, "patients")
+    owners = one_spelling(source.filled()) if source else np.arange(problem.scorer.cases)
+    columns = {name: _column(tables, name) for name in options.by}
     columns |= {str(name): given(values, str(name)) for name, values in ({} if groups is None else groups).items()}
     unit = f"{len(set(owners))} patients" if source else f"{len(owners)} cases, as no patient ids were given"
-    if source and patients is None and source[1] != "patient":
-        unit += f", from the column {source[1]}"
-    subgroups = {name: _subgroups(name, *found) for name, found in columns.items()}
+    if source and patients is None and source.header != "patient":
+        unit += f", from the column {source}"
+    subgroups = {name: one_spelling(np.where(each.blanks, "missing", each.texts)) for name, each in columns.items()}
+    for name, values in subgroups.items():
+        if (count := len(set(values))) > MOST_SUBGROUPS:
+            raise MedbenchError(f"{name} has {count} values; the limit is {MOST_SUBGROUPS}. Put them into bands first.")
     return Details(owners, subgroups, f"Intervals resample {unit}.", read)
 
 
-def _column(sheets: list[Table], name: str) -> Place:
-    for sheet in sheets:
-        if header := sheet.find((), name):
-            return sheet, header
-    raise unknown("column", name, [header for sheet in sheets for header in sheet.columns] or ["none; give --cases"])
+def _column(tables: list[Table], name: str) -> Column:
+    for table in tables:
+        if header := table.find((), name):
+            return Column(table, header)
+    raise unknown("column", name, [header for table in tables for header in table.columns] or ["none; give --cases"])
 
 
-def _patients(sheets: list[Table], problem: Problem, options: Options) -> Place | None:
+def _patients(tables: list[Table], problem: Problem, options: Options) -> Column | None:
     if options.patient_column is not None:
-        return None if plain(options.patient_column) == NO_COLUMN else _column(sheets, options.patient_column)
-    places = {
-        header: sheet
-        for sheet in reversed(sheets)
-        for header in (sheet.columns if sheet.named else ())
-        if header not in problem.taken
-    }
+        return None if declined(options.patient_column) else _column(tables, options.patient_column)
+    named = [table for table in reversed(tables) if table.named]
+    columns = {column.header: column for table in named for column in columns_of(table, problem.taken)}
     # Without intervals the patients change nothing, so there is nothing to ask.
-    if not places or not options.resamples:
+    if not columns or not options.resamples:
         return None
-    columns = {header: sheet.columns[header] for header, sheet in places.items()}
-    together = Table(" and ".join(dict.fromkeys(sheet.source for sheet in places.values())), columns, sheets[0].lines)
-    groups = [together.find((), name) for name in options.by]
-    header = patient_column(together, None, groups, option)
-    return None if header is None else (places[header], header)
+    source = " and ".join(dict.fromkeys(column.source for column in columns.values()))
+    together = Table(source, {header: each.table.columns[header] for header, each in columns.items()}, tables[0].lines)
+    header = patient_column(together, None, options.groups_in(together), option)
+    return columns[header] if header else None
 
 
-def _in_case_order(sheet: Table, problem: Problem, options: Options) -> tuple[Table, str | None]:
-    """By id where both have ids; a table may describe further cases. Otherwise in the order of the caller's truth."""
-    names = {header: own.texts(header) for own in problem.sheets[:1] for header in own.columns if header == "file_name"}
-    if problem.ids is not None and (found := rows_for({"id": problem.ids, **names}, sheet, options)):
-        return sheet.take(found[0]), found[1]
-    if len(sheet) != (cases := problem.scorer.cases + problem.skipped):
+def _in_case_order(table: Table, problem: Problem, options: Options) -> tuple[Table, str]:
+    """Return a row for each case, and how the rows were paired. A table with ids may describe further cases."""
+    if problem.ids is not None:
+        # COCO's images also go by their file names.
+        names = {name: own.texts(name) for own in problem.tables[:1] for name in own.columns.keys() & {"file_name"}}
+        scored = Table("the cases scored", {"id": problem.ids, **names}, np.arange(len(problem.ids)), "row")
+        if keys := matching_keys(scored, table, options):
+            wanted = Ids(keys[0].texts.tolist(), "The cases scored")
+            rows = locate(wanted, keys[1].ids, "has no row", "Add one for every case.")
+            return table.take(rows), f"joined by {keys[1]}"
+    if len(table) != (cases := problem.scorer.cases + problem.skipped):
         raise MedbenchError(
-            f"{sheet.source} has {len(sheet)} rows for {cases} cases. Give one row per case, with its id."
+            f"{table.source} has {len(table)} rows for {cases} cases. Give one row per case, with its id."
         )
-    return sheet if problem.given_order is None else sheet.take(problem.given_order), None
-
-
-def _subgroups(name: str, sheet: Table, header: str) -> np.ndarray:
-    cells = np.where(sheet.blanks(header), "missing", sheet.texts(header))
-    spelling = {canonical(text): text for text in sorted(set(cells), reverse=True)}
-    if len(spelling) > MOST_SUBGROUPS:
-        raise MedbenchError(
-            f"{name} has {len(spelling)} values; the limit is {MOST_SUBGROUPS}. Put them into bands first."
-        )
-    return np.array([spelling[canonical(text)] for text in cells], object)
+    return table if problem.given_order is None else table.take(problem.given_order), "rows paired by position"

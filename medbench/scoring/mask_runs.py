@@ -1,7 +1,7 @@
 """Folders of masks that are compared with a run, and so are scored against that run's truth."""
 
 import gzip
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ import numpy as np
 
 from medbench.core import store
 from medbench.core.problem import Options, Problem
-from medbench.core.registry import get_task, installed_benchmark
+from medbench.core.registry import installed_benchmark
 from medbench.data.cases import IGNORED
 from medbench.data.predictions import Predicted, Predictions
 from medbench.errors import MedbenchError
@@ -20,32 +20,29 @@ from medbench.io.grids import as_stored, turn_of
 from medbench.io.masks import Mask
 from medbench.metrics.plugins import with_plugins
 from medbench.metrics.scorer import ALL
-from medbench.scoring.reading import run_folder
-from medbench.scoring.stored import from_run
+from medbench.scoring.stored import from_run, run_folder
+from medbench.targets import target_of
 from medbench.tasks.readers.joining import Ids, as_path, locate
 from medbench.tasks.readers.mask_pairs import Pairs, Side, open_side, renamed
 from medbench.tasks.readers.masks import localization_of, segmentation_of
-from medbench.tasks.regions import Localization, Segmentation
 
 _SAME_RESIZED_DICE = 0.98
 
 
-def beside_runs(truth: Any, models: Mapping[str, Any], options: Options) -> dict[str, Any]:
-    """`compare`'s models as problems, if they are runs of a mask task and folders of masks. Others are kept.
+def reader_beside_runs(truth: Any, sources: Sequence[Any], options: Options) -> Callable[[Any], Problem] | None:
+    """Return the function that reads each source, if they are runs of a mask task and folders of masks.
 
     A `truth` is then only checked, since the run's own has its spacing, its patients and its numbering of classes.
     """
-    seeds = {name: given if _by_seed(given) else {0: given} for name, given in models.items()}
-    sources = [pred for each in seeds.values() for pred in each.values()]
-    runs = [folder for pred in sources if (folder := run_folder(pred))]
-    folders = [path for pred in sources if not run_folder(pred) and (path := as_path(pred)) and path.is_dir()]
-    if not runs or not folders or len(runs) + len(folders) < len(sources):
-        return dict(models)
-    run = from_run(runs[0], options)
-    predictions = Predictions.load(runs[0] / store.PREDICTIONS)
-    task = get_task(predictions.task)
-    if not isinstance(task, Segmentation | Localization) or predictions.splits[options.split].truth is None:
-        return dict(models)
+    runs = list(filter(None, map(run_folder, sources)))
+    if not 0 < len(runs) < len(sources):
+        return None
+    if not all(run_folder(pred) or ((path := as_path(pred)) and path.is_dir()) for pred in sources):
+        return None
+    run, predictions = from_run(runs[0], options), Predictions.load(runs[0] / store.PREDICTIONS)
+    target = target_of(predictions.task)
+    if target.regions != "mask" or predictions.splits[options.split].truth is None:
+        return None
     if truth is not None:
         _check_truth(runs[0], predictions, truth, options)
     wanted = tuple(run.scorer.plugins.get(name, name) for name in run.scorer.metrics)
@@ -54,18 +51,14 @@ def beside_runs(truth: Any, models: Mapping[str, Any], options: Options) -> dict
     def problem(pred: Any) -> Problem:
         if folder := run_folder(pred):
             return run if folder == runs[0] else from_run(folder, options)
-        own = _scored(runs[0], predictions, pred, chosen, maps=isinstance(task, Localization))
+        own = _scored(runs[0], predictions, pred, chosen, maps=target.weak)
         return replace(run, scorer=with_plugins(own.scorer, wanted), read=own.read[1:])
 
-    return {name: {seed: problem(pred) for seed, pred in each.items()} for name, each in seeds.items()}
-
-
-def _by_seed(given: Any) -> bool:
-    return isinstance(given, Mapping) and all(isinstance(seed, int | np.integer) for seed in given)
+    return problem
 
 
 def _check_truth(folder: Path, predictions: Predictions, truth: Any, options: Options) -> None:
-    """The truth that was given must score as a perfect prediction of the run's."""
+    """Refuse a truth that does not score as a perfect prediction of the run's."""
     plain = Options.parse(
         {"metrics": "pooled_dice", "threshold": 0.5, **options.model_dump(include={"split", "nifti_axes"})}
     )
@@ -81,7 +74,7 @@ def _check_truth(folder: Path, predictions: Predictions, truth: Any, options: Op
 
 
 def _fit(folder: Path) -> Callable[[Mask, Mask], Mask] | None:
-    """How the run's benchmark resizes masks, if it does."""
+    """Return how the run's benchmark resizes masks, if it does."""
     return installed_benchmark(store.read_manifest(folder)["benchmark"]).fit_mask
 
 
@@ -97,8 +90,7 @@ def _scored(folder: Path, predictions: Predictions, pred: Any, options: Options,
     rows = locate(Ids(ids, str(folder)), Ids(names, side.source), "has no mask", "Predict each of the run's cases.")
     if spare := len(names) - len(ids):
         read.append(f"{side.source} has {spare} more masks, of cases outside the run's {options.split} split.")
-    volumes = isinstance(task := get_task(predictions.task), Segmentation) and task.dimensions == 3
-    affines = _affines(folder, options.split) if volumes else [None] * len(ids)
+    affines = _affines(folder, options.split) if target_of(predictions.task).dims == 3 else [None] * len(ids)
     truth = Side(f"the truth of {folder}", [partial(_truth, cases, row, affine) for row, affine in enumerate(affines)])
     options = options.model_copy(update={"classes": predictions.classes_of(options.split), "ignore": IGNORED})
     pairs = Pairs(truth, side.take(rows), options, maps, read, _fit(folder))
@@ -106,7 +98,7 @@ def _scored(folder: Path, predictions: Predictions, pred: Any, options: Options,
 
 
 def _truth(cases: Predicted, row: int, affine: np.ndarray | None) -> Mask:
-    """A volume is turned back to the grid of its file."""
+    """Return one case's true mask. A volume is turned back to the grid of its file."""
     assert cases.truth is not None and cases.spacing_mm is not None
     pixels, spacing = cases.truth[row](), np.nan_to_num(cases.spacing_mm[row], nan=1.0)
     if affine is not None:
@@ -116,7 +108,7 @@ def _truth(cases: Predicted, row: int, affine: np.ndarray | None) -> Mask:
 
 
 def _affines(folder: Path, split: str) -> list[Any]:
-    """A run keeps its volumes upright, and their grids only in the masks that it exports."""
+    """Read each volume's affine from the run's exported masks, which are the only place that keeps it."""
     import nibabel
 
     path = folder / f"{split}_masks.zip"

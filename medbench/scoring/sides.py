@@ -7,11 +7,11 @@ from pathlib import Path
 from medbench.core import store
 from medbench.errors import MedbenchError
 from medbench.reporting.report import setup_names
-from medbench.scoring.reading import run_folder
+from medbench.scoring.stored import run_folder
 
 
 def models_from(arguments: Sequence[str]) -> dict[str, dict[int, Path]]:
-    """An argument is one model: a path, or its seeds as a pattern or a comma-separated list.
+    """Return each model's seeds. An argument is a path, or several seeds as a pattern or a comma-separated list.
 
     Stored runs sort themselves: those that differ only in seed are one model, however they were named.
     """

@@ -14,7 +14,15 @@ from medbench.errors import MedbenchError, option
 from medbench.metrics.plugins import with_plugins
 from medbench.metrics.scorer import Metric
 from medbench.targets import target_of
-from medbench.tasks.regions import RegionTask
+from medbench.tasks.readers.joining import as_path
+
+
+def run_folder(pred: Any) -> Path | None:
+    """Return the run's folder, if `pred` is a `Run`, its folder or its predictions file."""
+    path = as_path(getattr(pred, "folder", None) if hasattr(pred, "params") else pred)
+    if path is not None and path.name == store.PREDICTIONS:
+        path = path.parent
+    return path if path is not None and (path / store.MANIFEST).is_file() else None
 
 
 def from_run(folder: Path, options: Options, truth: Any = None) -> Problem:
@@ -30,7 +38,7 @@ def from_run(folder: Path, options: Options, truth: Any = None) -> Problem:
     if benchmark and options.split in predictions.splits:
         usual = run_metrics(benchmark, predictions, options.split)
         plugins: dict[str | Metric, Metric] = {each.name: each for each in usual if isinstance(each, Metric)}
-        if options.metrics or plugins or isinstance(task, RegionTask):
+        if options.metrics or plugins or target_of(task.name).regions:
             wanted = tuple(plugins.get(each, each) for each in options.metrics or usual)
             options = options.model_copy(update={"metrics": wanted})
     own = manifest["dataset"]["origin"] == "user" and "positive" not in manifest["dataset"]

@@ -7,6 +7,11 @@ import numpy as np
 
 from medbench.core.problem import Options, Problem
 from medbench.data.classes import positive_class
+from medbench.data.columns import (
+    columns_of,
+    headers_of,
+)
+from medbench.data.headers import Word
 from medbench.data.predictions import Predictions
 from medbench.errors import MedbenchError, listing, option
 from medbench.io.table import Table
@@ -17,16 +22,14 @@ from medbench.metrics.classification import (
     THRESHOLD,
     Classification,
 )
+from medbench.targets import target_of
 from medbench.tasks.readers.binary import positive_of
 from medbench.tasks.readers.classes import read_layout
 from medbench.tasks.readers.coding import choices, grade_order
 from medbench.tasks.readers.id_columns import Joined, join
-from medbench.tasks.readers.joining import open_table
+from medbench.tasks.readers.joining import open_table, without_wrappers
 from medbench.tasks.readers.layout import Layout, Skip
-from medbench.tasks.readers.roles import columns_of, headers_of, without_wrappers
 from medbench.tasks.readers.standard_file import read_standard_file
-
-_ONLY_FOR = {"subset_acc": "multilabel", "quadratic_kappa": "ordinal"}
 
 
 def from_tables(truth: Any, pred: Any, options: Options) -> Problem:
@@ -34,29 +37,22 @@ def from_tables(truth: Any, pred: Any, options: Options) -> Problem:
     whole = join(table if truth is None else without_wrappers(open_table(truth, "truth", options)), table, options)
     joined, layout = _read(whole, options)
     task = _task(layout, options, table)
-    own = layout.threshold is not None and "threshold" not in options.model_fields_set
-    threshold = layout.threshold if own else THRESHOLD if layout.decisions else options.threshold
-    assert threshold is not None
+    own = None if "threshold" in options.model_fields_set else layout.threshold
+    threshold = own if own is not None else THRESHOLD if layout.decisions else options.threshold
     metrics = _table_metrics(task, layout, threshold, options)
     _put_in_order(layout, task, metrics, options)
     scorer = Classification(task, layout.labels, layout.scores, metrics, layout.classes, threshold)
 
     used = headers_of([*layout.label_columns, *layout.score_columns, *layout.agreeing])
-    roles = [
-        *(joined.pred_id or joined.truth_id or "").split(" + "),
-        joined.pred_id,
-        *(table.find((), name) for name in (options.patient_column, *options.by)),
-    ]
-    roles += [column.header for column in columns_of(table) if column.words & {"patient", "subject"}]
+    key = joined.pred_id or joined.truth_id or ""
+    roles = [key, *key.split(" + "), *options.groups_in(table)]
+    roles += [column.header for column in columns_of(table) if column.says(Word.PERSON)]
     scorer.notes += table.unused([*used, *roles])
     if skipped := len(whole.truth) - len(joined.truth):
         scorer.notes.append(f"Skipped for a blank or uncertain label: {skipped} of {len(whole.truth)} cases.")
-    how = layout.how + (f", decided at {threshold:.4g} as in {layout.agreeing[0].header}" if own else "")
-    read = joined.read(_truth_as_read(layout, task, joined, options), how if table.named else _array_as_read(layout))
-    sheets = [joined.truth, joined.pred]
-    return Problem(
-        scorer, joined.ids, sheets, _answers(scorer), given_order=joined.order, read=read, taken=used, skipped=skipped
-    )
+    how = layout.how if own is None else f"{layout.how}, decided at {own:.4g} as in {layout.agreeing[0]}"
+    read = _truth_as_read(layout, task, options), how if table.named else _array_as_read(layout)
+    return joined.problem(scorer, _answers(scorer), read, used, skipped)
 
 
 def _read(joined: Joined, options: Options) -> tuple[Joined, Layout]:
@@ -68,15 +64,15 @@ def _read(joined: Joined, options: Options) -> tuple[Joined, Layout]:
         return _read(joined.take(np.flatnonzero(~skip.rows)), options)
 
 
-def _truth_as_read(layout: Layout, task: str, joined: Joined, options: Options) -> str:
+def _truth_as_read(layout: Layout, task: str, options: Options) -> str:
     columns = layout.label_columns
-    form = "labels" if len(columns) == 1 else "flags" if task == "multilabel" else "one-hot labels"
-    place = f" in {listing(headers_of(columns))}" if joined.truth.named else ""
+    form = "labels" if len(columns) == 1 else "flags" if target_of(task).multilabel else "one-hot labels"
+    place = f" in {listing(columns)}" if columns[0].table.named else ""
     gaps = {"blank": options.blank, "-1": options.uncertain}
     meanings = "".join(f", {gap} as {meaning}" for gap, meaning in gaps.items() if meaning not in (None, "skip"))
-    if task == "binary":
+    if target_of(task).binary:
         return f"{form}{place}{meanings}; the positive class is {layout.classes[1]}, against {layout.classes[0]}"
-    classes = " < ".join(layout.classes) if task == "ordinal" else listing(layout.classes)
+    classes = " < ".join(layout.classes) if target_of(task).ordered else listing(layout.classes)
     return f"{form}{place}{meanings}; {task}: {classes}"
 
 
@@ -87,17 +83,17 @@ def _array_as_read(layout: Layout) -> str:
 
 
 def _put_in_order(layout: Layout, task: str, metrics: list[str], options: Options) -> None:
-    """The positive class last, and grades from the lowest up."""
+    """Put the positive class last, and grades from the lowest up."""
     truth = layout.label_columns[0]
-    if task == "binary" and not layout.ordered:
+    if target_of(task).binary and not layout.ordered:
         positive = (
             positive_of(layout.classes, truth, layout.labels, options)
             if len(layout.label_columns) == 1
             else positive_class(layout.classes, options.positive, option)
         )
         order = [1 - positive, positive]
-    elif (task == "ordinal" or "quadratic_kappa" in metrics) and not options.classes:
-        order = grade_order(layout.classes, truth.table.source)
+    elif (target_of(task).ordered or "quadratic_kappa" in metrics) and not options.classes:
+        order = grade_order(layout.classes, truth.source)
     else:
         return
     layout.classes = [layout.classes[at] for at in order]
@@ -105,10 +101,10 @@ def _put_in_order(layout: Layout, task: str, metrics: list[str], options: Option
 
 
 def _table_metrics(task: str, layout: Layout, threshold: float, options: Options) -> list[str]:
-    """Those asked for, or all that the predictions allow. Scores outside 0 to 1 need a threshold of their own."""
-    scores = layout.scores[:, -1:] if task == "binary" else layout.scores
+    """Return the metrics asked for, or all that suit the scores. Those outside 0 to 1 need their own threshold."""
+    scores = layout.scores[:, -1:] if target_of(task).binary else layout.scores
     probabilities = scores.min() >= -1e-6 and scores.max() <= 1 + 1e-6
-    thresholded = task in ("binary", "multilabel")
+    thresholded = target_of(task).binary or target_of(task).multilabel
     if layout.decisions and not options.metrics:
         return [name for name in _metrics(task, options) if name in DECISION_METRICS]
     metrics = _metrics(task, options)
@@ -129,13 +125,12 @@ def _table_metrics(task: str, layout: Layout, threshold: float, options: Options
             and (percentages or scores.min() < 0)
         ):
             flags.insert(0, option("threshold", 50 if percentages else 0))
-        if task == "binary" and not (scores % 1).any() and scores.min() >= 0 and not percentages:
+        if target_of(task).binary and not (scores % 1).any() and scores.min() >= 0 and not percentages:
             flags.append(option("task", "multiclass"))
         other = "percentages. Divide them by 100" if percentages else "logits. Apply a sigmoid or softmax"
         remedy = str(choices(f"{needing[-1]} needs probabilities, not {other}, or score them as they are.", flags))
         for column in layout.score_columns:
-            values = column.table.numbers(column.header)
-            column.table.refuse((values < -1e-6) | (values > 1 + 1e-6), column.header, remedy)
+            column.refuse((column.values < -1e-6) | (column.values > 1 + 1e-6), remedy)
     return metrics
 
 
@@ -147,25 +142,27 @@ def from_standard_file(path: Path, options: Options) -> Problem:
 
 
 def from_predictions(predictions: Predictions, source: str, options: Options) -> Problem:
-    task, split, (cases, sheet) = predictions.task, options.split, options.cases_in(predictions, source)
+    task, split, (cases, table) = predictions.task, options.split, options.cases_in(predictions, source)
     assert cases.labels is not None
-    labels = cases.labels if task == "multilabel" else cases.labels.ravel()
+    labels = cases.labels if target_of(task).multilabel else cases.labels.ravel()
     scores = (
-        cases.scores if cases.scores.shape[1] > 1 or task != "binary" else np.hstack([1 - cases.scores, cases.scores])
+        cases.scores
+        if cases.scores.shape[1] > 1 or not target_of(task).binary
+        else np.hstack([1 - cases.scores, cases.scores])
     )
     classes = list(predictions.classes_of(split))
-    chosen = options.positive is not None and task == "binary"
+    chosen = options.positive is not None and target_of(task).binary
     if chosen and positive_class(classes, options.positive, option) == 0:
         labels, scores, classes = 1 - labels, scores[:, ::-1], classes[::-1]
     scorer = Classification(task, labels, scores, _metrics(task, options), classes, options.threshold)
-    kind = f"the positive class is {classes[-1]}" if task == "binary" else f"{task}: {listing(classes)}"
+    kind = f"the positive class is {classes[-1]}" if target_of(task).binary else f"{task}: {listing(classes)}"
     return Problem(
-        scorer, sheet.texts("id"), [sheet], _answers(scorer), split, read=[f"{source}: {split} cases; {kind}."]
+        scorer, table.texts("id"), [table], _answers(scorer), split, read=[f"{source}: {split} cases; {kind}."]
     )
 
 
 def _task(layout: Layout, options: Options, pred: Table) -> str:
-    if options.task == "binary" and len(layout.classes) != 2:
+    if options.target.binary and len(layout.classes) != 2:
         raise MedbenchError(
             f"{pred.source} has {len(layout.classes)} classes. A binary task has one or two score columns."
         )
@@ -175,11 +172,13 @@ def _task(layout: Layout, options: Options, pred: Table) -> str:
 
 
 def _metrics(task: str, options: Options) -> list[str]:
-    available = [name for name in METRICS if not (name == "quadratic_kappa" and task == "multilabel")]
-    return options.choose(available, [name for name in available if _ONLY_FOR.get(name, task) == task])
+    target = target_of(task)
+    available = [name for name in METRICS if not (name == "quadratic_kappa" and target.multilabel)]
+    usual = {"subset_acc": target.multilabel, "quadratic_kappa": target.ordered}
+    return options.choose(available, [name for name in available if usual.get(name, True)])
 
 
 def _answers(scorer: Classification) -> object:
-    """Independent of the order and spelling of the classes, except for which is positive."""
+    """Return the truth in a form that ignores the classes' order and spelling, except for which is positive."""
     columns = scorer.truth.T[scorer.judged]
     return sorted(column.tobytes() for column in columns if column.any())

@@ -2,12 +2,15 @@
 
 import itertools
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
+import numpy as np
+
 from medbench.core.problem import Options
-from medbench.data.classes import comparable
+from medbench.data.classes import comparable, in_order, numbered
+from medbench.data.columns import Column
 from medbench.errors import MedbenchError, listing, option
 
 _MOST_PERMUTED = 3  # more classes have too many orders to print
@@ -21,18 +24,22 @@ class Coding:
     true: dict[str, int]
     predicted: dict[str, int]
 
+    def order(self, columns: Sequence[Column], names: Sequence[str]) -> np.ndarray:
+        """Return the order in which score columns for these classes follow the classes. No two may share one."""
+        positions = [self.predicted[comparable(name)] for name in names]
+        if len(set(positions)) < len(positions):
+            raise repeated_class(columns)
+        return np.argsort(positions)
 
-def numbered(names: Iterable[str]) -> bool:
-    return all(re.fullmatch(r"-?\d+(\.\d+)?", comparable(name)) for name in names)
 
-
-def in_order(names: Collection[str]) -> list[str]:
-    """Numbers by value, and names by the alphabet, which decides only the order of the rows shown."""
-    return sorted(names, key=(lambda name: float(comparable(name))) if numbered(names) else comparable)
+def repeated_class(columns: Sequence[Column]) -> MedbenchError:
+    return MedbenchError(
+        f"{columns[0].source} has two score columns for one class ({listing(columns, 20)}). Use --score-columns."
+    )
 
 
 def choices(cause: str, flags: Iterable[str]) -> MedbenchError:
-    """Like `errors.ask`, for readings that different options choose."""
+    """Return the error that `errors.ask` gives, for readings that different options choose."""
     return MedbenchError(f"{cause} Choose with {' or '.join(dict.fromkeys(flags))}.")
 
 
@@ -48,14 +55,14 @@ def recoded(names: Sequence[str], options: Options, source: str) -> list[str]:
 
 
 def order_flags(names: Sequence[str]) -> list[str]:
-    """`--classes` with each order of a few names."""
+    """Return `--classes` with each order of a few names."""
     if len(names) > _MOST_PERMUTED:
         return ["--classes FIRST,SECOND,…"]
     return [option("classes", ",".join(order)) for order in itertools.permutations(names)]
 
 
 def recode_flags(predicted: Sequence[str], true: Sequence[str]) -> list[str]:
-    """`--recode` with each way to pair a few predicted classes with true ones."""
+    """Return `--recode` with each way to pair a few predicted classes with true ones."""
     if not len(predicted) <= len(true) <= _MOST_PERMUTED:
         return ["--recode PREDICTED=TRUE,…"]
     return [_recode(predicted, order) for order in itertools.permutations(true, len(predicted))]
@@ -68,7 +75,7 @@ def _recode(predicted: Iterable[str], true: Iterable[str]) -> str:
 def match_classes(
     true: Sequence[str], predicted: Sequence[str], sources: tuple[str, str], options: Options, *, scored: bool
 ) -> Coding:
-    """With `scored`, the predicted classes are those of the score columns, and every true class needs one."""
+    """Pair the two sides' classes. With `scored`, the predicted ones are those of the score columns."""
     renamed = recoded(predicted, options, sources[1])
     if options.classes:
         classes = list(options.classes)
@@ -103,7 +110,7 @@ def _by_name(names: Sequence[str], positions: Sequence[int]) -> dict[str, int]:
 
 
 def _positions(names: Sequence[str], classes: Sequence[str], numbers: Sequence[str] | None = None) -> list[int] | None:
-    """Names are found among the classes. Numbers count through them: from 0, or else the lowest first."""
+    """Return each name's place among the classes. Numbers count through them: from 0, or else the lowest first."""
     used = _keys(numbers or names)
     orders = [list(map(comparable, classes)), list(map(str, range(len(classes))))]
     orders += [in_order(used)] if numbered(used) and len(used) == len(classes) else []
@@ -134,7 +141,7 @@ def _refuse_other_coding(
     *,
     scored: bool,
 ) -> None:
-    """Either side may lack classes of the other. When each has some of its own, they are probably the same ones."""
+    """Refuse sides that each have classes of their own, since those are probably the same ones coded differently."""
     ours, theirs, settled = _keys(true), _keys(renamed), _keys(options.recoding.values())
     unpredicted = [name for name in in_order(true) if comparable(name) not in theirs]
     strangers = [name for name, new in zip(predicted, renamed, strict=True) if comparable(new) not in ours | settled]
@@ -178,7 +185,7 @@ def _consecutive(numbers: Sequence[str]) -> bool:
 
 
 def _renumbering_flags(true: Sequence[str], predicted: Sequence[str]) -> list[str]:
-    """Numbers that start one higher or lower, or that are others in the same order."""
+    """Return `--recode` for numbers that start one higher or lower, or that are others in the same order."""
     if len(true) == len(predicted):
         return [_recode(predicted, true)]
     shifted = ([f"{float(comparable(name)) + step:g}" for name in predicted] for step in (1, -1))
@@ -187,7 +194,7 @@ def _renumbering_flags(true: Sequence[str], predicted: Sequence[str]) -> list[st
 
 
 def grade_order(classes: Sequence[str], source: str) -> list[int]:
-    """The positions of the classes from the lowest grade up, where their names hold numbers, as in `grade 2`."""
+    """Return the classes' positions from the lowest grade up, where their names hold numbers, as in `grade 2`."""
     if numbered(classes) or len(classes) < 3:
         return list(range(len(classes)))
     numbers = list(map(_digits, classes))

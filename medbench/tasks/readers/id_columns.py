@@ -5,15 +5,20 @@ from functools import cached_property
 
 import numpy as np
 
-from medbench.core.problem import Options
-from medbench.data.columns import NO_COLUMN
-from medbench.errors import MedbenchError, ask, listing, option
-from medbench.io.table import INDEX, Table, plain
-from medbench.tasks.readers.joining import ID_HEADERS, Ids, case_order, locate, loose, pair
-from medbench.tasks.readers.roles import Column, Role, columns_of
+from medbench.core.problem import Options, Problem
+from medbench.data.columns import (
+    NO_COLUMN,
+    Column,
+    columns_of,
+    declined,
+    which,
+)
+from medbench.data.headers import Name, Role, Word
+from medbench.errors import MedbenchError, listing
+from medbench.io.table import INDEX, Table
+from medbench.metrics.scorer import Scorer
+from medbench.tasks.readers.joining import Ids, case_order, loose, pair
 
-_ROW_WORDS = {"index", "idx", "row", "level", "unnamed"}
-_ID_WORDS = {"id", "no", "nr", "number", "patient", "subject"}  # beside a word of another role
 _FEWEST_IDS = 8  # fewer values may all differ by chance
 
 
@@ -26,31 +31,42 @@ class Key(Column):
 
     @cached_property
     def in_order(self) -> bool:
-        """Whether it only counts the rows."""
+        """Tell whether it only counts the rows."""
         first = self.texts[0]
         return first in ("0", "1") and all(text == str(at) for at, text in enumerate(self.texts, int(first)))
 
     @cached_property
     def strength(self) -> int:
-        """0 for a library's row numbers, 1 for other numbers that count the rows, and 2 for real ids."""
+        """Return 0 for a library's row numbers, 1 for other numbers that count the rows, and 2 for real ids."""
         if not all(text.isdigit() and text == str(int(text)) for text in self.distinct if len(text) < 20):
             return 2
-        if self.words and self.words <= _ROW_WORDS | {"0"}:
+        if self.words and self.words <= Word.ROW.words:
             return 0
         counts = self.in_order or (self.role is not Role.ID and self.unique and self.numbers.max() <= len(self.table))
         return 1 if counts else 2
 
     @cached_property
+    def spellings(self) -> dict[str, str]:
+        """Map each distinct cell, in the order of `codes`, to its loose form."""
+        return {text: loose(text) for text in dict.fromkeys(self.texts)}
+
+    @cached_property
     def loosely(self) -> set[str]:
-        return set(map(loose, self.distinct))
+        return {self.spellings[text] for text in self.distinct}
+
+    def rows_for(self, other: "Key") -> np.ndarray:
+        """Return, for each row of `other`, the first row here that has its id as written or loosely, or else -1."""
+        first = np.unique(self.codes, return_index=True)[1].tolist()
+        rows = dict(zip(self.spellings.values(), first, strict=True)) | dict(zip(self.spellings, first, strict=True))
+        return np.array([rows.get(text, rows.get(key, -1)) for text, key in other.spellings.items()], int)[other.codes]
 
     @property
     def plausible(self) -> bool:
-        if self.header == INDEX or plain(self.header) in ID_HEADERS:
+        if self.header == INDEX or self.is_named(Name.ID):
             return True
         if not self.table.named or len(self.table.columns) == 1 or self.fractional or self.prose:
             return False
-        if self.role in (Role.ID, Role.UNKNOWN) or self.words & _ID_WORDS:
+        if self.role in (Role.ID, Role.UNKNOWN) or self.says(Word.KEY):
             fewest = {Role.ID: 1, Role.OTHER: 3, Role.UNKNOWN: 3}.get(self.role, _FEWEST_IDS)
             # Ids with a few repeats are a fault to name, and no reason to pair rows by position.
             mostly = len(self.distinct) >= max(_FEWEST_IDS, (0.9 if self.numeric else 0.5) * len(self.table))
@@ -65,8 +81,8 @@ class Key(Column):
 
 
 def _keys(table: Table, options: Options) -> list[Key]:
-    """The likeliest first. A column that the user chose is the only one."""
-    if options.id_column and plain(options.id_column) == NO_COLUMN:
+    """Return the columns that may hold ids, the likeliest first. One that the user chose is the only one."""
+    if declined(options.id_column):
         return []
     if options.id_column and (chosen := table.find((), options.id_column)):
         return [Key(table, chosen)]
@@ -78,15 +94,13 @@ def _keys(table: Table, options: Options) -> list[Key]:
 
 
 def id_header(table: Table, options: Options) -> str | None:
-    """For a table that is joined to no other."""
-    usable = (
-        key for key in _keys(table, options) if key.unique or options.id_column or plain(key.header) in ID_HEADERS
-    )
+    """Return the id column of a table that is joined to no other."""
+    usable = (key for key in _keys(table, options) if key.unique or options.id_column or key.is_named(Name.ID))
     return next((key.header for key in usable), None)
 
 
 def _is_file(table: Table) -> bool:
-    """Whether its rows were saved by themselves, unlike an array's, which a program holds in the truth's order."""
+    """Tell whether its rows were saved by themselves, unlike an array's, which a program holds in the truth's order."""
     return table.named and (table.unit != "row" or table.source.lower().endswith((".xlsx", ".xlsm")))
 
 
@@ -97,7 +111,7 @@ def _overlap(ours: Key, theirs: Key) -> float:
 
 
 def matching_keys(left: Table, right: Table, options: Options) -> tuple[Key, Key] | None:
-    """The column of each table that holds the same ids, or None where rows can only be paired by position."""
+    """Return the column of each table that holds the same ids, or None where rows can only be paired by position."""
     ours, theirs = _keys(left, options), _keys(right, options)
     ranks = {
         (one, other): (
@@ -105,7 +119,7 @@ def matching_keys(left: Table, right: Table, options: Options) -> tuple[Key, Key
             one.unique and other.unique,
             min(one.strength, other.strength),
             overlap == 1,
-            plain(one.header) == plain(other.header),
+            one.plain == other.plain,
             one.strength + other.strength,
         )
         for one in ours
@@ -123,28 +137,23 @@ def matching_keys(left: Table, right: Table, options: Options) -> tuple[Key, Key
     for table, keys in zip((right, left), real, strict=True):
         if _is_file(table) and any(key.strength and key.unique for key in keys):
             cause = (
-                f"{table.source} has no id column to match {keys[0].header} in {keys[0].table.source}. Add one, "
+                f"{table.source} has no id column to match {keys[0]} in {keys[0].source}. Add one, "
                 "unless both list the cases in one order."
             )
-            raise ask(cause, option, "id_column", [NO_COLUMN])
+            raise which(cause, "id_column", [NO_COLUMN])
     return None
 
 
 def _refuse_rival_joins(pairs: list[tuple[Key, Key]]) -> None:
-    def partners(ours: Key, theirs: Key) -> tuple[int, ...]:
-        rows = {loose(text): at for at, text in enumerate(theirs.texts)}
-        exact = {text: at for at, text in enumerate(theirs.texts)}
-        return tuple(exact[text] if text in exact else rows.get(loose(text), -1) for text in ours.texts)
-
-    if len(pairs) > 1 and len({partners(*keys) for keys in pairs}) > 1:
+    if len(pairs) > 1 and len({theirs.rows_for(ours).tobytes() for ours, theirs in pairs}) > 1:
         side = 0 if len({ours.header for ours, _ in pairs}) > 1 else 1
-        ways = listing(f"{ours.header} with {theirs.header}" for ours, theirs in pairs)
-        cause = f"{pairs[0][0].table.source} and {pairs[0][1].table.source} can be joined in several ways: {ways}."
-        raise ask(cause, option, "id_column", dict.fromkeys(keys[side].header for keys in pairs))
+        ways = listing(f"{ours} with {theirs}" for ours, theirs in pairs)
+        cause = f"{pairs[0][0].source} and {pairs[0][1].source} can be joined in several ways: {ways}."
+        raise which(cause, "id_column", [keys[side] for keys in pairs])
 
 
 def _refuse_row_numbers(one: Key, other: Key, ours: list[Key], theirs: list[Key]) -> None:
-    """Row numbers match whatever the rows hold, so they are ids only where nothing speaks against it."""
+    """Refuse a join on row numbers if anything speaks against it, since they match whatever the rows hold."""
     if min(one.strength, other.strength) == 2:
         return
     real = [
@@ -153,19 +162,19 @@ def _refuse_row_numbers(one: Key, other: Key, ours: list[Key], theirs: list[Key]
     ]
     if all(real) and one not in real[0] and other not in real[1]:
         cause = (
-            f"No {real[0][0].header} in {one.table.source} ({listing(real[0][0].texts, 2)}) matches a "
-            f"{real[1][0].header} in {other.table.source} ({listing(real[1][0].texts, 2)}). Spell the ids alike, "
-            f"unless the numbers in {one.header} are the ids."
+            f"No {real[0][0]} in {one.source} ({listing(real[0][0].texts, 2)}) matches a "
+            f"{real[1][0]} in {other.source} ({listing(real[1][0].texts, 2)}). Spell the ids alike, "
+            f"unless the numbers in {one} are the ids."
         )
-        raise ask(cause, option, "id_column", [one.header])
+        raise which(cause, "id_column", [one])
     for key, partner in ((one, other), (other, one)):
         named = key.strength and (key.role is Role.ID or key.header == partner.header)
         if key.in_order and not named and _is_file(key.table) and not np.array_equal(key.texts, partner.texts):
             cause = (
-                f"{key.header} in {key.table.source} counts its rows. Those numbers may be the ids in {partner.header} "
-                f"of {partner.table.source}, or both may list the cases in one order."
+                f"{key} in {key.source} counts its rows. Those numbers may be the ids in {partner} "
+                f"of {partner.source}, or both may list the cases in one order."
             )
-            raise ask(cause, option, "id_column", [key.header, NO_COLUMN])
+            raise which(cause, "id_column", [key, NO_COLUMN])
 
 
 @dataclass(frozen=True)
@@ -178,26 +187,35 @@ class Joined:
     truth_id: str | None
     pred_id: str | None
 
-    @property
-    def ids(self) -> np.ndarray | None:
-        return self.truth.texts(self.truth_id) if self.truth_id else None
-
     def take(self, rows: np.ndarray) -> "Joined":
         truth = self.truth.take(rows)
         pred = truth if self.pred is self.truth else self.pred.take(rows)
         return Joined(truth, pred, self.order[rows], self.truth_id, self.pred_id)
 
-    def read(self, truth: str, pred: str) -> list[str]:
-        """How each table was read, given what was taken from each."""
-        own = f"ids in {self.truth_id}; " if self.truth_id else ""
-        if self.truth is self.pred:
-            return [f"{self.truth.source}: {own}{truth}; {pred}."]
+    def problem(
+        self, scorer: Scorer, answers: object, how: tuple[str, str], taken: list[str], skipped: int = 0
+    ) -> Problem:
+        """Return the problem of these cases. `how` says what was taken from the truth and from the predictions."""
+        own = f"{self.truth.source}: ids in {self.truth_id}; " if self.truth_id else f"{self.truth.source}: "
         joined = f"joined by {self.pred_id}" if self.pred_id else "rows paired by position"
-        return [f"{self.truth.source}: {own}{truth}.", f"{self.pred.source}: {joined}; {pred}."]
+        read = [f"{own}{how[0]}.", f"{self.pred.source}: {joined}; {how[1]}."]
+        if self.truth is self.pred:
+            read = [f"{own}{how[0]}; {how[1]}."]
+        ids = self.truth.texts(self.truth_id) if self.truth_id else None
+        return Problem(
+            scorer,
+            ids,
+            [self.truth, self.pred],
+            answers,
+            given_order=self.order,
+            read=read,
+            taken=taken,
+            skipped=skipped,
+        )
 
 
 def _shared_key(truth: Table, pred: Table, keys: tuple[Key, Key] | None) -> list[str]:
-    """Columns that are no ids by themselves, such as patient and slice, but that both tables hold in unlike orders."""
+    """Return columns that are ids only together, as patient and slice are, if the tables hold them in unlike orders."""
     if not (truth.named and pred.named) or len(truth) != len(pred):
         return []
     pairs = [
@@ -222,7 +240,7 @@ def _shared_key(truth: Table, pred: Table, keys: tuple[Key, Key] | None) -> list
         f"{truth.source} and {pred.source} have no ids, and hold {listing(headers)} in different orders. Add an id "
         "column to each, unless they do list the cases in one order."
     )
-    raise ask(cause, option, "id_column", [NO_COLUMN])
+    raise which(cause, "id_column", [NO_COLUMN])
 
 
 def _with_key(table: Table, headers: list[str]) -> Table:
@@ -231,9 +249,9 @@ def _with_key(table: Table, headers: list[str]) -> Table:
 
 
 def join(truth: Table, pred: Table, options: Options) -> Joined:
-    """By id where both have ids, and by position otherwise. They may be one table."""
+    """Join two tables by id where both have ids, and by position otherwise. They may be one table."""
     chosen = options.id_column
-    if chosen and plain(chosen) != NO_COLUMN and not pred.find((), chosen):
+    if chosen and not declined(chosen) and not pred.find((), chosen):
         truth.require((), "id", chosen)
     keys = None if truth is pred else matching_keys(truth, pred, options)
     doubtful = truth is not pred and not chosen and not (keys and all(key.unique and key.strength for key in keys))
@@ -243,7 +261,7 @@ def join(truth: Table, pred: Table, options: Options) -> Joined:
     if keys:
         ours, theirs = keys
         # Both files may have a column such as the patient, in one order, and no ids.
-        if ours.unique or chosen or plain(ours.header) in ID_HEADERS or not np.array_equal(ours.texts, theirs.texts):
+        if ours.unique or chosen or ours.is_named(Name.ID) or not np.array_equal(ours.texts, theirs.texts):
             order, partner = pair(ours.ids, theirs.ids)
             return Joined(truth.take(order), pred.take(partner), order, ours.header, theirs.header)
     if len(truth) != len(pred):
@@ -254,15 +272,3 @@ def join(truth: Table, pred: Table, options: Options) -> Joined:
     if header := id_header(truth, options):
         order = case_order(list(Ids.of(truth, header).positions()))
     return Joined(truth, pred, np.arange(len(truth)), header, None).take(order)
-
-
-def rows_for(ids: dict[str, np.ndarray], table: Table, options: Options) -> tuple[np.ndarray, str] | None:
-    """The row of each case in a table that may describe further ones, and its id column. None if it has no ids.
-
-    `ids` holds the cases' `id`, and any other names that they go by.
-    """
-    scored = Table("the cases scored", ids, np.arange(len(ids["id"])), "row")
-    if not (keys := matching_keys(scored, table, options)):
-        return None
-    wanted = Ids(keys[0].texts.tolist(), "The cases scored")
-    return locate(wanted, keys[1].ids, "has no row", "Add one for every case."), keys[1].header

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from medbench.tasks.readers.roles import Column
+from medbench.data.columns import Column
 
 
 @dataclass
@@ -28,3 +28,8 @@ class Skip(Exception):
 
     def __init__(self, rows: np.ndarray) -> None:
         self.rows = rows
+
+
+def is_highest(scores: np.ndarray, classes: np.ndarray) -> bool:
+    """Tell whether each case's class has its highest score."""
+    return np.array_equal(scores[np.arange(len(scores)), classes], scores.max(axis=1))

@@ -7,7 +7,7 @@ import numpy as np
 from medbench.core.problem import Options
 from medbench.data.classes import canonical
 from medbench.errors import MedbenchError, ask, listing, option
-from medbench.io.mask_values import LARGEST_CLASS_INDEX, SMALL_INDEX, WHITES, Coding, spelt
+from medbench.io.mask_values import LARGEST_CLASS_INDEX, SMALL_INDEX, WHITES, Coding, perhaps_unscored, spelt
 from medbench.io.masks import Mask
 
 _OVERSHOOT = 0.25  # how far interpolation may carry probabilities beyond 0 and 1
@@ -54,15 +54,14 @@ class Reading:
         how = "black and white" if self.white else spelt(self.coding.values or {0})
         how = how if self.cut is None else f"with the object above {self.cut:g}"
         moved = [f"{value} as {index}" for value, index in self.classes.items() if value != index and value < 65_535]
-        return f"{self.source}: {listing(self.coding.forms)}, {how}" + (
-            f", reading {listing(moved)}." if moved else "."
-        )
+        how += f", reading {listing(moved)}" if moved else ""
+        return f"{self.source}: {listing(self.coding.forms)}, {how}."
 
 
 def truth_reading(source: str, coding: Coding, options: Options, *, soft_pred: bool) -> Reading:
-    """With `soft_pred`, a threshold may have been meant for the predictions alone."""
+    """Return how to read the truth. With `soft_pred`, a threshold may have been meant for the predictions alone."""
     reading, values = Reading(source, coding), coding.values
-    if options.ignore in WHITES and coding.ignored and values <= {0} and not options.classes:
+    if coding.object_ignored and not options.classes:
         raise MedbenchError(f"{source} marks nothing but the value {options.ignore}. Leave --ignore out.")
     between = values - {0, *WHITES}
     graded, mixed = coding.graded, bool(values & WHITES and between)
@@ -79,12 +78,12 @@ def truth_reading(source: str, coding: Coding, options: Options, *, soft_pred: b
             return reading
         white = int(max(values))
         cause = f"{name} holds {spelt(held)}, so it is neither 0/{white} nor class indices."
-        unscored = [white] if max(between) < SMALL_INDEX else sorted(between) if len(between) == 1 else []
-        flags = [f"{option('ignore', int(value))} if that value marks unscored pixels" for value in unscored]
+        flags = [f"{option('ignore', value)} if that value marks unscored pixels" for value in perhaps_unscored(values)]
         if len(held - {0}) == 1:
             cause = coding.mixed_white() or cause
             flags.append(f"{option('recode', f'255={int(min(between))}')} if 255 is the object")
-        flags += [f"{option('threshold', 0.5)} for soft edges"] if soft else []
+        if soft:
+            flags.append(f"{option('threshold', 0.5)} for soft edges")
         flags.append(f"{option('recode', f'{white}={white}')} if each value is a class")
         if coding.background() == white:
             cause += f" {white} fills the borders: if it is the background, save the masks with 0 in its place."
@@ -139,12 +138,13 @@ def _are_probabilities(values: set[float]) -> bool:
 
 
 def _scale(coding: Coding) -> float:
-    """The value that stands for a probability of 1."""
+    """Return the value that stands for a probability of 1."""
     if coding.full_scale > 1 or _are_probabilities(coding.values):
         return coding.full_scale
-    return (
-        1 if not coding.whole and not 127 < max(coding.values) <= 255 else 255 if max(coding.values) <= 255 else 65_535
-    )
+    high = max(coding.values)
+    if not coding.whole and not 127 < high <= 255:
+        return 1
+    return 255 if high <= 255 else 65_535
 
 
 def thresholds_for(coding: Coding) -> list[float]:

@@ -65,13 +65,13 @@ class _Table:
         self.unknown = np.flatnonzero(~np.isin(self.theirs, [*self.ours, *range(len(names) + 1)])).tolist()
         # Each column's best row, one to one as far as there are rows. Ties go to equal ranks, then to equal classes.
         self.best = pixels.argmax(axis=0)
-        merit = self.dice + 0.02 * np.eye(len(self.true), len(self.predicted)) + 0.01 * self.alike
-        rows, columns = linear_sum_assignment(merit, maximize=True)
+        fit = self.dice + 0.02 * np.eye(len(self.true), len(self.predicted)) + 0.01 * self.alike
+        rows, columns = linear_sum_assignment(fit, maximize=True)
         self.best[columns] = rows
         self.moved = np.flatnonzero(self.ours[self.best] != self.theirs)
 
     def other_values(self) -> bool:
-        """Whether the two sets of values differ by more than a class that is never, or wrongly, predicted."""
+        """Tell whether the two sets of values differ by more than a class that is never, or wrongly, predicted."""
         classes, own = np.count_nonzero(np.unique(self.ours)), self.unknown
         if (self.pred.white and classes > 1) or (own and self.truth.white):
             return True
@@ -82,7 +82,7 @@ class _Table:
         return bool(renamed or len(own) > max(classes, 1) or WHITES & set(self.theirs[own].tolist()))
 
     def permuted(self) -> bool:
-        """Whether values fit other classes well, and their own hardly at all, as in an inverted mask."""
+        """Tell whether values fit other classes well, and their own hardly at all, as in an inverted mask."""
         rows, columns = self.best[self.moved], self.moved
         if not self.ours[rows].any():
             return False
@@ -90,7 +90,7 @@ class _Table:
         return bool(after.min() > _SOME_DICE and after.mean() > _GOOD_DICE and before.mean() < _SOME_DICE)
 
     def spoilt(self) -> bool:
-        """Whether the predictions fit far better without their recoding."""
+        """Tell whether the predictions fit far better without their recoding."""
         plain = self.ours[:, None] == (self.predicted > 0 if self.pred.white else self.predicted)
         before, after = ((self.dice * alike)[self.ours > 0].sum() for alike in (plain, self.alike))
         return bool(before > _GOOD_DICE * np.count_nonzero(self.ours) and after < before / 4)

@@ -85,7 +85,7 @@ def open_pairs(truth: Any, pred: Any, options: Options, *, scores: bool = False)
 
 
 def renamed(ids: Sequence[str], names: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The names, each replaced by the id that it stands for, and a line on any prefix or suffix that was taken off."""
+    """Replace each name by the id that it stands for, and report any prefix or suffix that was taken off."""
     # A run names its files by their ids, which may have an ending already.
     pairing = pair_names(*([stem_of(stem_of(name)) for name in side] for side in (ids, names)))
     found = {at: ids[row] for row, at in pairing.partners.items()}
@@ -127,14 +127,14 @@ def _from_array(values: Any, name: str) -> Mask:
 
 
 def _is_one_case(stack: np.ndarray, options: Options) -> bool:
-    """Whether what looks like a stack of cases is one case with a channel for each class."""
+    """Tell whether what looks like a stack of cases is one case with a channel for each class."""
     if options.class_axis == "none" or stack.dtype.kind not in "biuf" or not stack.size or stack.ndim > 4:
         return False
     return class_axis_of(stack) in ((0, -1) if stack.ndim == 3 else (0,))
 
 
 def _one_channel(mask: Mask, other: Mask, options: Options) -> Mask:
-    """Without its axis of classes, if the values or the user say that it has one."""
+    """Remove the mask's axis of classes, if the values or the user say that it has one."""
     pixels, chosen = mask.pixels, options.class_axis
     must = mask.channels or pixels.ndim == 4 or (pixels.ndim, other.pixels.ndim) == (3, 2)
     if pixels.ndim == 2 or (chosen == "none" and not must):
@@ -159,7 +159,7 @@ def _one_channel(mask: Mask, other: Mask, options: Options) -> Mask:
 
 
 def _like_channels(pixels: np.ndarray, axis: int) -> bool:
-    """Whether an axis is too short for a volume's, or its slices exclude each other as classes do."""
+    """Tell whether an axis is too short for a volume's, or its slices exclude each other as classes do."""
     channels = np.moveaxis(pixels, axis, 0)
     if len(channels) * _SHORT_AXIS > min(channels.shape[1:]):
         return False

@@ -29,7 +29,7 @@ def localization_problem(truth: Any, pred: Any, options: Options) -> Problem:
 
 
 def segmentation_of(pairs: Pairs, *, of_run: bool = False) -> Problem:
-    """With `of_run`, the truth is a run's, and has the options' classes and no others."""
+    """Score the pairs. With `of_run`, the truth is a run's, and has the options' classes and no others."""
     options, conventions = pairs.options, set[str]()
     metrics = options.choose(segmentation.METRICS)
     truth, coding = _surveyed(pairs)
@@ -46,7 +46,8 @@ def segmentation_of(pairs: Pairs, *, of_run: bool = False) -> Problem:
             spacing = options.spacing or true.spacing_mm
             if spacing is None:
                 conventions.add("No spacing is known, so distances take a pixel as 1 mm. Set --spacing if not.")
-            spacing = tuple(spacing or (1.0,)) * (true.pixels.ndim if len(spacing or (1.0,)) == 1 else 1)
+            spacing = tuple(spacing or (1.0,))
+            spacing = spacing * true.pixels.ndim if len(spacing) == 1 else spacing
             if len(spacing) != true.pixels.ndim:
                 raise MedbenchError(
                     f"{true.name} has {true.pixels.ndim} axes, and spacing {len(spacing)}. Give one per axis."
@@ -87,7 +88,7 @@ def localization_of(pairs: Pairs) -> Problem:
 
 
 def _surveyed(pairs: Pairs) -> tuple[Reading, Coding]:
-    """A first pass, since one file does not show what its values mean."""
+    """Read every mask once to find each side's coding, since one file does not show what its values mean."""
     ours, theirs, ignore = [], [], pairs.options.ignore
     for true, predicted in pairs:
         ours.append(Tally.of(true))

@@ -1,7 +1,6 @@
 """Detection and ellipse problems, in which an image has any number of objects. See docs/boxes.md."""
 
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,8 @@ import pandas as pd
 from medbench import files
 from medbench.core.problem import Options, Problem
 from medbench.errors import MedbenchError, listing, option
-from medbench.io import yolo
 from medbench.io.table import INDEX
 from medbench.metrics import detection, ellipses
-from medbench.tasks.readers.shapes import columns
 from medbench.tasks.readers.shapes.classes import UNSCORED, pair_classes
 from medbench.tasks.readers.shapes.coordinates import Shapes, read_boxes, read_ellipses
 from medbench.tasks.readers.shapes.images import image_tables, join_images
@@ -21,67 +18,51 @@ from medbench.tasks.readers.shapes.labels import find_classes
 from medbench.tasks.readers.shapes.overlaps import Overlaps
 from medbench.tasks.readers.shapes.side import Side, open_side, scores_of
 
-GEOMETRY_HEADERS = columns.HEADERS
-task_of = columns.task_of
-
-
-def holds_yolo(path: Path) -> bool:
-    """Whether a folder or a text file has YOLO's boxes."""
-    return yolo.begin_with_boxes(yolo.labels_of(path))
-
 
 def detection_problem(truth: Any, pred: Any, options: Options) -> Problem:
-    return _problem(detection.Detection, options.choose(detection.METRICS), read_boxes, truth, pred, options)
+    return _problem(truth, pred, options, options.choose(detection.METRICS), boxes=True)
 
 
 def ellipse_problem(truth: Any, pred: Any, options: Options) -> Problem:
-    if options.spacing is None:
-        return _problem(ellipses.Ellipses, options.choose(ellipses.METRICS), read_ellipses, truth, pred, options)
-    if len(options.spacing) > 2:
-        raise MedbenchError(f"spacing has {len(options.spacing)} values. Give a pixel's side, or its height and width.")
-
-    def measured(true: pd.DataFrame, found: pd.DataFrame, images: int, *rest: Any) -> ellipses.Ellipses:
-        return ellipses.Ellipses(true, found, images, *rest, spacing_mm=np.full((images, 2), options.spacing))  # type: ignore[misc]
-
-    return _problem(
-        measured, options.choose((*ellipses.METRICS, ellipses.CIRCUMFERENCE)), read_ellipses, truth, pred, options
-    )
+    if len(spacing := options.spacing or ()) > 2:
+        raise MedbenchError(f"spacing has {len(spacing)} values. Give a pixel's side, or its height and width.")
+    metrics = options.choose((*ellipses.METRICS, ellipses.CIRCUMFERENCE) if spacing else ellipses.METRICS)
+    return _problem(truth, pred, options, metrics, boxes=False)
 
 
-def _problem(
-    scorer_type: Any, metrics: list[str], read_shapes: Callable[..., Shapes], truth: Any, pred: Any, options: Options
-) -> Problem:
-    boxes = read_shapes is read_boxes
-    true, found = open_side(truth, "truth", options, boxes=boxes), open_side(pred, "pred", options, boxes=boxes)
+def _problem(truth: Any, pred: Any, options: Options, metrics: list[str], *, boxes: bool) -> Problem:
+    true, predicted = open_side(truth, "truth", options, boxes=boxes), open_side(pred, "pred", options, boxes=boxes)
     if not len(true.objects):
         raise MedbenchError(f"{true.source} has no objects, so there is nothing to find. Check the file.")
     if isinstance(truth, list) and isinstance(pred, list) and len(truth) != len(pred):
         raise MedbenchError(f"truth has {len(truth)} images and pred has {len(pred)}. Give one entry per image.")
-    images = join_images(true, found, options)
-    given_scores = scores_of(found, options, required=boxes)
-    scores = np.ones(len(found.objects)) if given_scores is None else given_scores
-    find_classes(true, found, options)
-    overlaps = Overlaps(true.object_image, found.object_image, scores)
-    shapes = read_shapes(true, found, scores, images.ids, overlaps, options)
+    images = join_images(true, predicted, options)
+    given_scores = scores_of(predicted, options, required=boxes)
+    scores = np.ones(len(predicted.objects)) if given_scores is None else given_scores
+    find_classes(true, predicted, options)
+    overlaps = Overlaps(true.object_image, predicted.object_image, scores)
+    shapes = (read_boxes if boxes else read_ellipses)(true, predicted, scores, images.ids, overlaps, options)
     covered = overlaps.covered(shapes.boxes)
     if images.numbered_in and not options.id_column:
-        _refuse_shifted_ids(true, found, scores, shapes, len(covered[0]), images.numbered_in)
-    classes = pair_classes(true, found, covered, options)
+        _refuse_shifted_ids(true, predicted, scores, shapes, len(covered[0]), images.numbered_in)
+    classes = pair_classes(true, predicted, covered, options)
 
     true_table, table = (
         pd.DataFrame(numbers, columns=detection.BOX if boxes else ellipses.ELLIPSE).assign(
             image=side.object_image, label=labels, **side.flags()
         )
-        for side, numbers, labels in zip((true, found), shapes.numbers, (classes.true, classes.pred), strict=True)
+        for side, numbers, labels in zip((true, predicted), shapes.numbers, (classes.true, classes.pred), strict=True)
     )
     table = table.assign(score=scores)[classes.pred != UNSCORED]
     if given_scores is None:
         if table.duplicated(["image", "label"]).any():
-            raise MedbenchError(f"{found.source} has no score column. Give each prediction its confidence.")
+            raise MedbenchError(f"{predicted.source} has no score column. Give each prediction its confidence.")
         if "ap50" in (options.metrics or ()):
-            raise MedbenchError(f"ap50 ranks predictions, and {found.source} has no score column. Add one.")
+            raise MedbenchError(f"ap50 ranks predictions, and {predicted.source} has no score column. Add one.")
         metrics = [metric for metric in metrics if metric != "ap50"]
-    scorer = scorer_type(true_table, table, len(images.ids), classes.names, metrics)
+    given = true_table, table, len(images.ids), classes.names, metrics
+    spacing_mm = None if boxes or not options.spacing else np.full((len(images.ids), 2), options.spacing)
+    scorer = detection.Detection(*given) if boxes else ellipses.Ellipses(*given, spacing_mm)
     if classes.unscored:
         scorer.notes.append(f"Predicted classes that the truth lacks, and are not scored: {listing(classes.unscored)}.")
     if silent := len(images.ids) - table["image"].nunique():
@@ -93,16 +74,17 @@ def _problem(
     # The numbers as written, since their scale may come from the predictions.
     marks = true_table[["image", "label", "crowd", "difficult"]].to_numpy(float)
     answers = files.fingerprint(classes.names, shapes.written[0], files.array_digest(true.numbers, marks))
+    joined = f"Images joined on {images.joined_on}; {classes.paired}."
     read = [
         f"Truth: {_described(true, shapes.written[0])}.",
-        f"Predictions: {_described(found, shapes.written[1])}. Images joined on {images.joined_on}; {classes.paired}.",
+        f"Predictions: {_described(predicted, shapes.written[1])}. {joined}",
     ]
-    tables = image_tables(true, found, images, options)
+    tables = image_tables(true, predicted, images, options)
     return Problem(scorer, np.array(images.ids, object), tables, answers, given_order=images.order, read=read)
 
 
 def _refuse_shifted_ids(true: Side, pred: Side, scores: np.ndarray, shapes: Shapes, hits: int, header: str) -> None:
-    """Images counted from 0 against images counted from 1 all find a partner, if the one at the end has no row."""
+    """Refuse images that are counted from 0 on one side and from 1 on the other, as their objects show."""
     earlier, later = (
         len(Overlaps(true.object_image, pred.object_image + step, scores).covered(shapes.boxes)[0]) for step in (-1, 1)
     )
@@ -116,7 +98,7 @@ def _refuse_shifted_ids(true: Side, pred: Side, scores: np.ndarray, shapes: Shap
 def _described(side: Side, written: str) -> str:
     if side.given.images or not len(side.rows):
         return f"{side.source} as {side.given.format}, {written}"
-    roles = {written: side.geometry.headers, "image size": side.geometry.sides, **side.roles}
-    roles["other columns"] = tuple(header for header in side.unclaimed() if header != INDEX)
+    roles: dict[str, Sequence[str]] = {written: side.geometry.headers, "image size": side.geometry.sides, **side.roles}
+    roles["other columns"] = [column.header for column in side.unclaimed() if column.header != INDEX]
     parts = [f"{role}: {listing(headers, 8)}" for role, headers in roles.items() if headers and role != "image"]
     return f"{side.source} as {side.given.format} ({'; '.join(parts)})"

@@ -6,19 +6,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from medbench import files
 from medbench.core.problem import Options, Problem
 from medbench.data.classes import comparable, refuse_strays
-from medbench.data.columns import flag_columns
+from medbench.data.columns import (
+    Column,
+    columns_of,
+    flag_columns,
+    headers_of,
+    which_one,
+)
+from medbench.data.headers import LABELS, Role
 from medbench.errors import MedbenchError, listing, option, unknown
-from medbench.io.archive import Archive
-from medbench.io.table import Table
-from medbench.io.table_files import from_columns, read_npy, to_numpy
+from medbench.io.table import INDEX, Table
+from medbench.io.table_files import from_columns, read_npy, read_npz, to_numpy
 from medbench.metrics import plugins, retrieval
 from medbench.metrics.retrieval import METRIC, Retrieval
 from medbench.tasks.readers.id_columns import id_header, matching_keys
 from medbench.tasks.readers.joining import as_path, open_table, pair
-from medbench.tasks.readers.roles import LABELS, Column, Role, columns_of, headers_of, which
 
 ARRAYS = ("similarity", "queries", "candidates")
 
@@ -28,42 +32,39 @@ def retrieval_problem(truth: Any, pred: Any, options: Options) -> Problem:
     matrices = {name: _matrix(arrays.pop(name), name, source) for name in ARRAYS if name in arrays}
     queries, pool = _sizes(matrices, source)
     own = from_columns(arrays, source) if arrays else None
-    sheets = [sheet for sheet in (None if truth is None else open_table(truth, "truth", options), own) if sheet]
-    for sheet in sheets:
-        if len(sheet) != pool:
+    tables = [table for table in (None if truth is None else open_table(truth, "truth", options), own) if table]
+    for table in tables:
+        if len(table) != pool:
             raise MedbenchError(
-                f"{sheet.source} has {len(sheet)} rows for {pool} candidates. Give one row per candidate."
+                f"{table.source} has {len(table)} rows for {pool} candidates. Give one row per candidate."
             )
-    headers, joined = [id_header(sheet, options) for sheet in sheets], "by position"
-    if len(sheets) == 2 and (keys := matching_keys(sheets[0], sheets[1], options)):
+    headers, joined = [id_header(table, options) for table in tables], "by position"
+    if len(tables) == 2 and (keys := matching_keys(tables[0], tables[1], options)):
         order, partner = pair(keys[0].ids, keys[1].ids)
-        sheets[0], headers = sheets[0].take(order[np.argsort(partner)]), [key.header for key in keys]
-        joined = f"by {keys[0].header}"
-    found = (_label_columns(sheet, header, options) for sheet, header in zip(sheets, headers, strict=True))
+        tables[0], headers = tables[0].take(order[np.argsort(partner)]), [key.header for key in keys]
+        joined = f"by {keys[0]}"
+    found = (_label_columns(table, header, options) for table, header in zip(tables, headers, strict=True))
     columns = next(filter(None, found), [])
     if not columns and (truth is not None or options.label_column):
-        lacking = sheets[0].source if sheets else source
+        lacking = tables[0].source if tables else source
         raise MedbenchError(f"{lacking} has no {options.label_column or 'label'} column. Name one with --label-column.")
     labels = _labels(columns, options) if columns else None
     metrics = _metrics(options, pool, labels is not None)
     scorer = Retrieval(lambda: _blocks(matrices, queries, pool, source), labels, metrics)
     read = [f"{source}: {' and '.join(matrices)}; {queries} queries, each ranking all {pool} candidates."]
     if columns:
-        place = f" in {listing(headers_of(columns))}" if columns[0].table.named else ""
+        place = f" in {listing(columns)}" if columns[0].table.named else ""
         paired = "" if columns[0].table is own else f", paired with the candidates {joined}"
-        read.append(f"{columns[0].table.source}: labels{place}{paired}.")
-    ids = [sheet.texts(header)[:queries] for sheet, header in zip(sheets, headers, strict=True) if header]
+        read.append(f"{columns[0].source}: labels{place}{paired}.")
+    ids = [table.texts(header)[:queries] for table, header in zip(tables, headers, strict=True) if header]
     answers = None if labels is None else labels.tobytes()
-    sheets = [sheet.take(np.arange(queries)) for sheet in sheets]
-    return Problem(scorer, ids[-1] if ids else None, sheets, answers, read=read, taken=headers_of(columns))
+    tables = [table.take(np.arange(queries)) for table in tables]
+    return Problem(scorer, ids[-1] if ids else None, tables, answers, read=read, taken=headers_of(columns))
 
 
 def _arrays(pred: Any) -> tuple[str, dict[str, Any]]:
     if path := as_path(pred):
-        if path.suffix.lower() == ".npz":
-            archive = Archive(path, files.checksum(path))
-            return str(path), {name: archive.read(name) for name in archive.names}
-        return str(path), {"similarity": read_npy(path)}
+        return str(path), read_npz(path) if path.suffix.lower() == ".npz" else {"similarity": read_npy(path)}
     if isinstance(pred, tuple) and len(pred) == 2:
         return "pred", dict(zip(ARRAYS[1:], pred, strict=True))
     return "pred", dict(pred) if isinstance(pred, Mapping) else {"similarity": pred}
@@ -103,12 +104,12 @@ def _blocks(matrices: dict[str, np.ndarray], queries: int, pool: int, source: st
         yield block
 
 
-def _label_columns(sheet: Table, id_column: str | None, options: Options) -> list[Column]:
-    """One column of labels, or a column of flags for each class."""
+def _label_columns(table: Table, id_column: str | None, options: Options) -> list[Column]:
+    """Return one column of labels, or a column of flags for each class."""
     if options.label_column:
-        return [Column(sheet, header)] if (header := sheet.find((), options.label_column)) else []
-    columns = columns_of(sheet, [id_column, *(sheet.find((), name) for name in (options.patient_column, *options.by))])
-    if not sheet.named:
+        return [Column(table, header)] if (header := table.find((), options.label_column)) else []
+    columns = columns_of(table, [INDEX, id_column, *options.groups_in(table)])
+    if not table.named:
         return columns
     columns = [column for column in columns if column.role in (*LABELS, Role.UNKNOWN) and not column.fractional]
     flags = [column for column in columns if column.flags and column.subject]
@@ -118,20 +119,19 @@ def _label_columns(sheet: Table, id_column: str | None, options: Options) -> lis
         return [column for column in flags if column.role in LABELS] or flags
     found = named or [*labels, *flags]
     if any(not column.says_the_same(found[0]) for column in found):
-        cause = f"{sheet.source}: each of {listing(headers_of(found))} could be the labels."
-        raise which(cause, "label_column", [[column] for column in found])
+        raise which_one(found, "labels", "label_column")
     return found[:1]
 
 
 def _labels(columns: list[Column], options: Options) -> np.ndarray:
-    """A number per candidate, equal for those whose label, or whole vector of labels, is equal."""
-    sheet = columns[0].table
-    if len(columns) > 1 and sheet.named:
-        flags, skipped = flag_columns(sheet, headers_of(columns), options.blank, options.uncertain, option)
-        sheet.refuse(skipped, columns[0].header, "Every query ranks every candidate, so none can be skipped.")
+    """Return a number per candidate, equal for those whose label, or whole vector of labels, is equal."""
+    table = columns[0].table
+    if len(columns) > 1 and table.named:
+        flags, skipped = flag_columns(columns, options.blank, options.uncertain, option)
+        columns[0].refuse(skipped, "Every query ranks every candidate, so none can be skipped.")
         return pd.factorize(np.array([row.tobytes() for row in flags], object))[0]
-    refuse_strays((name for column in columns for cell in column.distinct for name in cell.split("|")), sheet.source)
-    rows = zip(*(sheet.filled(column.header) for column in columns), strict=True)
+    refuse_strays((name for column in columns for cell in column.distinct for name in cell.split("|")), table.source)
+    rows = zip(*(column.filled() for column in columns), strict=True)
     texts = [",".join("|".join(sorted(map(comparable, cell.split("|")))) for cell in row) for row in rows]
     return pd.factorize(np.array(texts, object))[0]
 

@@ -2,32 +2,41 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
 from medbench.core.problem import Options
-from medbench.data.classes import comparable
+from medbench.data.classes import comparable, numbered
+from medbench.data.columns import (
+    Column,
+    headers_of,
+    which,
+    without_repeats,
+)
+from medbench.data.headers import NOT_PREDICTIONS, PREDICTIONS, SCORES, Role, Word
 from medbench.errors import MedbenchError, listing
 from medbench.io.table import plain
-from medbench.tasks.readers.coding import numbered
-from medbench.tasks.readers.roles import LABELS, SCORES, Column, Role, headers_of, which
 
 Reading = list[Column]
 _ROUNDING = 0.0051  # of a probability with two decimals
-_NOT_PREDICTIONS = (Role.TRUE, Role.OTHER, Role.ID)
 
 
 def class_of(column: Column, classes: Collection[str]) -> str:
-    """The class that a score column is for: one of these comparable names, or else what its header leaves."""
+    """Return the class that a score column is for: one of these comparable names, or what its header leaves."""
     if (name := column.names_among(classes)) is not None:
         return name
     number = re.fullmatch(r"[^\W\d]+[\s_-]*(\d+)", column.subject)
     return number[1] if number and column.role not in SCORES else column.subject or column.header
 
 
+def classes_named(columns: Iterable[Column], classes: Collection[str]) -> set[str]:
+    """Return those of the comparable classes that some column's header names."""
+    return {comparable(name) for column in columns if (name := column.names_among(classes))}
+
+
 def names_of(reading: Reading, classes: Collection[str]) -> list[str]:
-    """Each column's class, where one that the truth lacks may stand in the same frame as the others."""
+    """Return each column's class, where one that the truth lacks may stand in the same frame as the others."""
     names = [class_of(column, classes) for column in reading]
     # A number is a class's only among others in the same frame, as in out0 and out1.
     counts = Counter(map(_frame, reading, names))
@@ -46,16 +55,16 @@ def names_of(reading: Reading, classes: Collection[str]) -> list[str]:
 
 
 def _frame(column: Column, name: str) -> tuple[str, str]:
-    """What stands before and after the class in a header."""
+    """Return what stands before and after the class in a header."""
     before, _, after = column.header.rpartition(name)
     return before, after
 
 
 def scores_in(reading: Reading) -> np.ndarray:
-    """Shaped (cases, columns). Percentages, which a header or their sum shows, become probabilities."""
+    """Return the scores as (cases, columns). Percentages, which a header or their sum shows, become probabilities."""
     scores = np.column_stack([column.table.numbers(column.header) for column in reading])
-    said: bool = all("%" in column.header or column.words & {"percent", "percentage", "pct"} for column in reading)
-    said |= scores.max() > 50 and all(column.words & {"prob", "probability", "confidence"} for column in reading)
+    said = all("%" in column.header or column.says(Word.PERCENT) for column in reading)
+    said |= scores.max() > 50 and all(column.says(Word.SHARE) for column in reading)
     summed = len(reading) > 1 and np.allclose(scores.sum(axis=1), 100, atol=100 * _ROUNDING * len(reading))
     return scores / 100 if (said or summed) and scores.min() >= 0 and 1 < scores.max() <= 100 else scores
 
@@ -69,12 +78,12 @@ def _sums_to_one(reading: Reading) -> bool:
 
 
 def families(columns: Sequence[Column], classes: Collection[str]) -> list[Reading]:
-    """The columns that could each be a class's scores, grouped by the frame round the class, as in `prob_…`."""
+    """Group the columns that could each be a class's scores by the frame round the class, as in `prob_…`."""
     numeric = [column for column in columns if column.numeric and column.subject]
     named = {column: name for column in numeric if (name := column.names_among(classes)) is not None}
     # A header that only holds a class's name, as `true_mass` or `mass_size` does, is something else.
     named = {
-        column: name for column, name in named.items() if column.role not in _NOT_PREDICTIONS or name == column.header
+        column: name for column, name in named.items() if column.role not in NOT_PREDICTIONS or name == column.header
     }
     frames = {_frame(column, name) for column, name in named.items()} - {("", "")}
     groups: dict[tuple[str, ...], Reading] = {}
@@ -82,7 +91,7 @@ def families(columns: Sequence[Column], classes: Collection[str]) -> list[Readin
         fitting = [frame for frame in frames if column.header.startswith(frame[0]) and column.header.endswith(frame[1])]
         if column in named:
             frame = _frame(column, named[column])
-        elif column.role in _NOT_PREDICTIONS:
+        elif column.role in NOT_PREDICTIONS:
             continue
         else:
             frame = max(
@@ -99,14 +108,14 @@ def families(columns: Sequence[Column], classes: Collection[str]) -> list[Readin
 
 
 def distinct_models(readings: list[Reading]) -> list[Reading]:
-    """Without those that only repeat another: its copy, its logits, or its decisions."""
+    """Drop the readings that only repeat another: its copy, its logits, or its decisions."""
 
     def repeats(reading: Reading, other: Reading) -> bool:
         if len(reading) != len(other) or not any(column.fractional for column in other):
             return False
         if not any(column.fractional for column in reading):
             return all(column.flags for column in reading) and len(reading) > 1
-        logits = all(column.words & {"logit", "logits"} for column in reading)
+        logits = all(column.says(Word.LOGIT) for column in reading)
         same = {plain(column.subject) for column in reading} == {plain(column.subject) for column in other}
         if logits and same and all(column.shares for column in other):
             return True
@@ -118,17 +127,14 @@ def distinct_models(readings: list[Reading]) -> list[Reading]:
 
 def only(readings: list[Reading], what: str) -> Reading:
     if len(readings) > 1:
-        shown = "; ".join(listing(headers_of(reading)) for reading in readings)
-        raise which(
-            f"{readings[0][0].table.source} has several {what} that could be the model's: {shown}.",
-            "score_columns",
-            readings,
-        )
+        shown = "; ".join(map(listing, readings))
+        cause = f"{readings[0][0].source} has several {what} that could be the model's: {shown}."
+        raise which(cause, "score_columns", readings)
     return readings[0]
 
 
 def _class_scores(family: Reading, classes: Collection[str]) -> list[Reading]:
-    """The ways in which a family of columns could be one model's score for each class."""
+    """Return the ways in which a family of columns could be one model's score for each class."""
     names = dict(zip(family, names_of(family, classes), strict=True))
     named = [column for column in family if comparable(names[column]) in classes]
     family = [column for column in family if column in named or column.fractional or not column.numbers.any()]
@@ -148,31 +154,29 @@ def _class_scores(family: Reading, classes: Collection[str]) -> list[Reading]:
 
 
 def predicted_labels(columns: Sequence[Column], truth: Column) -> list[Column]:
-    """The columns that could hold each case's predicted class, with those whose header says so first."""
+    """Return the columns that could hold each case's predicted class, with those whose header says so first."""
 
     def could(column: Column) -> bool:
-        if column.role in _NOT_PREDICTIONS and column.header != truth.header:
+        if column.role in NOT_PREDICTIONS and column.header != truth.header:
             return False
         if (column.fractional and not truth.fractional) or column.prose or column.blanks.all():
             return False
-        return is_named(column, truth) or set(column.classes) <= set(truth.classes)
+        return says_predicted(column, truth) or column.coded_like(truth)
 
     return sorted(filter(could, columns), key=lambda column: column.role is not Role.PREDICTED)
 
 
-def is_named(column: Column, truth: Column) -> bool:
-    """Whether the header says that it holds predictions, as `label` does where the truth is in another column."""
-    if column.role in (Role.PREDICTED, *SCORES):
+def says_predicted(column: Column, truth: Column) -> bool:
+    """Tell whether the header says that it holds predictions, as `label` does where the truth is in another column."""
+    if column.role in PREDICTIONS:
         return True
-    said = (column.role in LABELS and column.role is not Role.TRUE) or column.header == truth.header
+    said = column.role in (Role.LABEL, Role.KIND) or column.header == truth.header
     return said and not np.array_equal(column.labels if not column.fractional else (), truth.labels)
 
 
 def prediction_columns(columns: Sequence[Column], truth: Column, classes: Collection[str], binary: bool) -> Reading:
-    """For a truth with one label per case, whose comparable `classes` a single score can serve if `binary`."""
-    open_columns = [
-        column for column in columns if column.role not in _NOT_PREDICTIONS or column.header == truth.header
-    ]
+    """Return the model's columns for a truth with one label per case. If `binary`, a single score can serve."""
+    open_columns = [column for column in columns if column.role not in NOT_PREDICTIONS or column.header == truth.header]
     fractional = [column for column in open_columns if column.fractional]
     readings = [reading for family in families(columns, classes) for reading in _class_scores(family, classes)]
     if _sums_to_one(fractional) and not any(map(_sums_to_one, readings)):
@@ -188,21 +192,18 @@ def prediction_columns(columns: Sequence[Column], truth: Column, classes: Collec
         return rest
     if len(fractional) == 1:
         return fractional
-    cause = f"{columns[0].table.source}: none of {listing(headers_of(columns))} looks like scores or predicted labels."
-    raise which(cause, "score_columns", [fractional] if fractional else [[column] for column in rest[:10]])
+    cause = f"{columns[0].source}: none of {listing(columns)} looks like scores or predicted labels."
+    raise which(cause, "score_columns", [fractional] if fractional else rest[:10])
 
 
 def _single_scores(columns: list[Column], sets: list[Reading], labels: list[Column], truth: Column) -> list[Column]:
-    """The columns that could be one class's score, apart from those that a set of scores accounts for."""
+    """Return the columns that could be one class's score, apart from those that a set of scores accounts for."""
     members = [column for reading in sets for column in reading]
     singles = [
         column
         for column in columns
         if column not in members
-        and (
-            column.fractional
-            or (column.numeric and len(column.distinct) > 2 and column.role in (Role.PREDICTED, *SCORES))
-        )
+        and (column.fractional or (column.numeric and len(column.distinct) > 2 and column.role in PREDICTIONS))
     ]
     for reading in sets:
         scores = scores_in(reading)
@@ -221,25 +222,23 @@ def _single_scores(columns: list[Column], sets: list[Reading], labels: list[Colu
 
 
 def _label_choices(labels: list[Column], truth: Column) -> list[Column]:
-    said = [column for column in labels if column.role in (Role.PREDICTED, *SCORES)]
+    said = [column for column in labels if column.role in PREDICTIONS]
     # Any yes-or-no property has the values 0 and 1, but other classes do not recur by chance.
     rivals = [column for column in labels if column not in said and not np.array_equal(column.labels, truth.labels)]
-    named = said or [column for column in rivals if is_named(column, truth)]
+    named = said or [column for column in rivals if says_predicted(column, truth)]
     rivals = [
         column
         for column in rivals
-        if column not in named
-        and set(column.classes) <= set(truth.classes)
-        and (not column.flags or is_named(column, truth))
+        if column not in named and column.coded_like(truth) and (not column.flags or says_predicted(column, truth))
     ]
     found = [*named, *rivals] if named else labels
     # Of a name and a number for the same prediction, the one that is coded like the truth.
-    found.sort(key=lambda column: not set(column.classes) <= set(truth.classes))
-    return [column for at, column in enumerate(found) if not any(column.says_the_same(other) for other in found[:at])]
+    found.sort(key=lambda column: not column.coded_like(truth))
+    return without_repeats(found)
 
 
 def chosen_columns(columns: Sequence[Column], options: Options) -> Reading:
-    """Those that the user named, or all of an array's. Otherwise none."""
+    """Return the columns that the user named, or all of an array's, or else none."""
     table, by_header = columns[0].table, {column.header: column for column in columns}
     headers = [table.require((), "score", name) for name in options.score_columns or ()]
     if taken := [header for header in headers if header not in by_header]:

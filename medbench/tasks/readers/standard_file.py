@@ -20,7 +20,7 @@ def is_standard_file(path: Path) -> bool:
 
 
 def read_standard_file(path: Path) -> Predictions:
-    """Joined by index to the labels of the official split that its name gives."""
+    """Read the scores, and join them by index to the labels of the official split that the file's name gives."""
     named = _STANDARD_NAME.match(path.name.lower())
     assert named
     entry = BY_STEM[named["stem"]]

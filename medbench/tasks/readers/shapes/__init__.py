@@ -1,1 +1,1 @@
-"""The parts of reading boxes and ellipses, which `scoring.objects` puts together."""
+"""The parts of reading boxes and ellipses, which `objects.py` puts together."""

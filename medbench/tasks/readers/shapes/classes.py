@@ -72,7 +72,7 @@ class _TrueClasses:
         return self.find(label.number if label.number and not (label.name and self.has_names) else label.name)
 
     def spelling(self, place: int, label: _Label) -> str:
-        """How `recode` would name the class."""
+        """Return how `recode` would name the class."""
         numbers = [number for number in self.by_number if self.find(number) == place]
         name = self.names[place]
         usable = label.name and "," not in name and self.find(name) == place
@@ -80,7 +80,7 @@ class _TrueClasses:
 
 
 def pair_classes(true: Side, pred: Side, covered: tuple[np.ndarray, np.ndarray], options: Options) -> Classes:
-    """`covered` pairs true objects with the predictions that lie on them, whatever their classes."""
+    """Pair the sides' classes. `covered` pairs true objects with the predictions on them, whatever their classes."""
     classes, (labels, at, numbered) = _TrueClasses(true, pred, options), _labels(pred)
     names = [name or "object" for name in classes.names]
     if not labels:
@@ -117,18 +117,16 @@ def pair_classes(true: Side, pred: Side, covered: tuple[np.ndarray, np.ndarray],
 
 
 def _labels(side: Side) -> tuple[list[_Label], np.ndarray, dict[str, str]]:
-    """The side's classes, each object's place among them, and the names that it gives to numbers."""
-    headers = side.roles.get("class", ())
-    coded = next((header for header in headers if side.given.classes or holds_numbers(side, header)), None)
-    named = next((header for header in headers if header != coded and not holds_numbers(side, header)), None)
-    numbered = {canonical(number): name for number, name in side.given.classes.items()} if headers else {}
+    """Return the side's classes, each object's place among them, and the names that it gives to numbers."""
+    columns = [side.columns[header] for header in side.roles.get("class", ())]
+    coded = next((column for column in columns if side.given.classes or holds_numbers(column)), None)
+    named = next((column for column in columns if column is not coded and not holds_numbers(column)), None)
+    numbered = {canonical(number): name for number, name in side.given.classes.items()} if columns else {}
     if coded and named:
-        rows = dict(zip(side.rows.texts(coded), side.rows.texts(named), strict=True))
+        rows = dict(zip(side.rows.texts(coded.header), side.rows.texts(named.header), strict=True))
         numbered |= {canonical(number): name for number, name in rows.items() if not {number, name} & MISSING}
-    header = coded or named
-    distinct, at = np.unique(
-        side.objects.filled(header) if header else np.full(len(side.objects), ""), return_inverse=True
-    )
+    column = coded or named
+    distinct, at = np.unique(column.filled() if column else np.full(len(side.objects), ""), return_inverse=True)
     written = [
         _Label(numbered.get(canonical(text), ""), canonical(text)) if coded else _Label(text, "")
         for text in distinct.tolist()
@@ -151,7 +149,7 @@ def _recoded(label: _Label, classes: _TrueClasses, options: Options) -> int:
 def _likelier_numberings(
     labels: list[_Label], places: np.ndarray, votes: np.ndarray, classes: _TrueClasses
 ) -> list[np.ndarray]:
-    """Other ways of pairing numbered classes that the files support better, the likeliest first."""
+    """Return other ways of pairing numbered classes that the files support better, the likeliest first."""
     from scipy.optimize import linear_sum_assignment
 
     def support(reading: np.ndarray) -> np.ndarray:
@@ -179,7 +177,7 @@ def _likelier_numberings(
 
 
 def _strangers_placed(places: np.ndarray, strangers: np.ndarray, votes: np.ndarray, present: list[int]) -> np.ndarray:
-    """Each stranger as the class that it lies on, or else as the only class that nothing predicts."""
+    """Place each stranger in the class that it lies on, or else in the only class that nothing predicts."""
     spare = sorted(set(present) - set(places))
     fallback = spare[0] if len(spare) == strangers.sum() == 1 else UNSCORED
     return np.where(strangers, np.where(votes.any(axis=1), votes.argmax(axis=1), fallback), places)
@@ -188,7 +186,7 @@ def _strangers_placed(places: np.ndarray, strangers: np.ndarray, votes: np.ndarr
 def _coded_differently(
     true: Side, pred: Side, classes: _TrueClasses, labels: list[_Label], readings: list[np.ndarray]
 ) -> MedbenchError:
-    """The last of `readings` is the one that the files declare."""
+    """Return the question of how the classes correspond. The last of `readings` is the one that the files declare."""
     declared = readings[-1]
     doubtful = np.flatnonzero((np.array(readings) != declared).any(axis=0) | (declared == UNSCORED))
 

@@ -80,7 +80,7 @@ def _units(true: Side, pred: Side, options: Options) -> tuple[str, str]:
 def _in_pixels(
     true: Side, pred: Side, units: tuple[str, str], ids: list[str], options: Options
 ) -> tuple[Reading, np.ndarray]:
-    """Both sides' numbers in the truth's pixels, and each image's width and height, which may be NaN."""
+    """Return both sides' numbers in the truth's pixels, and each image's width and height, which may be NaN."""
     ours = _listed_sizes(true, ids) if true.given.spaces else _stated_sizes(true, len(ids))
     theirs = _stated_sizes(pred, len(ids))
     true_numbers, numbers = true.numbers, pred.numbers
@@ -124,7 +124,7 @@ def _in_pixels(
 
 
 def _stated_sizes(side: Side, images: int) -> np.ndarray:
-    """The width and height that the side gives each image with a row."""
+    """Return the width and height that the side gives each image with a row."""
     sizes, stated = np.full((images, 2), np.nan), np.full((len(side.rows), 2), np.nan)
     if side.geometry.sides:
         stated = np.column_stack([side.rows.numbers_or_nan(header) for header in side.geometry.sides])
@@ -183,7 +183,7 @@ class _Forms:
         raise ask(cause, option, "box_format", choices)
 
     def _given(self, form: str) -> Forms:
-        """`form` is the predictions', unless the numbers show that it is the truth's, or that of both."""
+        """Return both forms, given the predictions'. The numbers may show that it is the truth's, or both sides'."""
         ours, theirs = self.declared
         forms = ours, form
         negative = (as_xywh(self.numbers[0], ours)[:, 2:] < 0).any()
@@ -194,7 +194,7 @@ class _Forms:
         return forms
 
     def _sized_as_corners(self) -> bool:
-        """Whether every prediction could be two corners, and only then has about the size of a true box."""
+        """Tell whether every prediction could be two corners, and only then has about the size of a true box."""
         (true, declared), corners = self._boxes(self.declared), as_xywh(self.numbers[1], "xyxy")
         if len(np.unique(corners, axis=0)) < 5 or (corners[:, 2:] <= 0).any():
             return False
@@ -215,7 +215,7 @@ class _Forms:
 
 
 def _resized(boxes: Reading, true_sizes: np.ndarray, sizes: np.ndarray, overlaps: Overlaps) -> dict[str, np.ndarray]:
-    """The predictions as they would be if every image had been resized by one factor, or else to one size."""
+    """Return the predictions as they would be if every image had been resized by one factor, or else to one size."""
     found = {}
     for factors in (
         np.tile(overlaps.scale(boxes), (len(sizes), 1)),

@@ -29,7 +29,7 @@ class Overlaps:
         return float(_best(reading, self.pairs).sum())
 
     def favour(self, new: Reading, old: Reading, hit: float = HIT) -> bool:
-        """Whether `new` fits far better than `old`: for most boxes, or for many more than chance would give."""
+        """Tell whether `new` fits far better than `old`: for most boxes, or for many more than chance would give."""
 
         def gains(better: Reading, worse: Reading, pairs: tuple[np.ndarray, np.ndarray]) -> int:
             overlap = _best(better, pairs)
@@ -42,13 +42,13 @@ class Overlaps:
         return won > self.possible / 2 or won >= max(5 + 3 * (by_chance + lost), self.possible / 20)
 
     def covered(self, reading: Reading) -> tuple[np.ndarray, np.ndarray]:
-        """The true boxes that were found, each with the top-scoring prediction that lies on it."""
+        """Return the true boxes that were found, each with the top-scoring prediction that lies on it."""
         hits = _iou(reading, self.pairs) >= HIT
         found, first = np.unique(self.pairs[0][hits], return_index=True)
         return found, self.pairs[1][hits][first]
 
     def scale(self, reading: Reading) -> np.ndarray:
-        """The commonest factors, across and down, that take a prediction's centre and size to a true box's."""
+        """Return the commonest factors, across and down, from a prediction's centre and size to a true box's."""
         true, pred = (boxes[rows] for boxes, rows in zip(reading, self.pairs, strict=True))
         with np.errstate(divide="ignore", invalid="ignore"):
             centres = np.log((true[:, :2] + true[:, 2:] / 2) / (pred[:, :2] + pred[:, 2:] / 2))

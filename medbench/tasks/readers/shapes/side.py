@@ -1,27 +1,32 @@
 """The truth or the predictions as a table with a row for each object, and which of its columns have a role so far."""
 
-import re
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from medbench.core.problem import Options
-from medbench.data.columns import NO_COLUMN, words_in
-from medbench.errors import MedbenchError, ask, option
+from medbench.data.columns import NO_COLUMN, Column, declined, which
+from medbench.data.headers import Name
+from medbench.errors import MedbenchError
 from medbench.io import annotations, yolo
 from medbench.io.annotations import Annotations
 from medbench.io.boxes import LARGEST_FRACTION
 from medbench.io.folders import files_in
-from medbench.io.table import INDEX, Table, plain
+from medbench.io.table import INDEX, Table
 from medbench.metrics.ellipses import ELLIPSE
 from medbench.tasks.readers.joining import Ids, as_path, locate, open_table
-from medbench.tasks.readers.shapes import columns
-
-CLASS_HEADER = re.compile(
-    r"(pred|predicted|true|gt|object|box|finding|lesion)?(labels?|class(es)?|category|cls)(names?|ids?|idx|index)?"
+from medbench.tasks.readers.shapes.geometry import (
+    HEADERS,
+    PREDICTION_STRING,
+    Geometry,
+    box_columns,
+    ellipse_columns,
+    is_geometry,
+    with_box_cells_split,
 )
-_SCORE = re.compile(r".*(score|conf|confidence|prob|proba|probability|probabilitie|logit|objectness)s?|p")
+
 _FLAGS = {"crowd": ["iscrowd", "crowd"], "difficult": ["difficult"]}
 
 
@@ -34,11 +39,11 @@ class Side:
 
     given: Annotations
     rows: Table
-    geometry: columns.Geometry
+    geometry: Geometry
     has_object: np.ndarray
     objects: Table
     numbers: np.ndarray
-    roles: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    roles: dict[str, list[str]] = field(default_factory=dict)
     image: np.ndarray = field(default_factory=lambda: np.empty(0, int))
 
     @property
@@ -49,22 +54,40 @@ class Side:
     def object_image(self) -> np.ndarray:
         return self.image[self.has_object]
 
-    def unclaimed(self) -> list[str]:
-        claimed = {*self.geometry.headers, *self.geometry.sides, *(h for each in self.roles.values() for h in each)}
-        return [header for header in self.rows.columns if header not in claimed]
+    @cached_property
+    def columns(self) -> dict[str, Column]:
+        return {header: Column(self.objects, header) for header in self.objects.columns}
 
-    def open_headers(self) -> list[str]:
-        """The unclaimed columns that are neither measures of the shape nor confidences."""
+    def unclaimed(self) -> list[Column]:
+        claimed = {*self.geometry.headers, *self.geometry.sides}.union(*self.roles.values())
+        return [column for header, column in self.columns.items() if header not in claimed]
+
+    def open_columns(self) -> list[Column]:
+        """Return the unclaimed columns that are neither measures of the shape nor confidences."""
         return [
-            name for name in self.unclaimed() if not columns.is_geometry(name) and not _SCORE.fullmatch(plain(name))
+            each for each in self.unclaimed() if not is_geometry(each.header) and not each.is_named(Name.CONFIDENCE)
         ]
+
+    def varies_within_images(self, column: Column) -> bool:
+        return not is_constant_within(self.object_image, column.codes)
 
     def flags(self) -> dict[str, np.ndarray]:
         absent = np.zeros(len(self.objects), bool)
         return {
-            flag: np.nan_to_num(self.objects.numbers_or_nan(self.roles[flag][0])) > 0 if flag in self.roles else absent
+            flag: np.nan_to_num(self.columns[self.roles[flag][0]].values) > 0 if flag in self.roles else absent
             for flag in _FLAGS
         }
+
+
+def is_constant_within(groups: np.ndarray, cells: np.ndarray) -> bool:
+    _, first, group = np.unique(groups, return_index=True, return_inverse=True)
+    return bool((cells[first][group] == cells).all())
+
+
+def listed_images(rows: Table, images: list[str]) -> np.ndarray:
+    """Return each row's place among the images that its own file lists."""
+    own = Ids.of(rows, rows.require(["imageid"], "image_id"))
+    return locate(own, Ids(images, f"the images of {rows.source}"), "is no image", "List every image.")
 
 
 def open_side(given: Any, role: str, options: Options, *, boxes: bool) -> Side:
@@ -74,40 +97,38 @@ def open_side(given: Any, role: str, options: Options, *, boxes: bool) -> Side:
         headers = ("image_id", *annotations.CORNERS)
         rows = Table(opened.source, dict.fromkeys(headers, np.empty(0, object)), np.empty(0, int))
     if opened.file_names and opened.images:
-        listed = Ids(opened.images, f"the images of {opened.source}")
-        at = locate(Ids.of(rows, rows.require(["imageid"], "image_id")), listed, "is no image", "List every image.")
+        at = listed_images(rows, opened.images)
         rows = replace(rows, columns=rows.columns | {"file_name": np.array(opened.file_names, object)[at]})
-    geometry = columns.box_columns(rows) if boxes else columns.ellipse_columns(rows)
+    geometry = box_columns(rows) if boxes else ellipse_columns(rows)
     has_object = np.ones(len(rows), bool) if opened.images else _has_object(rows, geometry, boxes=boxes)
     objects = rows.take(has_object)
     numbers = np.column_stack([objects.numbers(header) for header in geometry.headers])
-    roles: dict[str, tuple[str, ...]] = {flag: (found,) for flag in _FLAGS if (found := rows.find(_FLAGS[flag]))}
+    roles = {flag: [header] for flag in _FLAGS if (header := rows.find(_FLAGS[flag]))}
     return Side(opened, rows, geometry, has_object, objects, numbers, roles)
 
 
 def scores_of(side: Side, options: Options, *, required: bool) -> np.ndarray | None:
-    """The predictions' confidences. None if they have none, and need none."""
+    """Return the predictions' confidences, or None if they have none and need none."""
     table, chosen = side.objects, options.score_columns or ()
     if len(chosen) > 1:
         raise MedbenchError("An object has one confidence. Give score_columns one column.")
     if not len(table):
         return np.empty(0)
-    if chosen and plain(chosen[0]) != NO_COLUMN:
-        named = [table.require((), "score", chosen[0])]
+    if chosen:
+        named = [] if declined(chosen[0]) else [Column.chosen(table, "score", chosen[0])]
     else:
-        named = [] if chosen else [header for header in side.unclaimed() if _SCORE.fullmatch(plain(header))]
-    if named and len({np.argsort(table.numbers(header), kind="stable").tobytes() for header in named}) == 1:
-        side.roles["confidence"] = (named[0],)
-        return table.numbers(named[0])
-    others = [header for header in side.open_headers() if header != INDEX and not CLASS_HEADER.fullmatch(plain(header))]
-    values = {header: table.numbers_or_nan(header) for header in others if "id" not in words_in(header)}
-    numeric = [header for header, column in values.items() if np.isfinite(column).all()]
-    fractional = [header for header in numeric if (values[header] % 1).any()]
+        named = [column for column in side.unclaimed() if column.is_named(Name.CONFIDENCE)]
+    if len({np.argsort(table.numbers(column.header), kind="stable").tobytes() for column in named}) == 1:
+        side.roles["confidence"] = [named[0].header]
+        return named[0].values
+    others = [column for column in side.open_columns() if column.header != INDEX and not column.is_named(Name.CLASS)]
+    numeric = [column for column in others if "id" not in column.written and len(column.numbers) == len(table)]
+    fractional = [column for column in numeric if column.fractional]
     several = len(set(side.object_image.tolist())) < len(table)
-    doubtful = [header for header in fractional if several or np.abs(values[header] - 0.5).max() <= 0.5]
+    doubtful = [column for column in fractional if several or column.shares]
     if not chosen and (choices := named or ((fractional or numeric) if required else doubtful)):
         cause = f"{side.source} does not say which column is the confidence."
-        raise ask(cause, option, "score_columns", choices if required else [*choices, NO_COLUMN])
+        raise which(cause, "score_columns", choices if required else [*choices, NO_COLUMN])
     if required:
         raise MedbenchError(f"{side.source} has no score column. Give each prediction its confidence.")
     return None
@@ -125,14 +146,14 @@ def _open_boxes(given: Any, role: str, options: Options) -> Annotations:
         raise MedbenchError(f"{path} holds no VOC XML or YOLO text files. Give the folder that does, for one split.")
     if path and path.suffix.lower() == ".json":
         return annotations.read_coco(path)
-    table = open_table(given, role, options, columns.HEADERS)
-    if header := table.find([columns.PREDICTION_STRING]):
+    table = open_table(given, role, options, HEADERS)
+    if header := table.find([PREDICTION_STRING]):
         return Annotations(table.source, header, annotations.from_prediction_strings(table, header))
-    return Annotations(table.source, "table", columns.with_box_cells_split(table))
+    return Annotations(table.source, "table", with_box_cells_split(table))
 
 
 def _open_ellipses(given: Any, role: str, options: Options) -> Annotations:
-    table = open_table(given, role, options, columns.HEADERS)
+    table = open_table(given, role, options, HEADERS)
     if not table.named and len(headers := [header for header in table.columns if header.isdigit()]) in (5, 6):
         named = dict(zip([*ELLIPSE, "score"], map(table.columns.__getitem__, headers), strict=False))
         ids = table.columns.get(INDEX, np.arange(len(table)))
@@ -140,8 +161,8 @@ def _open_ellipses(given: Any, role: str, options: Options) -> Annotations:
     return Annotations(table.source, "table", table)
 
 
-def _has_object(rows: Table, geometry: columns.Geometry, *, boxes: bool) -> np.ndarray:
-    """A row with no geometry only says that its image exists. So do the stand-ins that tables have for no box."""
+def _has_object(rows: Table, geometry: Geometry, *, boxes: bool) -> np.ndarray:
+    """Tell which rows have an object. One with no geometry, or with a stand-in for none, only lists its image."""
     empty = np.all([rows.blanks(header) for header in geometry.headers], axis=0)
     if boxes:
         numbers = np.column_stack([rows.numbers_or_nan(header) for header in geometry.headers])

@@ -50,7 +50,7 @@ class Geometry:
 
 
 def task_of(table: Table) -> str | None:
-    """The task, ellipse or detection, whose shapes the headers speak of. None if they speak of neither."""
+    """Return the task, ellipse or detection, whose shapes the headers speak of, if either."""
     if _groups(table, _CENTRES) and _groups(table, _SEMI_AXES):
         return "ellipse"
     table = with_box_cells_split(table)
@@ -60,7 +60,7 @@ def task_of(table: Table) -> str | None:
 
 
 def with_box_cells_split(table: Table) -> Table:
-    """A column of boxes such as `[10, 20, 30, 40]` as four columns."""
+    """Split a column of boxes such as `[10, 20, 30, 40]` into four columns."""
     columns = dict(table.columns)
     for header in table.columns:
         if re.fullmatch(_BOX_WORD, plain(header)):
@@ -113,7 +113,7 @@ def ellipse_columns(table: Table) -> Geometry:
 
 
 def is_geometry(header: str) -> bool:
-    """Whether the header names a coordinate or a size, whichever of them are used."""
+    """Tell whether the header names a coordinate or a size, whichever of them are used."""
     names = {name for group in (*_CORNERS, *_ORIGINS, *_SIZES, _DEGREES, _RADIANS) for name in group}
     return _key(header, units=True) in {*names, "area"} or bool(_IMAGE_SIDE.match(plain(header)))
 
@@ -124,7 +124,7 @@ def _key(header: str, *, units: bool = False) -> str:
 
 
 def _groups(table: Table, forms: Iterable[tuple[str, ...]], *, units: bool = False) -> list[tuple[str, ...]]:
-    """The headers of each form that the table has in full."""
+    """Return the headers of each form that the table has in full."""
     headers: dict[str, list[str]] = {}
     for header in table.columns:
         headers.setdefault(_key(header, units=units), []).append(header)
@@ -146,7 +146,7 @@ def _box_forms(table: Table, *, units: bool) -> list[Geometry]:
 
 
 def _are_sides(table: Table, pair: tuple[str, ...], box: Geometry) -> bool:
-    """Whether a further width and height are whole numbers that hold most boxes, and so not the box's own."""
+    """Tell whether a further width and height are whole numbers that hold most boxes, and so not the box's own."""
     numbers, sides = (np.column_stack([table.numbers_or_nan(name) for name in names]) for names in (box.headers, pair))
     own = as_xywh(numbers, box.form)[:, 2:]
     known = np.isfinite(own + sides).all(axis=1)
