@@ -96,7 +96,7 @@ def test_code_that_lies_in_no_file_is_refused(mine):
         ('name="lesion_area"', 'name="medmnist"', "Another benchmark is called medmnist"),
         ('name="lesion_area"', 'name="../up"', "lower-case letters"),
         ('name = "area"', 'name = "binary"', "has a task called binary"),
-        ("BENCHMARK = Benchmark(", "BENCHMARK = dict(", "is a dict, not a Benchmark"),
+        ("BENCHMARK = plugins.Benchmark(", "BENCHMARK = dict(", "is a dict, not a Benchmark"),
         ("BENCHMARK =", "OTHER =", "cannot be loaded (AttributeError"),
         ("SIDE = 16", "SIDE = 1 / 0", "cannot be loaded (ZeroDivisionError"),
     ],

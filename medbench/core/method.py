@@ -113,7 +113,7 @@ class Method(ABC):
         By default its settings are all the parameters that were given, so that no stored run is ever out of date.
         """
         given = params.model_dump(mode="json", exclude_defaults=True, exclude=_KEYED_ELSEWHERE)
-        return Plan(given, overrides={name: given[name] for name in ("epochs", "lr", "batch_size") if name in given})
+        return Plan(given, overrides={name: given[name] for name in Method.training_parameters if name in given})
 
     @abstractmethod
     def fit(self, train: Split, val: Split, context: Context) -> Checkpoint:

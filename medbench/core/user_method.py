@@ -1,7 +1,7 @@
 """A user's method, given as `model`, in the place of a benchmark's own."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import json
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -58,7 +58,7 @@ class UserMethod(Method):
         self._check_task(dataset)
         check_trainable(dataset)
         with self._blamed():
-            plan = self._completed(self.method.configure(params, for_development(dataset)), params)
+            plan = self._completed(self.method.configure(params, for_development(dataset)), params, dataset)
         plan.overrides |= limit_override(params, dataset)
         changes = [f"{name}={value}" for name, value in plan.overrides.items()]
         own = ", ".join([plan.recipe, *changes] if plan.recipe else changes)
@@ -70,7 +70,9 @@ class UserMethod(Method):
         if metadata.model != self.name:
             raise MedbenchError(f"The checkpoint holds a {metadata.model}, not a {self.name}. Give that as model.")
         with self._blamed():
-            return self._completed(self.method.configure_checkpoint(params, for_development(dataset), metadata), params)
+            return self._completed(
+                self.method.configure_checkpoint(params, for_development(dataset), metadata), params, dataset
+            )
 
     def fit(self, train: Split, val: Split, context: Context) -> Checkpoint:
         if context.dataset.target.weak:
@@ -84,6 +86,7 @@ class UserMethod(Method):
                 name for name, each in checkpoint.weights.items() if np.asarray(each).dtype.kind not in "biuf"
             ]:
                 raise self.fault(f"has weights that are not numbers: {listing(wrong)}. Keep those as its `model`")
+        self._check_json(context.record, "a record")
         return checkpoint
 
     def load(self, checkpoint: Checkpoint, context: Context) -> Any:
@@ -102,6 +105,7 @@ class UserMethod(Method):
                 raise self.fault(f"predicted {counts}, in their order. Predict every case of the split")
             scores = self._scores(cases, split, dataset)
             regions = self._regions(cases, split, dataset) if dataset.target.regions else cases.found
+        self._check_json(context.record, "a record")
         return replace(Predicted.of(split, scores, regions), texts=cases.texts, embeddings=cases.embeddings)
 
     def checked(self, values: Any, what: str, *shape: int | None) -> np.ndarray:
@@ -151,21 +155,29 @@ class UserMethod(Method):
         if self.method.tasks is not None and dataset.task not in self.method.tasks:
             raise self.fault(f"predicts {listing(self.method.tasks)}, and the task of {dataset.name} is {dataset.task}")
 
-    def _completed(self, plan: Plan, params: Parameters) -> Plan:
+    def _completed(self, plan: Plan, params: Parameters, dataset: Dataset) -> Plan:
         if not isinstance(plan, Plan):
             raise self.fault(f"returned a {type(plan).__name__} from configure. Return a Plan")
         if plan.framework == Plan.framework:
             require_cpu(params, f"The method {self.name}, whose plan names no framework,")
-        settings = plan.settings | {"method": self.name, "source": self.source}
-        return replace(plan, settings=settings, overrides=dict(plan.overrides), network=self.name, model=self.name)
+        # It can read any parameter, so all are in the key, whatever its own plan says.
+        given = super().configure(params, dataset)
+        settings = given.settings | plan.settings | {"method": self.name, "source": self.source}
+        overrides = given.overrides | plan.overrides if params.checkpoint is None else {}
+        self._check_json(settings, "settings")
+        return replace(plan, settings=settings, overrides=overrides, network=self.name, model=self.name)
+
+    def _check_json(self, values: dict[str, Any], what: str) -> None:
+        try:
+            json.dumps(values, allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise self.fault(f"has {what} that JSON cannot hold ({error}). Give plain numbers, text or lists") from None
 
     def fault(self, text: str) -> MedbenchError:
         return MedbenchError(f"The method {self.name} {text}.")
 
-    @contextmanager
-    def _blamed(self) -> Iterator[None]:
-        with blamed_on(self.reference, advice="Correct it, and run it again."):
-            yield
+    def _blamed(self) -> AbstractContextManager[None]:
+        return blamed_on(self.reference, advice="Correct it, and run it again.")
 
 
 def _without_answers(context: Context) -> Context:

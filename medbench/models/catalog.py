@@ -80,7 +80,7 @@ def _construct(layers: Layers, name: str, shape: tuple[int, ...], outputs: int) 
         factory, widths = GRID_NETWORKS[name]
         return factory(layers, shape, outputs, widths[dims])
     if name in DESIGNS:
-        # For comparing frameworks, whose dropout draws differ. A run builds its encoder from its own card.
+        # For comparing frameworks, whose dropout draws differ. A run builds its encoder from its own settings.
         design, patch = (
             replace(DESIGNS[name], dropout=0.0),
             [math.gcd(side, 25 if dims == 1 else 16) for side in shape[1:]],

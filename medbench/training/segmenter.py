@@ -18,7 +18,9 @@ _PRIOR = -2.0  # added to every logit, so that training starts from "mostly back
 class Segmenter(DenseHead):
     def prepare(self, truth: np.ndarray, space: Sequence[int], working: Sequence[int]) -> np.ndarray:
         """How much of each working pixel each class covers, out of 255; then the same for unscored pixels, if any."""
-        values = [*range(1, self.classes + 1), *[IGNORED] * bool((truth == IGNORED).any())]
+        values = list(range(1, self.classes + 1))
+        if (truth == IGNORED).any():
+            values.append(IGNORED)
         return np.stack([np.rint(255 * resize(truth == value, working)).astype(np.uint8) for value in values])
 
     def targets(self, prepared: np.ndarray, view: View, grid: Sequence[int]) -> list[np.ndarray]:

@@ -105,7 +105,6 @@ class OnBudget(UserMethod):
 
     def configure(self, params: BenchMDParameters, dataset: Dataset) -> Plan:
         plan = super().configure(params, dataset)
-        plan.settings["labels"] = params.labels
         plan.model += f", labels-{params.labels}"
         return plan
 

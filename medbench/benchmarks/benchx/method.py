@@ -37,14 +37,13 @@ class OnFraction(UserMethod):
 
     def configure(self, params: BenchXParameters, dataset: Dataset) -> Plan:
         plan = super().configure(params, dataset)
-        plan.settings |= {"fraction": params.fraction, "recipe": params.recipe}
         plan.model += f", {params.fraction}%"
         return plan
 
     def fit(self, train: Split, val: Split, context: Context) -> Checkpoint:
         dataset = context.dataset
         train = train.subset(dataset.fractions[context.params.fraction])
-        inner = replace(context, dataset=replace(dataset, splits={"train": train, "val": val}))
+        inner = replace(context, dataset=replace(dataset, splits={"train": train, "val": val}, fractions={}))
         checkpoint = super().fit(train, val, inner)
         if dataset.target.text and not dataset.target.ranked:
             *space, channels = dataset.shape

@@ -149,7 +149,9 @@ def _compare(
     pair = Pair(cast("PyTorch", backends[0]), backends[1], (networks[0], networks[1]), (weights, carried), pairing)
     findings = [Finding("weights", layer, math.inf, detail=detail) for layer, detail in misfits]
     findings = findings or [Finding("weights", None, 0.0)]
-    notes = ["The layers have other names in the port, and were paired in their order of execution."] * pairing.by_order
+    notes = []
+    if pairing.by_order:
+        notes.append("The layers have other names in the port, and were paired in their order of execution.")
     if misfits:
         notes.append(
             f"Weights that do not match: {listing(f'{layer or _ROOT}: {detail}' for layer, detail in misfits)}."
@@ -168,8 +170,8 @@ def _compare(
         random = not built_in and pair.pytorch.is_random(networks[0], batch)
         findings += checks.layers(pair, replayable, rng, random)
         findings.append(checks.optimiser(pair))
-        if random:
-            notes += ["With dropout, whole training steps cannot be compared. Set its rate to 0 to do so."] * training
+        if training and random:
+            notes.append("With dropout, whole training steps cannot be compared. Set its rate to 0 to do so.")
         elif training and ported.output is not None and ported.output.shape == original.output.shape:
             findings += checks.training(pair, batch, rng.standard_normal(original.output.shape, np.float32))
     except (RuntimeError, ValueError, TypeError, AttributeError, IndexError, NameError) as error:
@@ -242,7 +244,7 @@ def _judged(findings: list[Finding], calls: list[Call], pairing: Pairing, notes:
         return Parity(rows, None, f"Parity at {TOLERANCE:g}: passed.", notes)
     first = failures[0]
     if first.layer is None:
-        after = " Every paired layer agrees, so look at the code after the last, or between them." * bool(order)
+        after = " Every paired layer agrees, so look at the code after the last, or between them." if order else ""
         return Parity(rows, None, f"Parity FAILED in: {first.check}.{after}", notes)
     port = pairing.layers.get(first.layer, first.layer)
     name = (first.layer or _ROOT) + (f" ({port} in MindSpore)" if port != first.layer else "")

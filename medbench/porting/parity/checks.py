@@ -115,9 +115,8 @@ def layers(pair: Pair, calls: list[Call], rng: np.random.Generator, any_random: 
         if path in random:
             # Which values dropout drops is chance, but those that remain are scaled by 1 / (1 − p).
             error = relative_error(ours.outputs[at].max(), theirs.outputs[at].max())
-            yield from [Finding("layer outputs", path, error, detail="the dropout rates differ")] * (
-                "dropout" in call.kind
-            )
+            if "dropout" in call.kind:
+                yield Finding("layer outputs", path, error, detail="the dropout rates differ")
         else:
             yield _compared("layer outputs", path, ours.outputs[at], theirs.outputs[at])
             yield _compared("input gradients", path, ours.inputs[at], theirs.inputs[at])

@@ -61,7 +61,8 @@ class Pairing:
         for name, array in weights.items():
             target, (layer, _, role) = self.weight(name), name.rpartition(".")
             if target not in template:
-                faults += [(layer, f"MindSpore's layer has no {role}")] * (name in trained[0] or role in STATISTICS)
+                if name in trained[0] or role in STATISTICS:
+                    faults.append((layer, f"MindSpore's layer has no {role}"))
             elif template[target].squeeze().shape != array.squeeze().shape:
                 faults.append(
                     (layer, f"its {role} is {array.shape} in PyTorch and {template[target].shape} in MindSpore")
