@@ -90,14 +90,14 @@ def _uses(path: Path) -> Iterable[Path]:
 
 @cache
 def _our_uses(path: Path) -> list[Path]:
-    """The files of medbench that it imports, and the tables beside it that it names."""
+    """Return the files of medbench that it imports, and the tables beside it that it names."""
     names = {*_source(path).file_names, f"{path.stem}.json"}
     tables = filter(Path.is_file, (path.with_name(name) for name in sorted(names)))
     return [*(other for other in imported_files(path, PACKAGE.parent) if other.is_relative_to(PACKAGE)), *tables]
 
 
 def _neighbours(path: Path) -> list[Path]:
-    """The files that a plug-in imports from its own package, or from its folder if it is in none."""
+    """Return the files that a plug-in imports from its own package, or from its folder if it is in none."""
     own = path.parent
     while (own / "__init__.py").exists() and (own.parent / "__init__.py").exists():
         own = own.parent

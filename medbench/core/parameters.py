@@ -22,7 +22,7 @@ READING = (
 
 
 def names_in(text: str | None) -> tuple[str, ...]:
-    """Names with commas between, or with bars if one of them has a comma."""
+    """Split names at commas, or at bars if one of them has a comma."""
     return tuple(name.strip() for name in text.split("|" if "|" in text else ",")) if text else ()
 
 

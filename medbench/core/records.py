@@ -172,6 +172,6 @@ def is_manifest(record: dict[str, Any]) -> bool:
 
 
 def read_record(path: Path, form: type) -> dict[str, Any]:
-    """The record with all its fields, or nothing if it is absent or lacks the form."""
+    """Return the record with all its fields, or nothing if it is absent or lacks the form."""
     record = files.read_json(path)
     return record if fits(record, form) else {}

@@ -123,11 +123,11 @@ class Run(PlannedRun):
         return run
 
     def but(self, **changes: Any) -> "Run":
-        """The same run with some parameters changed."""
+        """Return the same run with some parameters changed."""
         return Run(self.benchmark, **self.params.model_dump() | changes)
 
     def over_seeds(self, count: int) -> list["Run"]:
-        """This run and those with the seeds that follow its own."""
+        """Return this run and those with the seeds that follow its own."""
         if not isinstance(count, int) or count < 1:
             raise MedbenchError(f"The number of seeds is {count!r}. Give a whole number, 1 or more.")
         return [self.but(seed=self.params.seed + offset) for offset in range(count)]

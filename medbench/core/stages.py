@@ -147,7 +147,7 @@ def summarize(run: Run) -> Summary:
 
 
 def stored_baseline(folder: Path) -> pd.DataFrame:
-    """The baseline baseline's name and scores, and the run's paired differences from them. Empty if it has none."""
+    """Return the baseline's name and scores, and the run's paired differences from them, if it has a baseline."""
     entries = store.read_manifest(folder)["stages"]
     if BASELINE_SCORES not in entries["scoring"]["files"]:
         return pd.DataFrame()

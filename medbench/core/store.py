@@ -22,7 +22,7 @@ BASELINE_PREDICTIONS, BASELINE_SCORES = "baseline.npz", "baseline.csv"
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    """The run's manifest, or nothing if it is absent, damaged or not one of ours."""
+    """Return the run's manifest, or nothing if it is absent, damaged or not one of ours."""
     manifest = files.read_json(folder / MANIFEST)
     if type(manifest.get("format")) is int and manifest["format"] > FORMAT:
         raise MedbenchError(
@@ -32,7 +32,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 
 def read_plan(folder: Path) -> dict[str, Any]:
-    """The plan in a grid's report folder, or nothing if it is absent, damaged or not one of ours."""
+    """Return the plan in a grid's report folder, or nothing if it is absent, damaged or not one of ours."""
     return records.read_record(folder / PLAN, records.GridPlan)
 
 
@@ -45,7 +45,7 @@ def mark_of(manifest: dict[str, Any]) -> str:
 
 
 def finished(folder: Path, stage: str, key: str | None = None) -> dict[str, Any] | None:
-    """The stage's entry in the manifest, if its files are intact and it was run under `key`."""
+    """Return the stage's entry in the manifest, if its files are intact and it was run under `key`."""
     entry = read_manifest(folder).get("stages", {}).get(stage)
     if not entry or key not in (None, entry["key"]):
         return None
@@ -77,7 +77,7 @@ def extra(
     work: Callable[[], dict[str, Any]],
     again: Callable[[dict[str, Any]], bool] = lambda stored: False,
 ) -> dict[str, Any]:
-    """A JSON record beside the stages, made anew if its key differs or if `again` rejects it."""
+    """Return a JSON record beside the stages, made anew if its key differs or if `again` rejects it."""
     stored = files.read_json(folder / name)
     if stored.get("key") != key or again(stored):
         content = {"format": FORMAT, "key": key, **work()}

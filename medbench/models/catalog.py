@@ -32,7 +32,7 @@ NETWORKS = (*CLASSIFIERS, *GRID_NETWORKS, *DESIGNS)
 
 
 def spatial_dims(name: str) -> tuple[int, ...]:
-    """Whether the network takes signals (1), images (2) or volumes (3)."""
+    """Tell whether the network takes signals (1), images (2) or volumes (3)."""
     if name not in NETWORKS:
         raise unknown("model", name, NETWORKS)
     if name in DESIGNS:
@@ -50,19 +50,19 @@ def check_fits(name: str, dims: int) -> None:
 
 
 def side_multiple(name: str, dims: int) -> int:
-    """What each side of the network's input must be a multiple of."""
+    """Return what each side of the network's input must be a multiple of."""
     return 2 ** len(GRID_NETWORKS[name][1][dims]) if name in GRID_NETWORKS else 1
 
 
 def build(backend: Backend, name: str, shape: tuple[int, ...], outputs: int, seed: int) -> Network:
-    """`shape` is one input's (channels, *space). A seed gives the same weights on every backend."""
+    """Return a network for inputs shaped (channels, *space). A seed gives the same weights on every backend."""
     network = backend.place(_construct(backend.layers, name, shape, outputs), built_in=True)
     backend.load(network, initial_weights(backend.weights(network), seed, inflate=name.endswith("-3d")))
     return network
 
 
 def build_folded(backend: Backend, name: str, shape: tuple[int, ...], outputs: int, weights: Weights) -> Network:
-    """The trained network in a form that only predicts, and does so faster."""
+    """Return the trained network in a form that only predicts, and does so faster."""
     # Loaded plainly first, so that a misfit is reported under the checkpoint's own names.
     backend.load(backend.place(_construct(backend.layers, name, shape, outputs), built_in=True), weights)
     layers = cast(Layers, FoldedLayers(backend.layers))

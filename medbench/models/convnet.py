@@ -9,7 +9,7 @@ _LARGEST_SIDE = 40
 
 
 def convnet(layers: Layers, shape: tuple[int, ...], classes: int) -> Network:
-    """A few convolutions and a global max-pool, which lets one small finding decide a case.
+    """Return a network of a few convolutions and a global max-pool, which lets one small finding decide a case.
 
     It halves the resolution at once, because on a CPU the time goes on large feature maps and not on weights.
     """

@@ -24,14 +24,14 @@ def is_custom(model: str) -> bool:
 
 
 def names_factory(model: str) -> bool:
-    """Like `is_custom`, but a file without its function is an error."""
+    """Tell whether the model is a user's, and refuse a file that is named without its function."""
     if model.endswith(".py"):
         raise MedbenchError(f'Name the function that builds the network too: "{model}:factory".')
     return is_custom(model)
 
 
 def short_name(model: str) -> str:
-    """A user's model without the folders that lead to it, and a built-in one as it is."""
+    """Return a user's model without the folders that lead to it, and a built-in one as it is."""
     source, _, factory = model.rpartition(":")
     return f"{Path(source).name}:{factory}" if is_custom(model) else model
 
@@ -65,7 +65,7 @@ def adopt(backend: Backend, model: str, network: object) -> Network:
 def try_custom(
     backend: Backend, model: str, shape: tuple[int, ...], outputs: int, **more: object
 ) -> tuple[Network, np.ndarray]:
-    """The factory's network, and what it makes of a batch of two."""
+    """Return the factory's network, and what it makes of a batch of two."""
     made = call_factory(model, shape, outputs, **more)
     with searching(model), blamed_on(model):
         network = adopt(backend, model, made)
@@ -75,7 +75,7 @@ def try_custom(
 def build_custom(
     backend: Backend, model: str, shape: tuple[int, ...], outputs: int, seed: int, *, grid: bool = False
 ) -> Network:
-    """With `grid`, it must return its outputs at every cell of a grid."""
+    """Return the user's network, after checking its output. With `grid`, that must be a grid of outputs."""
     backend.seed(seed)
     network, output = try_custom(backend, model, shape, outputs)
     if output.shape[:2] != (2, outputs) or output.ndim != (len(shape) + 1 if grid else 2):

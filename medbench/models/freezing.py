@@ -48,7 +48,7 @@ def hold_cut_off(backend: Backend, objective: Network, batch: Callable[[], Seque
 
 
 def _frozen(backend: Backend, network: Network, cut_off: Collection[int] = ()) -> dict[str, bool]:
-    """Whether no weight in each layer learns. One that has no weights goes with the layer around it."""
+    """Tell whether no weight in each layer learns. One that has no weights goes with the layer around it."""
     frozen: dict[str, bool] = {}
     for path, layer in backend.sublayers(network).items():
         if weights := backend.learnable(layer):

@@ -15,7 +15,7 @@ _SMALL_WIDTHS, _SMALL_SIDE = (16, 32, 64), 16
 
 
 def small_resnet(layers: Layers, shape: tuple[int, ...], classes: int) -> Network:
-    """One narrow block a stage, after strided convolutions that bring each side down to 16 or less."""
+    """Return a ResNet with one narrow block a stage. Its stem brings each side down to 16 or less."""
     halvings = max(1, math.ceil(math.log2(max(shape[1:]) / _SMALL_SIDE)))
     stem: list[Network] = []
     for inputs in [shape[0], *[_SMALL_WIDTHS[0]] * (halvings - 1)]:
@@ -40,7 +40,7 @@ def resnet_stem(layers: Layers, form: Form, channels: int, width: int, *, imagen
 def residual_stages(
     layers: Layers, form: Form, widths: Sequence[int], counts: Sequence[int], *, bottleneck: bool
 ) -> list[list[Network]]:
-    """The blocks of each stage. Every stage but the first halves the sides."""
+    """Return the blocks of each stage. Every stage but the first halves the sides."""
     dims = 2 if form == "2d" else 3
 
     def normed(inputs: int, outputs: int, kernel: int, stride: int = 1) -> list[Network]:
@@ -99,7 +99,7 @@ def _resnet(
 
 
 def _conv(layers: Layers, form: Form, inputs: int, outputs: int, kernel: int, stride: int) -> Network:
-    """What a k×k convolution becomes in each form."""
+    """Return what a k×k convolution becomes in each form."""
     if form == "acs" and kernel > 1:
         # Axial, coronal and sagittal kernels share out the channels (Yang et al., 2021).
         planes = ((1, kernel, kernel), (kernel, 1, kernel), (kernel, kernel, 1))

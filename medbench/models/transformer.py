@@ -101,7 +101,7 @@ def post_norm_block(layers: Layers, width: int, heads: int, hidden: int, epsilon
 
 
 def _quick_gelu(layers: Layers) -> Network:
-    """The approximation with which CLIP was trained."""
+    """Return the approximation with which CLIP was trained."""
 
     class QuickGelu(layers.Module):  # type: ignore[name-defined]
         def forward(self, x: Any) -> Any:
@@ -111,7 +111,7 @@ def _quick_gelu(layers: Layers) -> Network:
 
 
 def as_grid(layers: Layers, width: int, grid: Sequence[int]) -> Network:
-    """Tokens as a feature map again."""
+    """Return a layer that turns tokens into a feature map again."""
 
     class AsGrid(layers.Module):  # type: ignore[name-defined]
         def __init__(self) -> None:

@@ -14,20 +14,20 @@ def conv_block(layers: Layers, dims: int, inputs: int, outputs: int, kernel: int
 
 
 def unet(layers: Layers, shape: tuple[int, ...], outputs: int, widths: Sequence[int]) -> Network:
-    """Logits for every pixel. Each side must be a multiple of 2 to the power of the number of widths."""
+    """Return a U-Net. Each side of its input must be a multiple of 2 to the power of the number of widths."""
     dims = len(shape) - 1
     return layers.sequence([_level(layers, dims, shape[0], widths, 4), layers.up_conv(widths[0], outputs, dims)])
 
 
 def centernet(layers: Layers, shape: tuple[int, ...], outputs: int, widths: Sequence[int]) -> Network:
-    """The U-Net, with its decoder stopped at CenterNet's stride of 4 (Zhou et al., 2019)."""
+    """Return the U-Net, with its decoder stopped at CenterNet's stride of 4 (Zhou et al., 2019)."""
     stem, body = conv_block(layers, 2, shape[0], widths[0], 4, 2), _level(layers, 2, widths[0], widths[1:], 4)
     head = [*conv_block(layers, 2, widths[1], widths[1]), layers.conv(widths[1], outputs, (1, 1), 1, bias=True)]
     return layers.sequence([*stem, body, *head])
 
 
 def cam(layers: Layers, shape: tuple[int, ...], outputs: int, widths: Sequence[int]) -> Network:
-    """A linear classifier applied at every position, which gives class activation maps (Zhou et al., 2016).
+    """Return a linear classifier applied at every position, which gives class activation maps (Zhou et al., 2016).
 
     It sees little of the image at a time and not its mean colour, so it cannot learn a label from the stain.
     """

@@ -15,7 +15,7 @@ def unetr(layers: Layers, shape: tuple[int, ...], outputs: int, widths: Sequence
     dims, (fine, middle, width) = len(shape) - 1, widths
 
     def tap(*steps: int) -> Network:
-        """A block's tokens, with their resolution doubled once per step."""
+        """Return layers that double the resolution of a block's tokens once per step."""
         ups = [layers.up_conv(inputs, step, dims) for inputs, step in zip([width, *steps], steps, strict=False)]
         return layers.sequence([as_grid(layers, width, [side // PATCH for side in shape[1:]]), *ups])
 

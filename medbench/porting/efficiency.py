@@ -20,7 +20,7 @@ _BATCH_SIZES = {1: (1, 8, 32), 2: (1, 8, 32), 3: (1, 2, 4)}
 
 
 def time_run(folder: Path, params: dict[str, Any], threads: int) -> dict[str, Any]:
-    """The stored timing if it was taken on this hardware while it was idle, and otherwise a new one."""
+    """Return the stored timing if it was taken on this hardware while it was idle, and otherwise a new one."""
     manifest = store.read_manifest(folder)
     if manifest["framework"] != params["backend"]:
         raise MedbenchError(f"The model {manifest['model']} runs on neither framework, so it is not timed.")

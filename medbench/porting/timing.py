@@ -24,7 +24,7 @@ _FEWEST_CALLS, _MOST_CALLS, _SECONDS = 20, 500, 1.0
 
 
 def latencies(predictor: Predictor, batch: np.ndarray) -> tuple[float, np.ndarray]:
-    """Seconds for the first call, and for each after the warm-up.
+    """Return the seconds that the first call takes, and those of each call after the warm-up.
 
     A predictor returns a NumPy array, so a call ends only when the device has finished.
     """

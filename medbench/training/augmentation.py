@@ -16,7 +16,7 @@ class Augmentation:
     fade: bool = False
 
     def __call__(self, images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Takes and returns (cases, *space, channels)."""
+        """Return the images, shaped (cases, *space, channels), with random changes."""
         if self.shift or self.flips or self.swaps:
             images = self._move(images, rng)
         if self.fade:
@@ -46,5 +46,5 @@ class Augmentation:
 
 
 def flip_combinations(axes: tuple[int, ...]) -> list[tuple[int, ...]]:
-    """Every subset of the axes, the empty one first."""
+    """Return every subset of the axes, the empty one first."""
     return [subset for count in range(len(axes) + 1) for subset in combinations(axes, count)]

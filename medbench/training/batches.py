@@ -9,12 +9,12 @@ from tqdm import tqdm
 def in_batches(
     predict: Callable[[np.ndarray], np.ndarray], cases: int, size: int, progress: str | None = None
 ) -> Iterator[np.ndarray]:
-    """`predict` takes rows. The last batch is padded, and the repeats' outputs are dropped."""
+    """Yield what `predict` gives for each batch of rows. The last is padded, and the padding's outputs are dropped."""
     starts = range(0, cases, size)
     for start in tqdm(starts, progress, unit="batch", leave=False, delay=2, mininterval=1) if progress else starts:
         yield predict(padded(np.arange(start, min(start + size, cases)), size))[: cases - start]
 
 
 def padded(batch: np.ndarray, size: int) -> np.ndarray:
-    """With its final row repeated."""
+    """Return the batch with its final row repeated up to that size."""
     return batch[np.minimum(np.arange(size), len(batch) - 1)]

@@ -20,11 +20,11 @@ class DenseHead(ABC):
 
     @abstractmethod
     def prepare(self, truth: np.ndarray, space: Sequence[int], working: Sequence[int]) -> Any:
-        """One case's truth, in the form that `targets` takes."""
+        """Return one case's truth, in the form that `targets` takes."""
 
     @abstractmethod
     def targets(self, prepared: Any, view: View, grid: Sequence[int]) -> list[np.ndarray]:
-        """What the objective takes beside one view, for a network whose output is shaped `grid`."""
+        """Return what the objective takes beside one view, for a network whose output is shaped `grid`."""
 
     @abstractmethod
     def objective(self, layers: Layers, network: Network) -> Network: ...

@@ -45,7 +45,7 @@ class Detector(DenseHead):
 
     @staticmethod
     def to_heads(spreads: np.ndarray) -> np.ndarray:
-        """The logs of the width and the height."""
+        """Return the logs of the width and the height."""
         return np.log(2 * np.sqrt(spreads.diagonal(0, 1, 2)) / _TYPICAL_SIZE)
 
     @staticmethod
@@ -66,7 +66,7 @@ class Detector(DenseHead):
         return single[:, 0].astype(int), centres @ scale, scale @ spreads @ scale
 
     def targets(self, prepared: tuple[np.ndarray, ...], view: View, grid: Sequence[int]) -> list[np.ndarray]:
-        """The heat maps, their peaks, the offsets and shapes, and the weight of each cell's offset and shape."""
+        """Return the heat maps, their peaks, the offsets and shapes, and the weight of each cell's offset and shape."""
         labels, centres, spreads = prepared
         view = view.on_grid(grid)
         inverse = np.linalg.inv(view.matrix[::-1, ::-1])
@@ -157,7 +157,7 @@ class EllipseDetector(Detector):
 
     @staticmethod
     def to_heads(spreads: np.ndarray) -> np.ndarray:
-        """Each is zero for a typical shape, which is where a fresh network starts."""
+        """Return values that are zero for a typical shape, which is where a fresh network starts."""
         a, b, angle = geometry.ellipse_of(np.zeros((len(spreads), 2)), spreads)[:, 2:].T
         half = np.hypot(a, b)
         return np.column_stack([np.log(half / _TYPICAL_SIZE), a / half - 0.8, b / half - 0.6, angle / np.pi])
@@ -184,7 +184,7 @@ class EllipseDetector(Detector):
 
 
 def peaks_of(heat: np.ndarray, reach: int = 1) -> tuple[np.ndarray, ...]:
-    """The class, row and column of each local maximum, highest first. A class's highest is always among them."""
+    """Return the class, row and column of each local maximum, highest first. A class's highest is always among them."""
     from scipy import ndimage
 
     lowest = np.minimum(_LOWEST_SCORE, heat.max(axis=(1, 2), keepdims=True))
@@ -194,7 +194,7 @@ def peaks_of(heat: np.ndarray, reach: int = 1) -> tuple[np.ndarray, ...]:
 
 
 def distinct(labels: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-    """Which boxes, given best first, do not repeat a better one of their class."""
+    """Return which boxes, given best first, do not repeat a better one of their class."""
     from pycocotools.mask import iou
 
     kept = np.ones(len(boxes), bool)

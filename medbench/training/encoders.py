@@ -17,7 +17,7 @@ class Encoder(NamedTuple):
 
 
 def build_encoder(backend: Backend, encoding: Encoding, model: str, seed: int) -> Encoder:
-    """With fresh weights. `model` counts only if it names a user's factory."""
+    """Return an encoder with fresh weights. `model` counts only if it names a user's factory."""
     backend.seed(seed)
     if custom.is_custom(model):
         network, output = custom.try_custom(backend, model, encoding.shape, encoding.design.width, patch=encoding.patch)
@@ -46,6 +46,6 @@ def with_fresh_parts(backend: Backend, network: Network, seed: int) -> Network:
 
 
 def token_shapes(backend: Backend, features: Encoder, encoding: Encoding) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """Of one example after `embed`, and after `encode`."""
+    """Return the shape of one example after `embed`, and after `encode`."""
     tokens = backend.predictor(features.network.embed)(np.zeros((2, *encoding.shape), np.float32))
     return tokens.shape[1:], backend.predictor(features.network.encode)(tokens).shape[1:]

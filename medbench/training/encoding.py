@@ -36,12 +36,12 @@ class Encoding(BaseModel):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one input to the network: (channels, *space)."""
+        """The shape of one input to the network, which is (channels, *space)."""
         return (self.channels, *((self.window,) if self.window else self.space))
 
     @property
     def batch_size(self) -> int:
-        """For prediction."""
+        """The size of a batch in prediction."""
         return min(_MOST_CASES_PER_BATCH, max(2, _VALUES_PER_BATCH // math.prod(self.shape)))
 
     def training_batch(self, examples: np.ndarray, rng: np.random.Generator) -> np.ndarray:

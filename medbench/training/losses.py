@@ -8,7 +8,7 @@ from medbench.backends.base import Layers, Network
 
 
 def cross_entropy(layers: Layers, network: Network, *, multilabel: bool) -> Network:
-    """Takes inputs and target probabilities (batch, classes). Multi-label targets get a sigmoid each."""
+    """Return a loss of inputs and target probabilities (batch, classes). Multi-label targets get a sigmoid each."""
 
     class CrossEntropy(layers.Module):  # type: ignore[name-defined]
         def __init__(self) -> None:
@@ -28,13 +28,13 @@ def cross_entropy(layers: Layers, network: Network, *, multilabel: bool) -> Netw
 
 @np.errstate(invalid="ignore")  # callers report output that is not finite
 def probabilities(logits: np.ndarray, *, multilabel: bool) -> np.ndarray:
-    """In float64, where confident cases do not round to a tie at 1."""
+    """Return probabilities in float64, where confident cases do not round to a tie at 1."""
     logits = logits.astype(float)
     normaliser = np.logaddexp(0, logits) if multilabel else np.logaddexp.reduce(logits, axis=1, keepdims=True)
     return np.exp(logits - normaliser)
 
 
 def log_loss(flags: np.ndarray, scores: np.ndarray, *, multilabel: bool) -> float:
-    """The same loss, from probabilities."""
+    """Return the same loss, from probabilities."""
     right = np.where(flags, scores, 1 - scores) if multilabel else scores[flags]
     return float(-np.log(np.maximum(right, np.finfo(float).tiny)).mean())

@@ -28,11 +28,11 @@ class Preprocessing(BaseModel):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one input to the network: (channels, *space)."""
+        """The shape of one input to the network, which is (channels, *space)."""
         return (self.channels, *(self.enlarge_to or side for side in self.space))
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        """Images (cases, *space, channels) as float32 (cases, channels, *space)."""
+        """Turn images (cases, *space, channels) into float32 inputs (cases, channels, *space)."""
         x = self.normalise(self.conform(images, self.space))
         if self.enlarge_to:
             for axis, side in enumerate(self.space, start=2):
@@ -40,7 +40,7 @@ class Preprocessing(BaseModel):
         return np.ascontiguousarray(x)
 
     def conform(self, images: np.ndarray, space: tuple[int, ...]) -> np.ndarray:
-        """With the right channels and size, but still from 0 to 255."""
+        """Return the images with the right channels and size, but still from 0 to 255."""
         x = np.moveaxis(images, -1, 1).astype(np.float32, order="C")
         if (x.shape[1], self.channels) == (3, 1):
             x = np.einsum("nc...,c->n...", x, _LUMINANCE)[:, None]
@@ -48,19 +48,19 @@ class Preprocessing(BaseModel):
         return x if x.shape[1] == self.channels else x.repeat(self.channels, axis=1)
 
     def normalise(self, x: np.ndarray) -> np.ndarray:
-        """In place."""
+        """Scale the pixel values, in place."""
         x *= np.float32(1 / (255 * self.std))
         x -= np.float32(self.mean / self.std)
         return x
 
 
 def sample_rows(cases: int, most: int = _CASES_FOR_STATISTICS) -> np.ndarray:
-    """Enough rows, evenly spread, to estimate a dataset's statistics."""
+    """Return enough rows, evenly spread, to estimate a dataset's statistics."""
     return np.linspace(0, cases - 1, min(cases, most)).astype(int)
 
 
 def mean_and_std(images: Images, most: int = _CASES_FOR_STATISTICS) -> tuple[float, float]:
-    """Of the pixel values, on a scale of 0 to 1."""
+    """Return the mean and the standard deviation of the pixel values, on a scale of 0 to 1."""
     blocks = images.subset(sample_rows(len(images), most)).blocks()
     counts = np.sum(
         [np.bincount(block.astype(np.uint8, copy=False).ravel(), minlength=256) for block in blocks], axis=0

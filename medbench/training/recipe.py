@@ -38,7 +38,7 @@ class Recipe:
         return OptimizerConfig(self.optimizer, self.clip, self.encoder_rate)
 
     def validates(self, epoch: int) -> bool:
-        """`epoch` counts from 1."""
+        """Tell whether this epoch, counted from 1, ends with a validation."""
         if epoch < min(self.first_validation, self.epochs):
             return False
         count = self.validations or self.epochs
@@ -53,7 +53,7 @@ class Recipe:
         return min(steps_per_epoch * self.epochs, self.most_steps or steps_per_epoch * self.epochs)
 
     def lasting(self, steps: int, cases: int) -> "Recipe":
-        """With as many epochs as that many steps take."""
+        """Return the recipe with as many epochs as that many steps take."""
         return replace(self, epochs=math.ceil(steps / self.steps_per_epoch(cases)), most_steps=steps)
 
     def rate(self, step: int, steps_per_epoch: int, selection_scores: Sequence[float] = ()) -> float:

@@ -50,7 +50,7 @@ class Segmenter(DenseHead):
 
 
 def likeliest(logits: np.ndarray, space: Sequence[int]) -> np.ndarray:
-    """Class indices at the original resolution. One class is enlarged at a time, as a volume may be large."""
+    """Return class indices at the original resolution. One class is enlarged at a time, as a volume may be large."""
     mask, best = np.zeros(space, np.uint8), np.zeros(space, np.float32)
     for index, channel in enumerate(logits, start=1):
         enlarged = resize(channel, space)

@@ -29,7 +29,7 @@ class _ClassMeans:
         self.noise = [variance / len(images) for variance, images in zip(self.variances, members, strict=True)]
 
     def survive(self, change: Callable[[np.ndarray], np.ndarray]) -> bool:
-        """False if the change alters some class's mean grossly, or carries it to another class's."""
+        """Return False if the change alters some class's mean grossly, or carries it to another class's."""
         for own, mean in enumerate(self.means):
             changed = change(mean)
             gaps = [
@@ -43,13 +43,13 @@ class _ClassMeans:
 
 
 def _coarse_positions(side: int) -> np.ndarray:
-    """Mirror-symmetric, so that subsampling adds no asymmetry of its own."""
+    """Return positions that are mirror-symmetric, so that subsampling adds no asymmetry of its own."""
     half = np.arange(0, side // 2, max(1, side // _COARSE_SIDE))
     return np.r_[half, side - 1 - half[::-1]]
 
 
 def symmetries(split: Split, classes: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The axes that may be flipped, and the axes that may be swapped among themselves."""
+    """Return the axes that may be flipped, and the axes that may be swapped among themselves."""
     means = _ClassMeans(split, classes)
     space = split.images.shape[:-1]
     flips = tuple(axis for axis in range(len(space)) if means.survive(partial(np.flip, axis=axis)))

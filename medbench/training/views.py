@@ -19,7 +19,7 @@ class View:
         return View(tuple(grid), self.matrix * np.divide(self.space, grid), self.origin)
 
     def __call__(self, source: np.ndarray) -> np.ndarray:
-        """Takes (channels, *space) and returns the view's, with zeros beyond the source's edge."""
+        """Return this view of a source shaped (channels, *space), with zeros beyond the source's edge."""
         if len(self.space) == 2:
             # Pillow is several times faster here than SciPy.
             coefficients = np.column_stack([self.matrix[::-1, ::-1], self.origin[::-1]]).ravel().tolist()

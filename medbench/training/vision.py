@@ -44,7 +44,7 @@ class ImageEncoderConfig(BaseModel):
         return self.shapes[0][-1]
 
     def batch(self, images: np.ndarray, jitter: Jitter | None = None, rng: Any = None) -> np.ndarray:
-        """From stored squares (cases, side, side, views) to (cases × views, 3, side, side)."""
+        """Turn stored squares (cases, side, side, views) into inputs (cases × views, 3, side, side)."""
         views = []
         for image in images:
             for view in range(self.views):
@@ -56,7 +56,7 @@ class ImageEncoderConfig(BaseModel):
         return (np.array(views, np.float32)[:, None] - mean) / std
 
     def network(self, backend: Backend, model: str) -> Network:
-        """Ready for its weights. `model` counts only if the encoder is a user's, which comes with the factory's."""
+        """Return the network, ready for its weights. `model` counts only if the encoder is a user's."""
         if self.kind == "stored":
             raise MedbenchError("Precomputed embeddings come with no network to train, time or port.")
         if self.kind == "custom":
@@ -69,7 +69,7 @@ class ImageEncoderConfig(BaseModel):
         return backend.place(api.image_tower(backend.layers, design, self.side, self.output), built_in=True)
 
     def users_network(self, backend: Backend, model: str) -> tuple[Network, tuple[int, ...]]:
-        """And the shape of its output."""
+        """Build the user's network, and return it with the shape of its output."""
         backend.seed(0)
         network, output = custom.try_custom(backend, model, (3, self.side, self.side), 0)
         shape = output_shape(output[:2], self.output, model)
@@ -77,7 +77,7 @@ class ImageEncoderConfig(BaseModel):
 
 
 def in_form(features: Any, output: str) -> Any:
-    """From (batch, width), (batch, tokens, width) or (batch, channels, side, side), as an array or a tensor."""
+    """Bring an array or a tensor of vectors, tokens or feature maps into the form that `output` names."""
     if output == "stages":
         return features.reshape((features.shape[0], -1))
     if len(features.shape) == 2:
@@ -119,7 +119,7 @@ def _in_form(layers: Layers, network: Network, output: str) -> Network:
 
 def _box(side: int, jitter: Jitter, rng: np.random.Generator) -> tuple[float, float, float, float]:
     width = height = side * _CROP_SHARE if jitter == "crop" else side
-    for _ in range(_CROP_ATTEMPTS * (jitter != "crop")):
+    for _ in range(0 if jitter == "crop" else _CROP_ATTEMPTS):
         area, aspect = rng.uniform(_SMALLEST_AREA[jitter], 1), _WIDEST[jitter] ** rng.uniform(-1, 1)
         if area * max(aspect, 1 / aspect) <= 1:
             width, height = side * math.sqrt(area * aspect), side * math.sqrt(area / aspect)

@@ -23,7 +23,7 @@ class _Canvas:
 
 
 def window_starts(side: int, window: int) -> list[int]:
-    """Evenly spread from edge to edge, each overlapping the last by at least half."""
+    """Return starts that are evenly spread from edge to edge, so that windows overlap by at least half."""
     count = math.ceil(2 * max(side - window, 0) / window) + 1
     return np.rint(np.linspace(0, max(side - window, 0), count)).astype(int).tolist()
 
@@ -40,7 +40,7 @@ def _bell(side: int) -> np.ndarray:
 
 @lru_cache(maxsize=1024)
 def _inverse_weights(side: int, window: int) -> np.ndarray:
-    """Along one axis. The weights of a grid of windows are the product of each axis's own."""
+    """Return the inverse weights along one axis. Those of a grid of windows are the product of each axis's."""
     total = np.zeros(max(side, window), np.float32)
     for start in window_starts(side, window):
         total[start : start + window] += _bell(window)
@@ -53,7 +53,7 @@ def sliding_window(
     window: tuple[int, ...],
     batch_size: int,
 ) -> Iterator[np.ndarray]:
-    """The (outputs, *space) of each (channels, *space). One that is exactly a window keeps the network's own grid."""
+    """Yield each image's (outputs, *space). An image that is exactly one window keeps the network's own grid."""
     bell = reduce(np.multiply.outer, map(_bell, window))
     canvases: deque[_Canvas] = deque()
 

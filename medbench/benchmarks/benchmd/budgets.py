@@ -4,7 +4,7 @@ import numpy as np
 
 
 def budget_rows(flags: np.ndarray, per_class: int | None, *, multilabel: bool, seed: int) -> np.ndarray:
-    """`flags` is (examples, classes). Up to `per_class` examples of each class, or all of them for None.
+    """Return up to `per_class` rows of each class, or all for None. `flags` is (examples, classes).
 
     With several labels, each class in turn adds that many positives and that many negatives not yet chosen.
     """

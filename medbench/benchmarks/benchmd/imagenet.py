@@ -24,7 +24,7 @@ class PretrainedViT:
         return replace(DESIGNS["vit"], **sizes, head_width=self.trunk.width // self.trunk.heads)
 
     def weights(self, side: int) -> Weights:
-        """For images `side` pixels square."""
+        """Return the weights for images that are `side` pixels square."""
         places = {
             "stem.1.": "embed.1.",
             "stem.2.": "encode.token.",

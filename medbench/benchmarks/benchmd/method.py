@@ -65,7 +65,7 @@ class Transfer(NetworkMethod):
         return plan
 
     def adapt(self, params: Any, dataset: Dataset, metadata: CheckpointMetadata | None) -> Dataset:
-        """The data were loaded in a checkpoint's terms already."""
+        """Return the data were loaded in a checkpoint's terms already."""
         return dataset
 
     def fit(self, train: Split, val: Split, context: Context) -> Checkpoint:

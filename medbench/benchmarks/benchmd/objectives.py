@@ -55,7 +55,7 @@ def emix(layers: Layers, encoder: Network, tiling: Tiling) -> Network:
 
 
 def draw_mixtures(batch: int, tokens: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """Two (batch, batch) matrices: each example's own share on the diagonal, and the rest at its partner."""
+    """Return two (batch, batch) matrices: each example's own share on the diagonal, and the rest at its partner."""
     share = rng.random((batch, 1))
     share, identity = np.maximum(share, 1 - share), np.eye(batch)
     return [share * identity, (1 - share) * identity[rng.permutation(batch)]]
@@ -78,7 +78,7 @@ def shed(layers: Layers, encoder: Network, tiling: Tiling) -> Network:
 
 
 def draw_shuffles(batch: int, tokens: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """A permutation matrix per example, and whether each position stayed or moved, as (batch, tokens, 2)."""
+    """Return a permutation matrix per example, and whether each position stayed or moved, as (batch, tokens, 2)."""
     picked, sources = _picked(batch, tokens, SHUFFLED_SHARE, rng), np.tile(np.arange(tokens), (batch, 1))
     np.put_along_axis(sources, picked, np.roll(picked, 1, axis=1), axis=1)
     return [np.eye(tokens, dtype=np.float32)[sources], np.eye(2)[(sources != np.arange(tokens)).astype(int)]]
@@ -109,7 +109,7 @@ def mae(layers: Layers, encoder: Network, tiling: Tiling) -> Network:
 
 
 def draw_masks(batch: int, tokens: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """1 for each embedding to zero, as (batch, tokens, 1)."""
+    """Draw a 1 for each embedding that is to be zeroed, as (batch, tokens, 1)."""
     masked = np.zeros((batch, tokens))
     np.put_along_axis(masked, _picked(batch, tokens, MASKED_SHARE, rng), 1, axis=1)
     return [masked[..., None]]

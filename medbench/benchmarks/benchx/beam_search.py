@@ -13,7 +13,7 @@ Advance = Callable[[int, np.ndarray, np.ndarray], np.ndarray]
 
 
 def beam_search(advance: Advance, cases: int, beam: int, length: int) -> np.ndarray:
-    """Each case's likeliest sequence (cases, length), padded with the boundary.
+    """Return each case's likeliest sequence (cases, length), padded with the boundary.
 
     Each step keeps the `beam` likeliest continuations. Those that end are set aside, as all are at the last step.
     """

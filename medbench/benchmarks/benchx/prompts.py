@@ -55,7 +55,7 @@ def is_multilabel(task: str) -> bool:
 
 
 def _given(params: BenchXParameters) -> dict[str, tuple[str, str, list[str]]]:
-    """Each class of the user's table, with where it first appears and its prompts."""
+    """Return each class of the user's table, with where it first appears and its prompts."""
     given: dict[str, tuple[str, str, list[str]]] = {}
     if params.prompts is not None:
         table = read_table(Path(params.prompts).expanduser(), (*_CLASS_HEADERS, *_PROMPT_HEADERS))

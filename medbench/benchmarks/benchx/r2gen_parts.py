@@ -57,7 +57,7 @@ def norm(layers: Layers, width: int) -> Network:
 
 
 def conditioned_norm(layers: Layers, width: int, slots: int) -> Network:
-    """A norm whose gain and shift depend on each word's flattened memory."""
+    """Return a norm whose gain and shift depend on each word's flattened memory."""
 
     class ConditionedNorm(layers.Module):  # type: ignore[name-defined]
         def __init__(self) -> None:

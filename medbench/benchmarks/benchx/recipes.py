@@ -87,7 +87,7 @@ def report(params: BenchXParameters, model: str, cases: int) -> Recipe:
 
 
 def pairing(cases: int, steps: int | None = None) -> Recipe:
-    """For pretraining the small encoder, and for aligning any other with reports."""
+    """Return the recipe for pretraining the small encoder, and for aligning any other with reports."""
     recipe = replace(_FAST, batch_size=48, validations=1)
     return recipe.lasting(steps, cases) if steps else _bounded(recipe, _PAIRING_STEPS, _PAIRING_EPOCHS, cases)
 

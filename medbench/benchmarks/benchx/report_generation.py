@@ -36,12 +36,12 @@ def recipe_for(name: str, cases: int) -> Recipe:
 
 
 def build_reporter(backend: Backend, design: ReporterDesign, features: int, vocabulary: Vocabulary) -> Network:
-    """With its weights still to be loaded."""
+    """Return R2Gen, with its weights still to be loaded."""
     return backend.place(r2gen.r2gen(backend.layers, design, features, vocabulary.size), built_in=True)
 
 
 def word_loss(layers: Layers, network: Network) -> Network:
-    """The mean cross-entropy of the words that count, for a batch from `teacher_forcing`."""
+    """Return the mean cross-entropy of the words that count, for a batch from `teacher_forcing`."""
 
     class WordLoss(layers.Module):  # type: ignore[name-defined]
         def __init__(self) -> None:
@@ -156,7 +156,7 @@ def train_reporter(
 def write_reports(
     backend: Backend, design: ReporterDesign, vocabulary: Vocabulary, weights: Weights, tokens: Tokens, count: int
 ) -> list[str]:
-    """The reports of rows 0 to `count` - 1, by beam search."""
+    """Return the reports of rows 0 to `count` - 1, by beam search."""
     if not count:
         return []
     writer = Writer(backend, design, tokens(np.arange(1)).shape[2], vocabulary)

@@ -35,7 +35,7 @@ class Choice:
 
     @cached_property
     def identity(self) -> object:
-        """It changes with the encoder's code and weights."""
+        """A value that changes with the encoder's code and weights."""
         return self.find_identity()
 
     @property
@@ -81,7 +81,7 @@ def _factory_identity(params: BenchXParameters, side: int) -> object:
 
 
 def tokenizer_identity(tokenizer: str | None) -> object:
-    """A hub name, or the checksums of local files."""
+    """Return a hub name, or the checksums of local files."""
     if tokenizer is None or not (path := Path(tokenizer).expanduser()).exists():
         return tokenizer
     folder, patterns = path if path.is_dir() else path.parent, ("tokenizer*.json", "vocab.*", "merges.txt")

@@ -102,7 +102,7 @@ def upernet(layers: Layers, shapes: Sequence[Shape], widths: Widths, side: int) 
 
 
 def _taps(layers: Layers, shapes: Sequence[Shape]) -> tuple[list[Network], list[Shape]]:
-    """What gives each level's map, and its shape. Maps of one size, as a ViT's are, pass through a neck."""
+    """Return what gives each level's map, and its shape. Maps of one size, as a ViT's are, pass through a neck."""
     if len(set(shapes)) > 1:
         return [_cut(layers, shapes, at) for at in range(len(shapes))], list(shapes)
     channels, grid, _ = shapes[0]
@@ -134,7 +134,7 @@ def _cut(layers: Layers, shapes: Sequence[Shape], at: int) -> Network:
 
 
 def _resized(layers: Layers, old: int, new: int) -> Network:
-    """Bilinear, with unaligned corners. Where a pooled map is larger than its source, it shrinks with no smoothing."""
+    """Resize bilinearly, with unaligned corners. A map that shrinks is not smoothed first."""
     centres = np.clip((np.arange(new) + 0.5) * old / new - 0.5, 0, old - 1)
     matrix = np.maximum(0, 1 - np.abs(np.arange(old)[:, None] - centres)).astype(np.float32)
     return layers.dropout(0.0) if old == new else _mapped(layers, matrix)

@@ -59,7 +59,7 @@ class Pair:
 
 
 def relative_error(reference: np.ndarray | None, other: np.ndarray | None) -> float:
-    """The L2 norm of the difference, over the reference's. Infinite if the shapes differ."""
+    """Return the L2 norm of the difference, over the reference's. Infinite if the shapes differ."""
     if reference is None or other is None or reference.shape != other.shape:
         return np.inf
     difference, size = np.linalg.norm(reference.astype(float) - other), np.linalg.norm(reference.astype(float))
@@ -75,7 +75,7 @@ def _compared(
 
 
 def outputs(pair: Pair, batch: np.ndarray) -> Finding:
-    """As the networks really predict, which for MindSpore is in graph mode."""
+    """Compare the outputs as the networks really predict, which for MindSpore is in graph mode."""
     first, second = (backend.predictor(network)(batch) for backend, network in pair.reset())
     return _compared("outputs", None, first, second)
 

@@ -53,7 +53,7 @@ class Pairing:
     def carry(
         self, weights: Weights, template: Weights, trained: Sequence[set[str]]
     ) -> tuple[Weights, list[tuple[str, str]]]:
-        """The port's `template` with every weight that fits put in, and each misfit's layer and description.
+        """Return the port's `template` with every weight that fits put in, and each misfit's layer and description.
 
         `trained` names each side's trainable weights. A constant needs no counterpart: the outputs show if it is right.
         """
@@ -85,7 +85,7 @@ def layer_of(weight: str) -> str:
 
 
 def _between(calls: list[Call], weighted: set[str]) -> Iterator[tuple[tuple[int, str], str]]:
-    """Each layer without weights, under its kind and the number of layers with weights that ran before it."""
+    """Yield each layer without weights, under its kind and the number of layers with weights that ran before it."""
     passed = 0
     for call in calls:
         if call.path in weighted:
