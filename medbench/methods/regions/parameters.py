@@ -5,7 +5,6 @@ from typing import Literal
 from pydantic import Field, field_validator
 
 from medbench.core.parameters import ClassNames, Parameters, names_in
-from medbench.methods.classification.parameters import MedMNISTParameters
 
 
 class OpenMedIAParameters(Parameters):
@@ -23,10 +22,6 @@ class OpenMedIAParameters(Parameters):
     @property
     def class_names(self) -> tuple[str, ...]:
         return names_in(self.classes)
-
-    def for_medmnist(self, size: int = 28) -> MedMNISTParameters:
-        """Classification is MedMNIST's, with another network and recipe."""
-        return MedMNISTParameters(**self.model_dump(include=set(Parameters.model_fields)), size=self.size or size)
 
     @field_validator("recipe")
     @classmethod
