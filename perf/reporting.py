@@ -13,7 +13,7 @@ from pathlib import Path
 from medbench import Run, files, report, settings, stages
 from medbench.backends import NAMES
 from medbench.core import store
-from medbench.reporting.report import DONE, PLAN
+from medbench.core.store import DONE, PLAN
 
 TARGET = "Seconds to read 5,000 stored runs and save their report. Target: under 60, with nothing cached."
 # Datasets, models and seeds of each original. With two frameworks, each shape makes 1,000 runs of it.

@@ -41,18 +41,25 @@ def all_benchmarks() -> Iterator["Benchmark"]:
     return map(installed_benchmark, benchmark_names())
 
 
-def installed_benchmark(name: str) -> "Benchmark":
-    """Return the benchmark of this name. The name may come from a stored file, since it is never a reference."""
-    if name in _installed():
-        return _from_entry_point(name)
-    if name not in benchmark_names():
-        raise MedbenchError(f"The benchmark {name} is not installed. Name its file in {PLUGINS}.")
-    return _given[name]
-
-
 def find_benchmark(name: str) -> "Benchmark | None":
-    """Like `installed_benchmark`, but return None if this process does not know it."""
-    return installed_benchmark(name) if name in _installed() or name in benchmark_names() else None
+    """Return the benchmark of this name, if any. The name may come from a stored file, as it is never a reference."""
+    if name not in _installed():
+        return _given[name] if name in benchmark_names() else None
+    point = _installed()[name]
+    try:
+        benchmark = _checked(point.load(), point.value)
+    except (ImportError, AttributeError) as error:
+        cause = first_line(error)
+        raise MedbenchError(f"The benchmark {name} cannot be loaded ({cause}). Install it again.") from error
+    if benchmark.name != name:
+        raise MedbenchError(f"{point.value} is called {benchmark.name}, but is installed as {name}. Use one name.")
+    return benchmark
+
+
+def installed_benchmark(name: str) -> "Benchmark":
+    if benchmark := find_benchmark(name):
+        return benchmark
+    raise MedbenchError(f"The benchmark {name} is not installed. Name its file in {PLUGINS}.")
 
 
 def get_benchmark(given: Any) -> "Benchmark":
@@ -67,22 +74,9 @@ def get_benchmark(given: Any) -> "Benchmark":
         raise unknown("benchmark", given, benchmark_names())
     if given.name not in _installed():
         _given[_checked(given, given.name).name] = given
-    elif given is not _from_entry_point(given.name):
+    elif given is not find_benchmark(given.name):
         raise MedbenchError(f"Another benchmark is called {given.name}. Give yours a name of its own.")
     return given
-
-
-def _from_entry_point(name: str) -> "Benchmark":
-    point = _installed()[name]
-    try:
-        found = _checked(point.load(), point.value)
-    except (ImportError, AttributeError) as error:
-        raise MedbenchError(
-            f"The benchmark {name} cannot be loaded ({first_line(error)}). Install it again."
-        ) from error
-    if found.name != name:
-        raise MedbenchError(f"{point.value} is called {found.name}, but is installed as {name}. Use one name.")
-    return found
 
 
 def _checked(found: Any, source: str) -> "Benchmark":

@@ -48,12 +48,11 @@ def _rounded(table: pd.DataFrame) -> pd.DataFrame:
             return ""
         return tables.p_value(value) if column.split("_")[0] == "p" else tables.figure(value)
 
-    shown = pd.DataFrame({column: [cell(column, value) for value in table[column]] for column in table})
-    return shown.loc[:, (shown != "").any()]
+    return tables.filled(pd.DataFrame({column: [cell(column, value) for value in table[column]] for column in table}))
 
 
 def tabular(shown: pd.DataFrame) -> str:
-    """A table of text in LaTeX, needing no package."""
+    """Return a table of text as LaTeX that needs no package."""
     rows = [" & ".join(map(latex_text, row)) + r" \\" for row in [shown.columns, *shown.to_numpy()]]
     body = [rf"\begin{{tabular}}{{{'l' * shown.shape[1]}}}", r"\hline", rows[0], r"\hline", *rows[1:], r"\hline"]
     return "\n".join([*body, r"\end{tabular}"])

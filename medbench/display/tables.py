@@ -57,14 +57,18 @@ def difference(value: float, low: float, high: float, digits: int = 3) -> str:
     return f"{value:+.{digits}f}" + ("" if pd.isna(low) else f" ({low:+.{digits}f} to {high:+.{digits}f})")
 
 
-def markdown(table: pd.DataFrame) -> str:
-    def row(cells: list[object]) -> str:
-        return (
-            "| " + " | ".join(figure(cell) if isinstance(cell, float) else escape(str(cell)) for cell in cells) + " |"
-        )
+def filled(shown: pd.DataFrame) -> pd.DataFrame:
+    """Return a table of text without its empty columns."""
+    return shown.loc[:, (shown != "").any()]
 
-    rows = [row(list(cells)) for cells in table.itertuples(index=False)]
-    return "\n".join([row(list(table.columns)), "|" + " --- |" * len(table.columns), *rows])
+
+def markdown(table: pd.DataFrame) -> str:
+    def row(cells: Iterable[object]) -> str:
+        texts = (figure(cell) if isinstance(cell, float) else escape(str(cell)) for cell in cells)
+        return f"| {' | '.join(texts)} |"
+
+    rows = map(row, table.itertuples(index=False))
+    return "\n".join([row(table.columns), "|" + " --- |" * len(table.columns), *rows])
 
 
 def p_value(p: float) -> str:
@@ -82,7 +86,7 @@ def _guarded(cell: object) -> object:
 
 
 def score_rows(content: bytes) -> list[Score]:
-    """A run's scores.csv, without the cost of a DataFrame."""
+    """Read a run's scores.csv, without the cost of a DataFrame."""
     _, *rows = reader(io.StringIO(content.decode(), newline=""))
     return [
         Score(metric, _unguarded(split), _unguarded(group), number(value), number(low), number(high), int(n))

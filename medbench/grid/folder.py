@@ -13,7 +13,7 @@ from medbench.core.registry import all_benchmarks, get_benchmark
 from medbench.grid.file import Cell
 from medbench.grid.plan import cell_name
 from medbench.reporting.publishing import ownership
-from medbench.reporting.publishing.saving import OUTPUTS
+from medbench.reporting.publishing.ownership import OUTPUTS
 
 FINISHED = ".finished"  # written last, once the summary notebook has run
 LOCK, SUMMARY_NOTEBOOK = ".lock", "summary.ipynb"

@@ -9,6 +9,7 @@ from typing import Any
 
 from medbench.core import store
 from medbench.core.registry import get_benchmark
+from medbench.display.tables import counted
 from medbench.grid.file import read_cells
 from medbench.grid.folder import check_folder
 from medbench.grid.plan import is_current, make_plan
@@ -43,8 +44,8 @@ def preview(grid: Path, folder: Path, profile: Profile) -> Outcome:
         rows.append(f"{state:9} {name} {_particulars(cell)}".rstrip())
     parts = ["\n".join(rows)]
     if causes:
-        parts += ["\n".join(["Missing:", *(f"  {_cells(count)}: {cause}" for cause, count in causes.items())])]
-    parts += [f"{_cells(len(rows))}: {', '.join(f'{count:,} {state}' for state, count in states.items())}."]
+        parts += ["\n".join(["Missing:", *(f"  {counted(count, 'cell')}: {cause}" for cause, count in causes.items())])]
+    parts += [f"{counted(len(rows), 'cell')}: {', '.join(f'{count:,} {state}' for state, count in states.items())}."]
     return Outcome("\n\n".join(parts), states[store.FAILED])
 
 
@@ -66,10 +67,6 @@ def _particulars(cell: dict[str, Any]) -> str:
         if name not in _IN_THE_NAME and value != fields[name].default
     }
     return " ".join(f"{name}={value}" for name, value in (changed | cell.get("resources", {})).items())
-
-
-def _cells(count: int) -> str:
-    return f"{count:,} cell{'s' * (count != 1)}"
 
 
 @contextmanager

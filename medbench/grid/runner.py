@@ -10,16 +10,17 @@ from typing import Any, NamedTuple
 
 from medbench import files, settings
 from medbench.core import records
-from medbench.core.store import DONE, EFFICIENCY, NOT_RUN, PLAN, read_plan
+from medbench.core.store import EFFICIENCY, FAILED, PLAN, read_plan
 from medbench.errors import MedbenchError, missing_package
 from medbench.grid import folder as grid_folder
 from medbench.grid.file import read_cells
 from medbench.grid.folder import FINISHED, files_of
 from medbench.grid.plan import is_current, make_plan
 from medbench.grid.profiles import Profile
-from medbench.reporting.report import OUTPUTS, report
+from medbench.reporting.gathering import grid_cells
+from medbench.reporting.publishing.ownership import OUTPUTS, SUMMARY
+from medbench.reporting.report import report
 
-_SUMMARY = "summary.md"
 _CANCELLING_SECONDS = 30
 
 
@@ -52,14 +53,14 @@ def run_grid(grid: Path, folder: Path, profile: Profile, cores: int | None = Non
         if failed:
             # A job died without a record, so the summary notebook did not run. The report still says which.
             report(folder).save(folder)
-        failures = sum(_has_failed(folder, name, cell) for name, cell in plan["cells"].items())
+        failures = sum(cell.status == FAILED for cell in grid_cells(folder, plan)[1])
         if failed and not failures:
             raise MedbenchError(f"Snakemake or the summary notebook failed. See {folder / 'summary.ipynb'} and above.")
-        return Outcome((folder / _SUMMARY).read_text(encoding="utf-8"), failures)
+        return Outcome((folder / SUMMARY).read_text(encoding="utf-8"), failures)
 
 
 def prepare(folder: Path, plan: dict[str, Any]) -> bool:
-    """Whether there is work to do. Snakemake sees only which files exist, so each outdated record is removed."""
+    """Tell whether there is work to do. Snakemake sees only which files exist, so outdated records are removed."""
     for inner in (folder, folder / "cells", folder / "notebooks", folder / "timings"):
         files.remove_partials(inner)
     earlier, cells = read_plan(folder), plan["cells"]
@@ -82,7 +83,7 @@ def prepare(folder: Path, plan: dict[str, Any]) -> bool:
 
 
 def stored_timing(folder: Path, name: str, plan: dict[str, Any]) -> dict[str, Any]:
-    """Empty unless the cell's timing job succeeded, and its result is still in the store."""
+    """Return the cell's timing, or nothing unless its job succeeded and the store still has the result."""
     succeeded = files.read_json(folder / "timings" / f"{name}.json").get("cause") == ""
     run = Path(plan["store"]) / plan["cells"][name]["run"]
     return records.read_record(run / EFFICIENCY, records.Timing) if succeeded else {}
@@ -112,10 +113,3 @@ def _snakemake(command: list[str]) -> int:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_CANCELLING_SECONDS)
             raise
-
-
-def _has_failed(folder: Path, name: str, cell: dict[str, Any]) -> bool:
-    record = cell if "status" in cell else files.read_json(folder / "cells" / f"{name}.json")
-    if record.get("status") == DONE:
-        return bool(files.read_json(folder / "timings" / f"{name}.json").get("cause"))
-    return record.get("status") != NOT_RUN

@@ -1,11 +1,11 @@
 """Sorting stored set-ups into leaderboards, and testing each row against its board's leader."""
 
+import math
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from medbench import files
@@ -14,7 +14,9 @@ from medbench.core.registry import find_benchmark, find_task, installed_benchmar
 from medbench.core.store import SUMMARY
 from medbench.data.audit import CHECKS
 from medbench.display import tables
+from medbench.metrics.comparison import holm
 from medbench.metrics.scorer import BESIDE
+from medbench.reporting import speed
 from medbench.reporting.gathering import Manifest, Setup, StoredRun, setup_details, telling_apart
 from medbench.reporting.paired import Contrast, Paired
 from medbench.reporting.publishing.board import (
@@ -69,7 +71,7 @@ def boards_of(setups: Sequence[Setup]) -> list[Board]:
 
 
 def _natural(text: str) -> list[Any]:
-    """So that 1% comes before 10%, and 64 before 256."""
+    """Return a sort key by which 1% comes before 10%, and 64 before 256."""
     return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", text))]
 
 
@@ -81,7 +83,7 @@ def _board(name: _Name, setups: list[Setup], variant: str) -> Board:
     entries = [_entry(setup, split, headline) for setup in setups]
     endings = telling_apart([entry.label for entry in entries], [setup_details(setup.manifest) for setup in setups])
     for entry, ending in zip(entries, endings, strict=True):
-        entry.details += f", {ending}" * bool(ending)
+        entry.details += f", {ending}" if ending else ""
     notes = dict.fromkeys(
         note.removeprefix(f"{split}: ")
         for run in runs
@@ -100,7 +102,7 @@ def _board(name: _Name, setups: list[Setup], variant: str) -> Board:
     entries.sort(key=lambda entry: (board.badness(entry.estimates[headline].value), entry.setup))
     order = [board.badness(entry.estimates[headline].value) for entry in entries]
     for entry, place in zip(entries, order, strict=True):
-        entry.rank = None if place == np.inf else bisect_left(order, place) + 1
+        entry.rank = None if place == math.inf else bisect_left(order, place) + 1
     entries.extend(_baselines(runs, split))
     return board
 
@@ -140,11 +142,9 @@ def _entry(setup: Setup, split: str, headline: str) -> Entry:
 
 
 def _source(run: StoredRun, split: str) -> Source:
-    inference, scoring = (run.manifest["stages"][name] for name in ("inference", "scoring"))
-    commits = [
-        (stage["commit"] or "no commit")[:10] + " with changes" * bool(stage["dirty"]) for stage in (inference, scoring)
-    ]
-    machine = "{cpu}, {cores} cores, {system}".format(**inference["hardware"])
+    stages = inference, _ = run.manifest["stages"]["inference"], run.manifest["stages"]["scoring"]
+    commits = [(stage["commit"] or "no commit")[:10] + (" with changes" if stage["dirty"] else "") for stage in stages]
+    machine = speed.MACHINE.format(**inference["hardware"])
     hardware = "; ".join(filter(None, [inference.get("accelerator"), machine, f"threads: {inference['threads']}"]))
     versions = inference["versions"]
     if run.manifest["framework_version"] not in versions.values():
@@ -165,7 +165,7 @@ def _baselines(runs: list[StoredRun], split: str) -> Iterator[Entry]:
 
 
 def _audit_of(run: StoredRun) -> dict[str, int] | None:
-    """What each check found in the very cases that the run used."""
+    """Return what each check found in the very cases that the run used."""
     if (summary := run.vouched("summary", SUMMARY)) is None:
         return None
     # The first release kept these counts only in the summary's text.
@@ -210,16 +210,13 @@ def against_leader(board: Board, setups: Mapping[str, Setup]) -> list[Contrast]:
 
 
 def enter_tests(board: Board, tests: Sequence[Paired]) -> None:
-    """`tests` are those of `against_leader`.
+    """Enter the results of the contrasts that `against_leader` gave.
 
     The leader was chosen by these very scores, so Holm's family is every pair on the board, and a pair that was not
     tested counts as p = 1.
     """
     leader, *rest = board.ours
-    p = np.array([test.p for test in tests], float)
-    order, pairs = np.argsort(p), len(rest) * (len(rest) + 1) // 2
-    p_holm = np.empty(len(p))
-    p_holm[order] = np.minimum(1, np.maximum.accumulate(p[order] * (pairs - np.arange(len(p)))))
+    p_holm = holm([test.p for test in tests], family=math.comb(len(board.ours), 2))
     for entry, test, corrected in zip(rest, tests, p_holm.tolist(), strict=True):
         gap = entry.estimates[board.headline].value - leader.estimates[board.headline].value
         if test.metric == board.headline:

@@ -62,7 +62,7 @@ class StoredRun:
         return read_record(self.folder / EFFICIENCY, Timing)
 
     def vouched(self, stage: str, name: str) -> bytes | None:
-        """A file's content, if it is what the manifest says that the stage wrote."""
+        """Return a file's content, if it is what the manifest says that the stage wrote."""
         try:
             expected, content = self.manifest["stages"][stage]["files"][name], (self.folder / name).read_bytes()
         except (KeyError, OSError):
@@ -96,7 +96,7 @@ def gather(source: str | os.PathLike[str] | Iterable[Run]) -> tuple[list[StoredR
     if not isinstance(source, str | os.PathLike):
         notebooks = dict.fromkeys(run.folder for run in source)
     elif plan := store.read_plan(Path(source)):
-        notebooks, missing = _grid_cells(Path(source).absolute(), plan)
+        notebooks, missing = grid_cells(Path(source).absolute(), plan)
     else:
         notebooks = dict.fromkeys(_runs_below(Path(source).absolute()))
         if not notebooks:
@@ -121,7 +121,8 @@ def _runs_below(root: Path) -> list[Path]:
     return [folder for folder in folders if (folder / store.PREDICTIONS).exists() or store.read_manifest(folder)]
 
 
-def _grid_cells(folder: Path, plan: dict[str, Any]) -> tuple[dict[Path, Path | None], list[Missing]]:
+def grid_cells(folder: Path, plan: dict[str, Any]) -> tuple[dict[Path, Path | None], list[Missing]]:
+    """Return the folder and the notebook of each cell that is done, and the cells that are not."""
     notebooks, missing = {}, []
     for name, cell in plan["cells"].items():
         record = cell if "status" in cell else read_record(folder / "cells" / f"{name}.json", CellRecord)
@@ -138,7 +139,7 @@ def _grid_cells(folder: Path, plan: dict[str, Any]) -> tuple[dict[Path, Path | N
 
 
 def _read_scores(run: StoredRun) -> bool:
-    """Whether they are intact."""
+    """Read the run's scores into it, and tell whether they are intact."""
     if (scores := run.vouched("scoring", SCORES)) is None:
         return False
     if BASELINE_SCORES in run.manifest["stages"]["scoring"]["files"]:
@@ -184,7 +185,7 @@ def describe(manifest: Manifest) -> dict[str, Any]:
 
 
 def setup_names(manifests: list[Manifest]) -> list[str]:
-    """A name per run, equal only for runs that differ in nothing but the seed."""
+    """Return a name per run, equal only for runs that differ in nothing but the seed."""
     if not all(manifests):
         raise MedbenchError(f"A run's {store.MANIFEST} is damaged or was not written by medbench. Run it again.")
     names = []
@@ -206,7 +207,7 @@ def setup_details(manifest: Manifest) -> dict[str, Any]:
 
 
 def telling_apart(names: Sequence[object], details: Sequence[dict[str, Any]]) -> list[str]:
-    """For each name, the details in which its namesakes differ. The last detail is used only if the rest fall short."""
+    """Return, for each name, the details in which its namesakes differ. The last serves if the rest fall short."""
     variants: dict[object, set[tuple[Any, ...]]] = {}
     for name, each in zip(names, details, strict=True):
         variants.setdefault(name, set()).add(tuple(each.values()))

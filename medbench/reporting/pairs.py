@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
+from operator import ne
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from medbench.backends.base import DEVICES
 from medbench.core import store
 from medbench.data.predictions import headline_split
 from medbench.display import tables
-from medbench.models.custom import is_custom
+from medbench.models.custom import is_custom, short_name
 from medbench.reporting.gathering import Setup, StoredRun, setups_of
 from medbench.reporting.paired import Contrast, Paired, paired_tests
 from medbench.reporting.publishing.board import mean
@@ -36,36 +37,36 @@ class _Traits(NamedTuple):
 
 
 def side_by_side(folders: Iterable[Path]) -> pd.DataFrame:
-    """The same as a report's `pairs`, for runs that need not have been scored."""
+    """Return the same as a report's `pairs`, for runs that need not have been scored."""
     contrasts = twins(setups_of([StoredRun(folder, store.read_manifest(folder)) for folder in folders]))
     return pair_table(contrasts, paired_tests([contrasts]))
 
 
 def twins(setups: Sequence[Setup]) -> list[Contrast]:
-    """Each set-up against the most similar one on an earlier framework or device: PyTorch on the CPU comes first."""
+    """Pair each set-up with the most similar one on an earlier framework or device. PyTorch on the CPU comes first."""
     families: dict[tuple[str, ...], list[tuple[tuple[int, int], _Traits, Setup]]] = {}
     for setup in setups:
         manifest = setup.manifest
         if manifest["framework"] in NAMES:
             # A user's network and its port have different names, and the same number of parameters.
-            model, size = manifest["model"], manifest["stages"]["inference"].get("parameters")
-            model = f"{size},{model.partition(',')[2]}" if is_custom(model) else model
+            model, given = manifest["model"], str(manifest["params"].get("model"))
+            if is_custom(given):
+                size = manifest["stages"]["inference"].get("parameters")
+                model = model.replace(short_name(given), str(size), 1)
             place = NAMES.index(manifest["framework"]), DEVICES.index(manifest["params"]["device"])
             family = families.setdefault((manifest["benchmark"], manifest["dataset"]["key"], model), [])
             family.append((place, _Traits.of(setup), setup))
     contrasts = []
     for family in families.values():
         for place, traits, setup in family:
-            earlier = {other: _distance(traits, theirs) for their_place, theirs, other in family if their_place < place}
+            earlier = {
+                other: [*map(ne, traits, theirs)] for their_place, theirs, other in family if their_place < place
+            }
             if earlier:
                 scored = list(setup.runs[0].held_out)
                 split = headline_split(scored) if scored else None
                 contrasts.append(Contrast(min(earlier, key=earlier.__getitem__), setup, split))
     return contrasts
-
-
-def _distance(ours: _Traits, theirs: _Traits) -> tuple[bool, ...]:
-    return ours[0] != theirs[0], ours[1] != theirs[1], ours[2] != theirs[2], ours[3] != theirs[3]
 
 
 def pair_table(contrasts: Sequence[Contrast], tests: Mapping[Contrast, Paired]) -> pd.DataFrame:
@@ -76,12 +77,14 @@ def pair_table(contrasts: Sequence[Contrast], tests: Mapping[Contrast, Paired]) 
 def _names(first: Setup, second: Setup) -> dict[str, Any]:
     manifests = first.manifest, second.manifest
     what = [first.manifest["dataset"][name] for name in ("name", "task")] + [each["model"] for each in manifests]
-    marks = ", ".join(dict.fromkeys(word for each in manifests for word in store.mark_of(each).split(", ") if word))
+    marks = tables.joint_mark(map(store.mark_of, manifests))
     recipes = " against ".join(dict.fromkeys(each["recipe"] for each in manifests))
     places = [f"{each['framework']} on {each['params']['device']}" for each in manifests]
     return {
         "setup": tables.titled(", ".join(dict.fromkeys(what)), marks),
-        "weights": "the same" if _Traits.of(first)[0] == _Traits.of(second)[0] else f"each trained: {recipes}",
+        "weights": "the same"
+        if _Traits.of(first).weights == _Traits.of(second).weights
+        else f"each trained: {recipes}",
         **dict(zip(("first", "second"), places, strict=True)),
     }
 
@@ -106,6 +109,6 @@ def _speed(first: Setup, second: Setup) -> dict[str, Any]:
 
 
 def _inputs_per_s(timing: dict[str, Any]) -> float:
-    """At the run's own batch size, or 0 if that was not timed."""
+    """Return the speed at the run's own batch size, or 0 if that was not timed."""
     speeds = {row["batch_size"]: row["inputs_per_s"] for row in timing.get("rows", ())}
     return speeds.get(timing.get("batch_size"), 0.0)

@@ -11,34 +11,31 @@ import pandas as pd
 
 from medbench.core.registry import all_benchmarks, find_benchmark
 from medbench.core.run import Run
-from medbench.core.store import DONE, FAILED, NOT_RUN, PLAN
+from medbench.core.store import FAILED
+from medbench.display import tables
 from medbench.errors import MedbenchError
 from medbench.reporting import boards, reproduction, sections, speed
-from medbench.reporting.comparison import Comparison
 from medbench.reporting.gathering import (
     Manifest,
     Missing,
     Setup,
     StoredRun,
     gather,
-    setup_names,
     setups_of,
     tidy_scores,
 )
 from medbench.reporting.paired import BUDGET_BYTES, NOT_TESTED, Contrast, paired_tests
 from medbench.reporting.pairs import pair_table, twins
-from medbench.reporting.publishing import board, rankings, saving
+from medbench.reporting.publishing import board, ownership, rankings
 from medbench.reporting.publishing.board import Board, Estimate
-from medbench.reporting.publishing.contents import Contents, Section
-from medbench.reporting.publishing.saving import OUTPUTS
+from medbench.reporting.publishing.contents import Comparison, Contents, Section
 
-__all__ = ["DONE", "FAILED", "NOT_RUN", "OUTPUTS", "PLAN", "Report", "report", "setup_names"]
 MOST_RUNS_IN_FULL = 200
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """docs/reports.md describes the tables. Each is worked out when it is first asked for."""
+    """What `report` returns. Each of its tables is worked out when it is first asked for."""
 
     runs: list[StoredRun]
     cells_missing: list[Missing] = field(default_factory=list)
@@ -51,12 +48,12 @@ class Report:
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        """Every run's rows. Runs that share a `setup` differ in seed alone."""
+        """A table of every run's scores. Runs that share a `setup` differ in seed alone."""
         return tidy_scores(self._setups)
 
     @property
     def missing(self) -> pd.DataFrame:
-        """The cells that failed or were not run, each with its cause."""
+        """A table of the cells that failed or were not run, each with its cause."""
         return sections.missing(self.cells_missing).table
 
     @property
@@ -83,11 +80,11 @@ class Report:
             f"To keep a report of over {MOST_RUNS_IN_FULL} runs quick, {left:,} of its {len(tests):,} paired tests "
             "were left out, lower and costlier rows first. report(folder, in_full=True) makes them all."
         )
-        return self._untested_boards, pair_table(pairs, tests), bound * bool(left)
+        return self._untested_boards, pair_table(pairs, tests), bound if left else ""
 
     @property
     def leaderboards(self) -> pd.DataFrame:
-        """One row per board, set-up and metric: the mean over seeds, its intervals, and paired differences."""
+        """A table of each board, set-up and metric, with the mean over seeds, its intervals and paired differences."""
         return board.tidy(self._tested[0])
 
     @cached_property
@@ -96,17 +93,17 @@ class Report:
 
     @property
     def rankings(self) -> pd.DataFrame:
-        """Per benchmark, each model's or encoder's mean rank over the boards that they share, and its score on each."""
+        """A table of each model's or encoder's mean rank over a benchmark's shared boards, with its score on each."""
         return pd.concat(self._rankings or [pd.DataFrame(columns=rankings.COLUMNS)], ignore_index=True)
 
     @property
     def pairs(self) -> pd.DataFrame:
-        """Set-ups that differ in framework or device: the paired difference in accuracy, and the ratio of speeds."""
+        """A table of set-ups that differ in framework or device, with their paired difference and ratio of speeds."""
         return self._tested[1]
 
     @cached_property
     def reproduction(self) -> pd.DataFrame:
-        """Each run that the reference results have too, and whether its score came out the same."""
+        """A table of each run that the reference results have too, and whether its score came out the same."""
         return reproduction.reproduction(self._setups, self.reference)
 
     @cached_property
@@ -122,7 +119,7 @@ class Report:
 
     @property
     def timings(self) -> pd.DataFrame:
-        """One row per timed run and batch size."""
+        """A table with one row for each timed run and batch size."""
         rows = [
             {"setup": setup.name, "seed": run.seed, **row, "conditions": speed.circumstances(run.timing)}
             for setup in self._setups
@@ -132,7 +129,10 @@ class Report:
         return pd.DataFrame(rows).dropna(axis=1, how="all")
 
     def table(self) -> pd.DataFrame:
-        """One row per set-up: each test metric's, or each target's headline's, mean ± standard deviation over seeds."""
+        """Return one row for each set-up, with the mean ± standard deviation over seeds of each test metric.
+
+        A split other than the test split gives only its headline metric.
+        """
         rows = []
         for setup in (setup for setup in self._setups if setup.runs[0].scores):
             row = {"setup": setup.name, "data": setup.manifest["data"], "seeds": len(setup.runs)}
@@ -168,6 +168,7 @@ class Report:
             return Section("reproduction", "Reproduction", pd.DataFrame({"not checked": [str(error)]}))
 
     def markdown(self) -> str:
+        """Return the report's tables as Markdown, as its summary.md has them."""
         return self.contents.markdown()
 
     __repr__ = _repr_markdown_ = markdown
@@ -175,20 +176,31 @@ class Report:
     def save(
         self, folder: str | os.PathLike[str], *, title: str = "", links: dict[str, str] | None = None, plot: bool = True
     ) -> None:
-        """Write index.html, with its tables and figures. `links` go at its head, and `plot` draws each board.
+        """Write the report as index.html, with its tables and figures beside it.
 
-        It writes nothing if one of these names belongs to a file that medbench did not write.
+        Nothing is written if one of their names belongs to a file that medbench did not write.
+
+        Args:
+            folder: Where to write it. An earlier report there is replaced.
+            title: The page's heading. The default is the folder's name.
+            links: Addresses for the head of the page, by their text.
+            plot: Whether to draw each leaderboard.
+
+        >>> report("runs").save("reports/mine")
         """
         # Jinja is imported only when a report is saved.
         from medbench.reporting.publishing import figures, page
 
         target, most = Path(folder).absolute(), None if self.in_full else figures.MOST_BOARDS
-        saving.check_free(target)
+        ownership.ReportFolder(target).check_free(ownership.OUTPUTS)  # before the slow work
         added = (figure for comparison in self._comparisons for figure in comparison.figures())
         drawn = figures.draw_all(self.contents.boards, self.pairs, added, most if plot else 0)
         html = page.render(self.contents, drawn, target, title or target.name, links or {})
+        texts = dict(self.contents.leaderboard_files())
+        texts |= {ownership.PAGE: html, ownership.SCORES: tables.csv(self.scores), ownership.SUMMARY: self.markdown()}
         images = {name: content for figure in drawn for name, content in figure.files.items()}
-        saving.save(target, self.contents, self.scores, images, html)
+        earlier = ownership.ReportFolder(target)
+        earlier.write(images | {name: text.encode() for name, text in texts.items()}, outdated=earlier.listed)
 
 
 def _citation(manifest: Manifest) -> str:
@@ -202,6 +214,9 @@ def report(source: str | os.PathLike[str] | Iterable[Run], *, in_full: bool = Fa
     Args:
         source: A grid's report folder, any folder with runs below it, or runs that have been scored.
         in_full: Make every paired test and figure. Otherwise these are bounded beyond 200 runs.
+
+    Returns:
+        A report, whose attributes are tables such as `scores` and `leaderboards`. Its `save` writes a web page.
 
     >>> report("runs").leaderboards
     >>> report(run.over_seeds(3)).save("reports/mine")

@@ -30,7 +30,7 @@ TOLERANCE = (
 
 
 def record_of(run: StoredRun) -> str:
-    """A line of MANIFESTS: the run's manifest, with its headline score and interval on each held-out split."""
+    """Return a line of MANIFESTS: the run's manifest, with its headline score and interval on each held-out split."""
     headlines = {
         split: {name: None if pd.isna(value) else value for name, value in run.headline(split)._asdict().items()}
         for split in run.held_out
@@ -39,7 +39,7 @@ def record_of(run: StoredRun) -> str:
 
 
 def reproduction(setups: Sequence[Setup], reference: Path | None) -> pd.DataFrame:
-    """One row per held-out split of each run that the reference has too."""
+    """Return one row per held-out split of each run that the reference has too."""
     theirs, rows = _read(reference) if reference else {}, []
     for setup in setups:
         seeds = next((theirs[each] for each in _identities(setup.manifest) if each in theirs), [])
@@ -71,7 +71,7 @@ def _number(value: float | None) -> float:
 
 
 def _identities(manifest: Manifest) -> list[str]:
-    """Without the code's digests, threads or hardware, whose effect is the very question."""
+    """Return digests of the set-up that leave out the code, threads and hardware, whose effect is being checked."""
     dataset = manifest["dataset"]
     setup = [dataset[name] for name in ("task", "classes", "cases")]
     setup += [manifest[name] for name in ("benchmark", "model", "recipe", "framework")]
@@ -93,9 +93,8 @@ def _identities(manifest: Manifest) -> list[str]:
 
 
 def _likeness(ours: Manifest, theirs: Manifest) -> tuple[bool, int]:
-    return ours["setup_key"] == theirs["setup_key"], sum(
-        theirs["params"].get(name) == value for name, value in ours["params"].items()
-    )
+    shared = sum(theirs["params"].get(name) == value for name, value in ours["params"].items())
+    return ours["setup_key"] == theirs["setup_key"], shared
 
 
 def _read(reference: Path) -> dict[str, list[Manifest]]:

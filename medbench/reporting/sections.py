@@ -19,7 +19,8 @@ def frameworks(pairs: pd.DataFrame) -> Section:
         "Each set-up against the most similar one on PyTorch or on the CPU: the second's headline score less the "
         "first's, paired on the same cases, with its 95% interval where it was tested."
     )
-    return Section("frameworks", "Frameworks and devices side by side", _filled(speed.pairs_shown(pairs)), note)
+    shown = speed.pairs_shown(pairs)
+    return Section("frameworks", "Frameworks and devices side by side", tables.filled(shown), note)
 
 
 def parity(setups: Sequence[Setup]) -> Section:
@@ -33,7 +34,9 @@ def parity(setups: Sequence[Setup]) -> Section:
     failed = sum(not passed for passed, _ in rows)
     table = _text(pd.DataFrame([row for _, row in sorted(rows, key=lambda row: row[0])]))
     note = "One set of weights in both frameworks: each check's relative L2 error at its worst or first failing layer."
-    return Section("parity", "Parity", table, note, f"{_counted(failed, 'parity check')} failed." * bool(failed))
+    return Section(
+        "parity", "Parity", table, note, f"{tables.counted(failed, 'parity check')} failed." if failed else ""
+    )
 
 
 def timings(table: pd.DataFrame) -> Section:
@@ -64,8 +67,10 @@ def reproduced(table: pd.DataFrame) -> Section:
     figures = {name: table[name].map("{:.4f}".format) for name in ("value", "reference", "tolerance")}
     shown = table.assign(**figures, difference=table["difference"].map("{:+.4f}".format))
     shown = _text(pd.concat([shown[misses], shown[~misses]]).replace({"nan": "undefined", "+nan": "undefined"}))
-    note = f"{cells - failed} of {_counted(cells, 'cell')} shared with the reference results reproduced. {TOLERANCE}"
-    alarm = f"{_counted(failed, 'cell')} did not reproduce the reference." * bool(failed)
+    note = (
+        f"{cells - failed} of {tables.counted(cells, 'cell')} shared with the reference results reproduced. {TOLERANCE}"
+    )
+    alarm = f"{tables.counted(failed, 'cell')} did not reproduce the reference." if failed else ""
     return Section("reproduction", "Reproduction", shown, note, alarm, most_rows=None)
 
 
@@ -75,18 +80,10 @@ def missing(cells: Sequence[Missing]) -> Section:
         [(cell.cell, cell.status, cell.cause) for cell in ordered], columns=["cell", "status", "cause"]
     )
     counts = {status: sum(cell.status == status for cell in cells) for status in (FAILED, NOT_RUN)}
-    alarm = " ".join(f"{_counted(count, 'cell')} {status}." for status, count in counts.items() if count)
+    alarm = " ".join(f"{tables.counted(count, 'cell')} {status}." for status, count in counts.items() if count)
     links = {cell.cell: cell.notebook for cell in cells if cell.notebook}
     return Section("missing", "Cells with no result", table, "", alarm, links, most_rows=None)
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _text(table: pd.DataFrame) -> pd.DataFrame:
     return table.astype(object).where(table.notna(), "").astype(str)
-
-
-def _filled(table: pd.DataFrame) -> pd.DataFrame:
-    return table.loc[:, (table != "").any()]

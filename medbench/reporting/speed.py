@@ -13,11 +13,12 @@ PAIR_COLUMNS = [
     *("first_per_s", "second_per_s", "speed_ratio", "verdict"),
 ]
 FRAMEWORK_DIFFERENCE = "a framework difference"
+MACHINE = "{cpu}, {cores} cores, {system}"
 _BUSY = "other processes were busy during the timing"
 
 
 def _hardware(timing: dict[str, Any]) -> str:
-    machine = "{cpu}, {cores} cores, {system}".format(**timing["hardware"])
+    machine = MACHINE.format(**timing["hardware"])
     return f"{timing['accelerator']} with {machine}" if timing["accelerator"] else machine
 
 
@@ -34,8 +35,12 @@ def verdict(frameworks: tuple[str, str], timings: Sequence[dict[str, Any]]) -> s
     """A ratio is put down to the frameworks only if nothing else about the timings differs."""
     values = {name: list(dict.fromkeys(str(read(timing)) for timing in timings)) for name, read in _CONDITIONS.items()}
     unlike = [f"{name} ({' against '.join(found)})" for name, found in values.items() if len(found) > 1]
-    reasons = ["the framework is the same"] * (frameworks[0] == frameworks[1])
-    reasons += [f"they differ in {', '.join(unlike)}"] * bool(unlike) + [_BUSY] * any(each["busy"] for each in timings)
+    obstacles = {
+        "the framework is the same": frameworks[0] == frameworks[1],
+        f"they differ in {', '.join(unlike)}": unlike,
+        _BUSY: any(each["busy"] for each in timings),
+    }
+    reasons = [reason for reason, applies in obstacles.items() if applies]
     return f"not {FRAMEWORK_DIFFERENCE}: {'; '.join(reasons)}" if reasons else FRAMEWORK_DIFFERENCE
 
 
@@ -44,15 +49,16 @@ def _conditions(timing: dict[str, Any]) -> str:
 
 
 def circumstances(timing: dict[str, Any]) -> str:
-    return _conditions(timing) + f"; {_BUSY}" * timing["busy"]
+    return f"{_conditions(timing)}; {_BUSY}" if timing["busy"] else _conditions(timing)
 
 
 def timing_table(timing: dict[str, Any], title: str) -> pd.DataFrame:
     notes = [
         f"{title}. Timed with {_conditions(timing)}.",
         f"An input is one image or one window of a volume. The framework alone takes {timing['framework_mb']:.0f} MB.",
-        *[f"Do not rely on these figures: {_BUSY}."] * timing["busy"],
     ]
+    if timing["busy"]:
+        notes.append(f"Do not rely on these figures: {_BUSY}.")
     return NotedFrame.of(pd.DataFrame(timing["rows"]).dropna(axis=1).round(2), notes)
 
 

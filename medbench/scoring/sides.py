@@ -6,7 +6,7 @@ from pathlib import Path
 
 from medbench.core import store
 from medbench.errors import MedbenchError
-from medbench.reporting.report import setup_names
+from medbench.reporting.gathering import setup_names
 from medbench.scoring.stored import run_folder
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from medbench.benchmarks.benchmd.comparison import joint_mark
 from medbench.benchmarks.benchmd.parameters import METHODS
 from medbench.data.cases import Dataset
 from medbench.display.canvas import OURS, THEIRS, Canvas, gallery, short
+from medbench.display.tables import joint_mark
 
 __all__ = ["label_efficiency", "shift"]
 _COLOURS = dict(zip(METHODS, (THEIRS, "#e69f00", OURS, "#009e73", "#cc79a7"), strict=True))
@@ -15,9 +15,19 @@ _MOST_PANELS, _MOST_TRACES = 4, 3
 
 
 def label_efficiency(table: pd.DataFrame) -> Canvas:
-    """Macro AUC against the examples that had labels: the mean over seeds, with the mean of their intervals."""
+    """Draw BenchMD's macro AUC against the number of labelled examples, averaging values and intervals over seeds.
+
+    Args:
+        table: A report's `transfers`.
+
+    Returns:
+        A matplotlib figure.
+
+    >>> plots.label_efficiency(report("runs").transfers)
+    """
     sources = list(table.groupby(["source", "kind"], sort=False))
-    canvas = Canvas("Label efficiency, with 95% intervals", joint_mark(table), (10, 0.9 + 2.8 * max(1, len(sources))))
+    height = 0.9 + 2.8 * max(1, len(sources))
+    canvas = Canvas("Label efficiency, with 95% intervals", joint_mark(table["mark"]), (10, height))
     if table.empty:
         return canvas.say(_NO_RUNS)
     columns = min(_MOST_PANELS, table.groupby("source")["split"].nunique().max())
@@ -49,11 +59,20 @@ def label_efficiency(table: pd.DataFrame) -> Canvas:
 
 
 def shift(table: pd.DataFrame) -> Canvas:
-    """Each run's score on a target against its score at home. Below the diagonal, the other hospital costs it."""
+    """Draw each BenchMD run's score on a target against its score on the source. Below the diagonal, shift costs it.
+
+    Args:
+        table: A report's `transfers`.
+
+    Returns:
+        A matplotlib figure.
+
+    >>> plots.shift(report("runs").transfers)
+    """
     home = table["value"].where(table["split"] == "val").ffill()
     targets = list(table.assign(home=home)[table["split"] != "val"].groupby(["source", "split"], sort=False))
     rows = max(1, -(-len(targets) // _MOST_PANELS))
-    canvas = Canvas("In and out of distribution: one point per run", joint_mark(table), (10, 1.1 + 2.8 * rows))
+    canvas = Canvas("In and out of distribution: one point per run", joint_mark(table["mark"]), (10, 1.1 + 2.8 * rows))
     if not targets:
         return canvas.say(_NO_RUNS if table.empty else "These runs have no targets.")
     panels, keys = canvas.panels(rows, min(len(targets), _MOST_PANELS)), {}
@@ -70,36 +89,36 @@ def shift(table: pd.DataFrame) -> Canvas:
 
 
 def examples(
-    study: Dataset,
+    dataset: Dataset,
     chosen: list[tuple[str, int]] | None = None,
     title: str | None = None,
     captions: list[str] | None = None,
 ) -> Canvas:
-    """The first few of each split, or those chosen by split and row, each under its caption or else its classes."""
-    signals = len(study.form.space) == 1
+    """Draw the first few cases of each split, or those chosen by split and row, under their captions or classes."""
+    signals = len(dataset.form.space) == 1
     across = 2 if signals else 6
     chosen = chosen or [
-        (name, row) for name, split in study.splits.items() if name != "val" for row in range(min(across, len(split)))
+        (name, row) for name, split in dataset.splits.items() if name != "val" for row in range(min(across, len(split)))
     ]
-    inputs = [study.splits[name].images[row].astype(np.float32) for name, row in chosen]
-    flags = [study.splits[name].subset(np.array([row])).flags(len(study.classes))[0] for name, row in chosen]
-    labels = [", ".join(np.array(study.classes)[each]) or "no finding" for each in flags]
+    inputs = [dataset.splits[name].images[row].astype(np.float32) for name, row in chosen]
+    flags = [dataset.splits[name].subset(np.array([row])).flags(len(dataset.classes))[0] for name, row in chosen]
+    labels = [", ".join(np.array(dataset.classes)[each]) or "no finding" for each in flags]
     captions = captions or [
         f"{short(name)}\n{short(label, 50 if signals else 22)}" for (name, _), label in zip(chosen, labels, strict=True)
     ]
-    title = title or f"{study.name} and its targets, as stored"
+    title = title or f"{dataset.name} and its targets, as stored"
     if not signals:
         pictures = [each[:, :, each.shape[2] // 2] if each.ndim == 4 else each for each in inputs]
         low, high = np.percentile(pictures, (0.5, 99.5))
         shown = [np.clip(255 * (each - low) / ((high - low) or 1), 0, 255).astype(np.uint8) for each in pictures]
-        return gallery(title, study.mark, shown, captions, across)
+        return gallery(title, dataset.mark, shown, captions, across)
     rows = -(-len(chosen) // across)
-    canvas = Canvas(f"{title} (first channels)", study.mark, (10, 0.9 + 1.5 * rows))
+    canvas = Canvas(f"{title} (first channels)", dataset.mark, (10, 0.9 + 1.5 * rows))
     panels = canvas.panels(rows, across, sharex=True)
     for panel, samples, caption in zip(panels, inputs, captions, strict=False):
         traces = samples[:, :_MOST_TRACES] - np.median(samples[:, :_MOST_TRACES], axis=0)
         panel.plot(
-            np.arange(len(traces)) / study.form.rate_hz,
+            np.arange(len(traces)) / dataset.form.rate_hz,
             traces - 0.8 * np.ptp(traces) * np.arange(traces.shape[1]),
             color=OURS,
             linewidth=0.6,

@@ -17,7 +17,7 @@ OURS, BASELINE, PUBLISHED = "ours", "baseline", "published"
 
 
 def mean(values: Sequence[float]) -> float:
-    """Undefined if any of them is, so that a seed that broke is not averaged away."""
+    """Return the mean, which is undefined if any value is, so that a seed that broke is not averaged away."""
     return math.fsum(values) / len(values)
 
 
@@ -33,7 +33,7 @@ class Estimate(NamedTuple):
 
     @classmethod
     def over(cls, seeds: Sequence[Sequence[float]]) -> "Estimate":
-        """From each seed's value and limits."""
+        """Combine each seed's value and limits."""
         values, lows, highs = zip(*seeds, strict=True)
         value, count = mean(values), len(values)
         if count == 1:
@@ -70,7 +70,7 @@ class Difference(NamedTuple):
     remark: str = ""
 
     def __str__(self) -> str:
-        return tables.difference(self.value, self.low, self.high) + f" ({self.remark})" * bool(self.remark)
+        return tables.difference(self.value, self.low, self.high) + (f" ({self.remark})" if self.remark else "")
 
 
 class Source(NamedTuple):
@@ -162,7 +162,7 @@ class Board:
 
 
 def tidy(boards: Sequence[Board]) -> pd.DataFrame:
-    """One row per board, entry and metric, with every digit. Differences stand in the headline's rows."""
+    """Return one row per board, entry and metric, with every digit. Differences stand in the headline's rows."""
     shared = ["benchmark", "dataset", "task", "setting", "split", "mark"]
     own = ["kind", "rank", "setup", "model", "framework", "device"]
     against = ["leader_difference", "leader_low", "leader_high", "p", "p_holm"]

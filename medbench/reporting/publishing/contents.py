@@ -3,12 +3,17 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
 
 import pandas as pd
 
 from medbench.display import formats, tables
 from medbench.reporting.publishing import rankings
-from medbench.reporting.publishing.board import OURS, Board, Entry
+from medbench.reporting.publishing.board import OURS, Board, Entry, tidy
+
+if TYPE_CHECKING:
+    from medbench.display.canvas import Canvas
+    from medbench.reporting.report import Report
 
 MOST_METRICS = 5
 _MOST_ROWS = 20  # of a leaderboard in the summary; its own files have them all
@@ -36,6 +41,22 @@ class Section:
     most_rows: int | None = 50  # in the summary
 
 
+class Comparison:
+    """What a benchmark adds to a report. A subclass's properties are tables, which the report offers by their names."""
+
+    figure_names: ClassVar[str] = ""  # a regular expression that every figure's name matches
+
+    def __init__(self, report: "Report") -> None:
+        self.report = report
+
+    def sections(self) -> list[Section]:
+        return []
+
+    def figures(self) -> Iterator[tuple[str, str, "Canvas"]]:
+        """Yield each figure's name, the section that it belongs to, and the figure."""
+        return iter(())
+
+
 @dataclass(frozen=True)
 class Contents:
     boards: list[Board]
@@ -48,7 +69,7 @@ class Contents:
         return [board for board in self.boards if board.benchmark == benchmark]
 
     def rankings_of(self, benchmark: str) -> Iterator[tuple[str, pd.DataFrame]]:
-        """Titles, and tables of text."""
+        """Yield each ranking's title, and its table as text."""
         for table in (table for table in self.rankings if table["benchmark"].iloc[0] == benchmark):
             figures = {name: table[name].map("{:.3f}".format, "ignore") for name in table.columns[5:]}
             places = {"mean rank": table["mean_rank"].map("{:.2f}".format, "ignore"), "boards": table["boards"]}
@@ -56,10 +77,10 @@ class Contents:
             yield tables.titled("Mean rank over shared boards", table["mark"].iloc[0]), shown
 
     def markdown(self) -> str:
-        parts = [self.leaderboards_markdown(benchmark, _MOST_ROWS) for benchmark in self.citations]
-        parts += ["\n".join(f"- {note}" for note in self.notes)] if self.boards else ["No run has scores."]
+        parts = [self._markdown_of(benchmark, _MOST_ROWS) for benchmark in self.citations]
+        parts += [tables.bullets(self.notes) if self.boards else "No run has scores."]
         for section in self.sections:
-            parts += [f"### {section.title}", f"**{section.alarm}**" * bool(section.alarm), tables.escape(section.note)]
+            parts += [f"### {section.title}", section.alarm and f"**{section.alarm}**", tables.escape(section.note)]
             parts += _cut(section.table, section.most_rows)
         return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -67,7 +88,14 @@ class Contents:
     def notes(self) -> list[str]:
         return [*HOW_TO_READ, *filter(None, [self.bound])]
 
-    def leaderboards_markdown(self, benchmark: str, most: int | None = None) -> str:
+    def leaderboard_files(self) -> Iterator[tuple[str, str]]:
+        """Yield the name and the text of each benchmark's leaderboards, in each format."""
+        for name in self.citations:
+            yield f"leaderboards/{name}.md", f"{self._markdown_of(name)}\n\n{tables.bullets(self.notes)}\n"
+            yield f"leaderboards/{name}.csv", tables.csv(tidy(self.boards_of(name)))
+            yield f"leaderboards/{name}.tex", self._latex_of(name)
+
+    def _markdown_of(self, benchmark: str, most: int | None = None) -> str:
         parts = [f"### {benchmark}"]
         for title, table in self.rankings_of(benchmark):
             parts += [f"**{title}**", *_cut(table, most), rankings.NOTE]
@@ -76,14 +104,16 @@ class Contents:
             entries = board.entries[:most] + board.entries[len(board.ours) :] if hidden else board.entries
             table = _shown(board, entries, [entry.setup or entry.label for entry in entries])
             parts += [f"**{tables.escape(board.title)}**", tables.markdown(table), _more(len(hidden))]
-            parts += [f"Published: {tables.escape(board.published_as)}."] * bool(board.published_as)
-            parts += [] if board.published_apart is None else [tables.markdown(board.published_apart.fillna(""))]
+            if board.published_as:
+                parts.append(f"Published: {tables.escape(board.published_as)}.")
+            if board.published_apart is not None:
+                parts.append(tables.markdown(board.published_apart.fillna("")))
         return "\n\n".join(filter(None, parts))
 
-    def leaderboards_latex(self, benchmark: str) -> str:
+    def _latex_of(self, benchmark: str) -> str:
         floats = [(f"{title}. {rankings.NOTE}", table) for title, table in self.rankings_of(benchmark)]
         for board in self.boards_of(benchmark):
-            published = f" Published: {board.published_as}." * bool(board.published_as)
+            published = f" Published: {board.published_as}." if board.published_as else ""
             caption = f"{board.title}. Means ± standard deviations over seeds, and 95% intervals.{published}"
             floats.append((caption, _shown(board, board.entries, [entry.label for entry in board.entries])))
         lines = [r"% Needs \usepackage{graphicx}."]
@@ -94,7 +124,7 @@ class Contents:
 
 
 def _shown(board: Board, entries: Sequence[Entry], names: Sequence[str]) -> pd.DataFrame:
-    """Without the columns that no row fills."""
+    """Return the board as text, without the columns that no row fills."""
 
     def scores(metric: str) -> list[str]:
         return [entry.estimates[metric].with_spread if metric in entry.estimates else "" for entry in entries]
@@ -120,4 +150,4 @@ def _cut(table: pd.DataFrame, most: int | None) -> list[str]:
 
 
 def _more(count: int) -> str:
-    return f"And {count:,} more, which index.html has." * bool(count)
+    return f"And {count:,} more, which index.html has." if count else ""

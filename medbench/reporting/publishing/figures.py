@@ -42,7 +42,7 @@ class Drawn:
 def draw_all(
     boards: Sequence[Board], pairs: pd.DataFrame, added: Iterable[tuple[str, str, Canvas]], most: int | None
 ) -> list[Drawn]:
-    """Up to `most` boards, taken from each benchmark in turn, and then the figures that span boards."""
+    """Draw up to `most` boards, taken from each benchmark in turn, and then the figures that span boards."""
     worthy = [at for at, board in enumerate(boards) if _compares_something(board)]
     by_benchmark = [list(group) for _, group in groupby(worthy, lambda at: boards[at].benchmark)]
     in_turn = [at for at in chain.from_iterable(zip_longest(*by_benchmark)) if at is not None]
@@ -50,7 +50,7 @@ def draw_all(
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         for at in sorted(in_turn[:most]):
             stem = re.sub(r"[^a-z0-9]+", "-", f"{boards[at].benchmark} {boards[at].title}".lower())[:90].strip("-")
-            stem += f"-{at}" * (stem in drawn)
+            stem += f"-{at}" if stem in drawn else ""
             drawn[stem] = Drawn(stem, boards[at].title, _files(stem, leaderboard(boards[at])), board=at)
         paired = [("frameworks", "frameworks", frameworks(pairs))] if pairs["low"].notna().any() else []
         for stem, section, canvas in chain(paired, added):
@@ -64,16 +64,16 @@ def _compares_something(board: Board) -> bool:
 
 
 def leaderboard(board: Board) -> Canvas:
-    """Each row's mean and interval, with its seeds beneath, above the baseline and the published figures."""
+    """Draw each row's mean and interval, with its seeds beneath, above the baseline and the published figures."""
     others = [entry for entry in board.entries[len(board.ours) :] if board.headline in entry.estimates]
     entries = [*board.ours[:_MOST_ROWS], *others[:_MOST_ROWS]]
-    best = f" (the best {_MOST_ROWS} of {len(board.ours)})" * (len(board.ours) > _MOST_ROWS)
+    best = f" (the best {_MOST_ROWS} of {len(board.ours)})" if len(board.ours) > _MOST_ROWS else ""
     labels = _wrapped(entry.label for entry in entries)
     canvas = _canvas(f"{board.benchmark}: {board.name}{best}", board.mark, labels)
     (panel,) = canvas.panels()
     for row, entry in enumerate(entries):
         _plot_entry(panel, row, entry, board.headline)
-    seeds = "; ticks are seeds" * any(len(entry.sources) > 1 for entry in entries)
+    seeds = "; ticks are seeds" if any(len(entry.sources) > 1 for entry in entries) else ""
     _label(panel, labels, f"{board.heading}, with 95% intervals{seeds}")
     return canvas
 
@@ -88,12 +88,12 @@ def _plot_entry(panel: Axes, row: int, entry: Entry, metric: str) -> None:
 
 
 def frameworks(pairs: pd.DataFrame) -> Canvas:
-    """The paired difference in each pair's headline and, where both were timed, the ratio of their speeds."""
+    """Draw the paired difference in each pair's headline and, where both were timed, the ratio of their speeds."""
     tested = pairs[pairs["low"].notna()]
     shown, rows = tested[:_MOST_PAIRS], np.arange(min(len(tested), _MOST_PAIRS))
     sides = shown["second"] + " against " + shown["first"]
     usual, timed = sides.mode()[0], shown["speed_ratio"].notna().any()
-    first = f" (the first {_MOST_PAIRS} of {len(tested)})" * (len(tested) > _MOST_PAIRS)
+    first = f" (the first {_MOST_PAIRS} of {len(tested)})" if len(tested) > _MOST_PAIRS else ""
     labels = _wrapped(shown["setup"] + ": " + shown["metric"] + (", " + sides).where(sides != usual, ""))
     canvas = _canvas(usual + first, "", labels)
     panels = canvas.panels(1, 1 + timed, sharey=True, width_ratios=[3, 2][: 1 + timed])

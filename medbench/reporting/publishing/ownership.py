@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from medbench import files
 from medbench.errors import MedbenchError, listing
 
+OUTPUTS = PAGE, SCORES, SUMMARY = ("index.html", "scores.csv", "summary.md")  # a report that has these is whole
 LEDGER = ".written"  # a line for each file of the last report: its SHA-256, if that is known, and its name
 _LINE = re.compile(r"(?:([0-9a-f]{64})  )?((?:[\w-]+/)*[\w-]+\.\w+)")
 _NOTE = rb"### .*\n- A score is the mean over seeds"
@@ -41,7 +42,7 @@ class ReportFolder:
         return sorted({name for name, _ in self._entries})
 
     def is_ours(self, name: str) -> bool:
-        """Whether medbench wrote this file of a report. One that was edited since counts as the user's."""
+        """Tell whether medbench wrote this file of a report. One that was edited since counts as the user's."""
         path = self.path / name
         if path.is_symlink() or not path.is_file():
             return False
@@ -58,9 +59,12 @@ class ReportFolder:
             return any(re.match(opening, path.read_bytes(), re.DOTALL) for opening in openings)
         return False
 
+    def check_free(self, names: Iterable[str]) -> None:
+        refuse(self.path, in_the_way(self.path, names, self.is_ours))
+
     def write(self, contents: Mapping[str, bytes], outdated: Iterable[str]) -> None:
         """Write `contents` in their order, and remove those of `outdated` that are ours."""
-        refuse(self.path, in_the_way(self.path, [LEDGER, *contents], self.is_ours))
+        self.check_free([LEDGER, *contents])
         earlier = {name: files.checksum(self.path / name) for name in {*outdated, *contents} if self.is_ours(name)}
         digests = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
         # Both versions are entered first, so that an interruption leaves none of our files unaccounted for.
@@ -76,7 +80,7 @@ class ReportFolder:
 
 
 def in_the_way(folder: Path, names: Iterable[str], is_ours: Callable[[str], bool]) -> list[str]:
-    """Those of `names` that exist and are not ours, and any file that stands where they need a folder."""
+    """Return those of `names` that exist and are not ours, and any file that stands where they need a folder."""
     names = list(names)
     parents = sorted({parent.as_posix() for name in names for parent in PurePosixPath(name).parents[:-1]})
     taken = [name for name in parents if _exists(folder / name) and not (folder / name).is_dir()]
