@@ -134,6 +134,25 @@ def test_a_stored_run_is_scored_by_it():
     assert overall(score(None, run, metrics=["mine.py:MCC"], resamples=0)) == {"mcc": pytest.approx(expected)}
 
 
+def test_a_run_of_masks_is_compared_with_a_folder_by_it():
+    run = Run("openmedia", dataset="phantom", task="segmentation2d", limit=8, epochs=1, threads=1)
+    stages.score(run)
+    shutil.unpack_archive(run.folder / "test_masks.zip", "masks")
+    share = mean_of(lambda truth, pred: (truth == pred).mean())
+    assert 0 < overall(score(None, run, metrics=[share]))["mine"] < 1
+    table = compare(None, {"run": run, "folder": "masks"}, metrics=[share])
+    assert table[["metric", "value"]].values.tolist() == [["mine", 0]]
+
+
+@pytest.mark.parametrize(
+    ("metrics", "message"), [(["pixel_off"], "Did you mean 'pixels_off'"), (len, "must be a list")]
+)
+def test_a_benchmark_that_misnames_its_metrics_is_refused(metrics, message):
+    shutil.copy(Path(__file__).with_name("lesion_area.py"), "area.py")
+    with pytest.raises(MedbenchError, match=message):
+        stages.score(Run(replace(Run("area.py:BENCHMARK").benchmark, metrics=metrics)))
+
+
 def test_a_benchmark_is_ranked_by_it_and_an_edit_only_rescores():
     shutil.copy(Path(__file__).with_name("lesion_area.py"), "area.py")
     good = Run(replace(Run("area.py:BENCHMARK").benchmark, metrics=("mine.py:RMSE", "within_10")))

@@ -57,7 +57,7 @@ def test_the_benchmark_chooses_the_scorer_and_a_lower_error_leads(monkeypatch):
         cases = predictions.splits[split]
         return usual(replace(predictions, splits={split: replace(cases, scores=cases.scores**2)}), split, metrics)
 
-    change_benchmark(monkeypatch, metrics=lambda task, cases: ("brier", "auc"), scorer=squared)
+    change_benchmark(monkeypatch, metrics=("brier", "auc"), scorer=squared)
     stored("good", 3), stored("good", 2, framework="mindspore"), stored("bad", 0)
     result, errors = report("runs"), [brier_score_loss(LABELS, guesses(skill) ** 2) for skill in (3, 2, 0)]
     assert headlines(result, "brier")["value"].tolist() == pytest.approx(errors)
@@ -82,9 +82,7 @@ def test_marked_runs_have_boards_of_their_own_with_no_published_figures():
     assert table["baseline_difference"].dropna().tolist() == pytest.approx([roc_auc_score(LABELS, guesses(1)) - 0.5])
 
 
-def test_encoders_are_ranked_over_the_settings_that_they_share(monkeypatch):
-    figures = pd.DataFrame({"method": ["theirs, 5%", "theirs, 10%"], "auc": [0.6, 0.7], "bleu": 0.1})
-    change_benchmark(monkeypatch, published=lambda dataset: figures)
+def test_encoders_are_ranked_over_the_settings_that_they_share():
     skills = {"linear, 10%": {"a": 3, "b": 2, "c": 1}, "linear, 5%": {"a": 1, "b": 2, "c": 1}, "full": {"a": 0, "b": 3}}
     for setting, encoders in skills.items():
         for encoder, skill in encoders.items():
@@ -97,9 +95,24 @@ def test_encoders_are_ranked_over_the_settings_that_they_share(monkeypatch):
     columns = [f"breastmnist, binary, {setting}: auc" for setting in ("full", "linear, 5%", "linear, 10%")]
     assert list(result.rankings.columns[5:]) == columns
     assert result.rankings[columns[0]].isna().tolist() == [False, False, True]
-    published = result.leaderboards.query("kind == 'published'")
-    beside = published.groupby("setting")["value"].agg(list).to_dict()
-    assert beside == {"linear, 5%": [0.6], "linear, 10%": [0.7], "full": [0.6, 0.7]}
+
+
+@pytest.mark.parametrize(
+    ("params", "settings", "shares"),
+    [
+        ({"fraction": 10}, {}, {"10%"}),
+        ({"fraction": 1}, {}, {"1%"}),
+        ({"fraction": 5}, {}, {"1%", "10%", "100%"}),
+        ({"fraction": 100}, {"prompts": []}, {"1%", "10%", "100%"}),
+        ({"fraction": 100, "checkpoint": "runs/other"}, {}, {"1%", "10%", "100%"}),
+    ],
+)
+def test_a_head_stands_beside_the_figures_published_for_its_share_of_the_labels(params, settings, shares):
+    stored("ours", 1, benchmark="benchx", dataset="nih", comparable=True, params=params, settings=settings)
+    published = report("runs").leaderboards.query("kind == 'published'")
+    assert {name for name in published["model"] if name.startswith("ConVIRT")} == {
+        f"ConVIRT, {each}" for each in shares
+    }
 
 
 def test_scores_that_differ_only_by_rounding_share_a_place():

@@ -49,6 +49,8 @@ class Benchmark:
     fit_mask: Callable[[Any, Any], Any] | None = None  # brings a user's mask to the size at which a run keeps its truth
 
     published: Callable[[str], pd.DataFrame] | None = None  # a dataset's: one row per method, one column per metric
+    # From a run's manifest, those of them that belong on its leaderboard, if not all do.
+    published_beside: Callable[[dict[str, Any]], pd.DataFrame] | None = None
     published_as: str = ""  # what the published figures are
     summary_groups: Mapping[str, str] = field(default_factory=dict)  # groups that the summary shows, with their titles
     plots: str | None = None  # a module whose `__all__` joins `medbench.plots`

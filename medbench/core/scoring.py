@@ -8,6 +8,7 @@ import pandas as pd
 from medbench.core.benchmark import Benchmark
 from medbench.core.registry import get_task
 from medbench.data.predictions import Predictions
+from medbench.errors import unknown
 from medbench.metrics import plugins
 from medbench.metrics.comparison import comparison_table
 from medbench.metrics.scorer import Metric, Scorer
@@ -19,10 +20,14 @@ BASELINE_COLUMNS = ["metric", "split", "baseline", "difference", "low", "high", 
 def run_metrics(benchmark: Benchmark | None, predictions: Predictions, split: str) -> list[str | Metric]:
     """Return the metrics that a run reports, with the headline first. Each plug-in is a `Metric`, and not a name."""
     task = get_task(predictions.task)
-    wanted = (benchmark and benchmark.metrics_for(task.name)) or task.usual_metrics(predictions.splits[split])
+    listed = benchmark.metrics_for(task.name) if benchmark else ()
+    wanted = listed or task.usual_metrics(predictions.splits[split])
     computed: dict[str | Metric, Metric] = {metric.name: metric for metric in task.metrics if metric.compute}
     ours = [metric.name for metric in task.metrics if not metric.compute]
-    return plugins.resolve([computed.get(each, each) for each in wanted], ours)
+    metrics = plugins.resolve([computed.get(each, each) for each in wanted], ours)
+    if listed and (strangers := [name for name in plugins.names_in(metrics) if name not in ours]):
+        raise unknown("metric", strangers[0], ours)
+    return metrics
 
 
 def run_scorer(benchmark: Benchmark, predictions: Predictions, split: str, metrics: Sequence[str | Metric]) -> Scorer:

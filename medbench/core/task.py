@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,7 +39,9 @@ class Task(ABC):
     name: str
     metrics: Sequence[Metric]
     baseline: Baseline | None = None
-    plots = "medbench.tasks.plots.plain"  # the module of ours that draws it, imported on use since matplotlib is slow
+    # These are named, and imported on use, so that a run pays for neither the readers nor matplotlib.
+    reader = ""  # the function behind `read_predictions`
+    plots = "medbench.tasks.plots.plain"  # the module of ours that has `samples`, `best_to_worst` and `figures`
     named_in_reports = True
     has_rules = False  # whether `score` takes `rules` and `label_tables` for it
     computes_truth = False  # so that processors may round it differently
@@ -93,7 +95,9 @@ class Task(ABC):
 
     def read_predictions(self, truth: Any, pred: Any, options: Options) -> Problem:
         """Read what a user gives to `score` or `compare`."""
-        raise MedbenchError(f"The task {self.name} has no file format. Give the folder of a run.")
+        if not self.reader:
+            raise MedbenchError(f"The task {self.name} has no file format. Give the folder of a run.")
+        return resolve_name(self.reader)(truth, pred, options)
 
     def read_stored(self, predictions: Predictions, source: str, options: Options) -> Problem:
         """Make a problem of a stored run's predictions, on the split that `options` names."""
@@ -111,12 +115,12 @@ class Task(ABC):
 
     def samples(self, dataset: Dataset) -> "Canvas":
         """Draw a few cases with their truth."""
-        return import_module(self.plots).samples(dataset)
+        return resolve_name(self.plots).samples(dataset)
 
     def best_to_worst(self, inference: "Inference", dataset: Dataset, split: str | None = None) -> "Canvas":
         """Draw the best, the median and the worst case."""
-        return import_module(self.plots).best_to_worst(inference, dataset, split)
+        return resolve_name(self.plots).best_to_worst(inference, dataset, split)
 
     def figures(self, inference: "Inference", dataset: Dataset) -> dict[str, "Canvas"]:
         """Return the figures that the summary stage saves, by name."""
-        return import_module(self.plots).figures(inference, dataset)
+        return resolve_name(self.plots).figures(inference, dataset)

@@ -66,7 +66,7 @@ def boards_of(setups: Sequence[Setup]) -> list[Board]:
     for key, variant in zip(keys, variants, strict=True):
         boards.append(board := _board(key[0], members[key], variant))
         if dict(key[1])["comparable"] and not board.mark:
-            _add_published(board, published)
+            _add_published(board, members[key][0].manifest, published)
     return boards
 
 
@@ -187,7 +187,7 @@ def _facts(runs: list[StoredRun]) -> dict[str, str]:
     }
 
 
-def _add_published(board: Board, read: dict[tuple[str, str], pd.DataFrame]) -> None:
+def _add_published(board: Board, manifest: Manifest, read: dict[tuple[str, str], pd.DataFrame]) -> None:
     benchmark, source = installed_benchmark(board.benchmark), (board.benchmark, board.dataset)
     assert benchmark.published is not None
     first = source not in read
@@ -195,9 +195,7 @@ def _add_published(board: Board, read: dict[tuple[str, str], pd.DataFrame]) -> N
     if "method" not in table:
         board.published_apart = table if first and len(table) else None
     elif board.split == "test":
-        # A method's name may end as a setting does, as in "ConVIRT, 10%". Then other settings' figures are left out.
-        alike = table["method"].str.endswith(f", {board.setting.rpartition(', ')[2]}")
-        for row in (table[alike] if alike.any() else table).to_dict("records"):
+        for row in (benchmark.published_beside(manifest) if benchmark.published_beside else table).to_dict("records"):
             if figures := {metric: Estimate(row[metric]) for metric in board.metrics if not pd.isna(row.get(metric))}:
                 board.entries.append(Entry(PUBLISHED, row["method"], figures))
     if board.published_apart is not None or board.entries[-1].kind == PUBLISHED:

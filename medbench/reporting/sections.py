@@ -34,9 +34,8 @@ def parity(setups: Sequence[Setup]) -> Section:
     failed = sum(not passed for passed, _ in rows)
     table = _text(pd.DataFrame([row for _, row in sorted(rows, key=lambda row: row[0])]))
     note = "One set of weights in both frameworks: each check's relative L2 error at its worst or first failing layer."
-    return Section(
-        "parity", "Parity", table, note, f"{tables.counted(failed, 'parity check')} failed." if failed else ""
-    )
+    alarm = f"{tables.counted(failed, 'parity check')} failed." if failed else ""
+    return Section("parity", "Parity", table, note, alarm)
 
 
 def timings(table: pd.DataFrame) -> Section:

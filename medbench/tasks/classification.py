@@ -1,7 +1,6 @@
 """One label for each case, or several."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from medbench.core.problem import Options, Problem
 from medbench.core.task import Task
@@ -16,6 +15,7 @@ class ClassificationTask(Task):
     metrics = tuple(METRICS.values())
     baseline = staticmethod(baselines.majority_class)
     plots, named_in_reports = "medbench.tasks.plots.classes", False
+    reader = "medbench.tasks.readers.classification:from_tables"
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -31,11 +31,6 @@ class ClassificationTask(Task):
     def notes(self, predictions: Predictions) -> list[str]:
         binary = target_of(self.name).binary and len(predictions.classes) == 2
         return [f"The positive class is {predictions.classes[1]!r}."] if binary else []
-
-    def read_predictions(self, truth: Any, pred: Any, options: Options) -> Problem:
-        from medbench.tasks.readers.classification import from_tables
-
-        return from_tables(truth, pred, options)
 
     def read_stored(self, predictions: Predictions, source: str, options: Options) -> Problem:
         from medbench.tasks.readers.classification import from_predictions

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -72,6 +71,7 @@ class Segmentation(RegionTask):
     metrics = tuple(segmentation.METRICS.values())
     usual = ("dice", "pooled_dice", "iou", "hd95")
     baseline = staticmethod(baselines.average_mask)
+    reader = "medbench.tasks.readers.masks:segmentation_problem"
 
     def __init__(self, dimensions: int) -> None:
         self.name, self.dimensions = f"segmentation{dimensions}d", dimensions
@@ -86,11 +86,6 @@ class Segmentation(RegionTask):
 
         return segmentation.Segmentation(masks, metrics, dict(enumerate(classes, start=1)), options.tolerance_mm)
 
-    def read_predictions(self, truth: Any, pred: Any, options: Options) -> Problem:
-        from medbench.tasks.readers.masks import segmentation_problem
-
-        return segmentation_problem(truth, pred, options)
-
     def export(self, predictions: Predictions, dataset: Dataset) -> Files:
         return export.masks(predictions, dataset, "masks", lambda mask, space: mask)
 
@@ -99,6 +94,7 @@ class Localization(RegionTask):
     name, usual = "localization", localization.METRICS
     metrics = tuple(map(Metric, usual))
     baseline = staticmethod(baselines.colour_map)
+    reader = "medbench.tasks.readers.masks:localization_problem"
 
     def measure(self, cases: Predicted, classes: Sequence[str], metrics: Sequence[str], options: Options) -> Scorer:
         def maps() -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -106,11 +102,6 @@ class Localization(RegionTask):
                 yield truth[scored] > 0, resize(scores, truth.shape)[scored]
 
         return localization.Localization(maps, metrics, options.threshold)
-
-    def read_predictions(self, truth: Any, pred: Any, options: Options) -> Problem:
-        from medbench.tasks.readers.masks import localization_problem
-
-        return localization_problem(truth, pred, options)
 
     def export(self, predictions: Predictions, dataset: Dataset) -> Files:
         return export.masks(
@@ -133,15 +124,11 @@ class Detection(ObjectTask):
     metrics = tuple(map(Metric, detection.METRICS))
     usual = ("ap50", "ap", "voc07_ap", "voc_ap")
     baseline = staticmethod(baselines.colour_rule)
+    reader = "medbench.tasks.readers.objects:detection_problem"
 
     def measure(self, cases: Predicted, classes: Sequence[str], metrics: Sequence[str], options: Options) -> Scorer:
         truth, pred = self.tables(cases)
         return detection.Detection(truth, pred, len(cases.ids), classes, metrics)
-
-    def read_predictions(self, truth: Any, pred: Any, options: Options) -> Problem:
-        from medbench.tasks.readers.objects import detection_problem
-
-        return detection_problem(truth, pred, options)
 
 
 class Ellipse(ObjectTask):
@@ -149,12 +136,8 @@ class Ellipse(ObjectTask):
     metrics = ellipses.DECLARED
     usual = ("dice", "iou", ellipses.CIRCUMFERENCE, "angle_error", "ap50")
     baseline = staticmethod(baselines.average_ellipse)
+    reader = "medbench.tasks.readers.objects:ellipse_problem"
 
     def measure(self, cases: Predicted, classes: Sequence[str], metrics: Sequence[str], options: Options) -> Scorer:
         truth, pred = self.tables(cases)
         return ellipses.Ellipses(truth, pred, len(cases.ids), classes, metrics, cases.spacing_mm)
-
-    def read_predictions(self, truth: Any, pred: Any, options: Options) -> Problem:
-        from medbench.tasks.readers.objects import ellipse_problem
-
-        return ellipse_problem(truth, pred, options)

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from medbench import files
-from medbench.core.problem import Options, Problem
 from medbench.core.task import Files, Task
 from medbench.data.cases import Dataset
 from medbench.data.predictions import Predicted, Predictions
@@ -46,6 +45,7 @@ def _unknown_share(cases: Predicted) -> float:
 class Report(TextTask):
     name = "report"
     metrics = tuple(Metric(prefix + name) for prefix in ("", FULL) for name in reports.METRICS)
+    reader = "medbench.tasks.readers.reports:report_problem"
 
     def environment(self) -> object:
         return meteor.program() is not None
@@ -76,11 +76,6 @@ class Report(TextTask):
         assert cases.texts is not None
         return _listed(cases, generated=cases.texts[:, 0], reference=cases.texts[:, 2])
 
-    def read_predictions(self, truth: Any, pred: Any, options: Options) -> Problem:
-        from medbench.tasks.readers.reports import report_problem
-
-        return report_problem(truth, pred, options)
-
     def truth_digest(self, cases: Predicted, metrics: Sequence[str]) -> str:
         assert cases.texts is not None
         # The truncated references depend on a run's vocabulary, and the whole ones do not.
@@ -93,6 +88,7 @@ class Retrieval(TextTask):
         *(Metric(f"{kind}@{k}") for kind in ("hit", "precision", "exact_hit") for k in retrieval.CUTOFFS),
         Metric(f"{ZERO_SHOT}auc"),
     )
+    reader = "medbench.tasks.readers.retrieval:retrieval_problem"
 
     def usual_metrics(self, cases: Predicted) -> tuple[str, ...]:
         labelled = cases.labels is not None and cases.labels.shape[1] > 0
@@ -122,11 +118,6 @@ class Retrieval(TextTask):
             ranks += ((1 + (block > own[:, None]).sum(axis=1) + (block >= own[:, None]).sum(axis=1)) / 2).tolist()
             best += block.argmax(axis=1).tolist()
         return _listed(cases, retrieved=cases.texts[best], reference=cases.texts, rank_of_own=ranks)
-
-    def read_predictions(self, truth: Any, pred: Any, options: Options) -> Problem:
-        from medbench.tasks.readers.retrieval import retrieval_problem
-
-        return retrieval_problem(truth, pred, options)
 
     def truth_digest(self, cases: Predicted, metrics: Sequence[str]) -> str:
         assert cases.texts is not None

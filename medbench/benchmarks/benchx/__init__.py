@@ -28,6 +28,7 @@ BENCHMARK = Benchmark(
     metrics=scoring.METRICS,
     export=scoring.export,
     published=scoring.published,
+    published_beside=scoring.published_beside,
     published_as="test results (means of three seeds; classification is finetuned)",
     citation='Zhou et al., "BenchX" (arXiv:2410.21969, 2024)',
     claims=datasets.claims,

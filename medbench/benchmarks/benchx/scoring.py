@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -44,13 +45,23 @@ def is_published(dataset: str, model: str, task: str) -> bool:
     return bool(rows.any())
 
 
-def published(dataset: str) -> pd.DataFrame:
-    """The means over three seeds, on a scale of 0 to 1."""
+def published(dataset: str, fraction: int | None = None) -> pd.DataFrame:
+    """Return the means over three seeds, on a scale of 0 to 1. With a `fraction` that has any, return only those."""
     table = pd.read_csv(Path(__file__).with_name("published.csv"))
     table = table[table["dataset"] == dataset]
-    share = (", " + table["fraction"].astype(str) + "%") if table["fraction"].nunique() > 1 else ""
+    several = table["fraction"].nunique() > 1
+    if (alike := table["fraction"] == fraction).any():
+        table = table[alike]
+    share = (", " + table["fraction"].astype(str) + "%") if several else ""
     wide = table.assign(method=table["model"] + share).pivot_table("mean", "method", "metric", sort=False)
     return wide.rename_axis(columns=None).reset_index()
+
+
+def published_beside(manifest: dict[str, Any]) -> pd.DataFrame:
+    """Return the figures at the run's own fraction of the labels, if it trained a head on that."""
+    params = manifest["params"]
+    trained = params.get("checkpoint") is None and "prompts" not in manifest["settings"]
+    return published(manifest["dataset"]["name"], params.get("fraction") if trained else None)
 
 
 def fit_mask(true: Mask, predicted: Mask) -> Mask:

@@ -22,13 +22,17 @@ __all__ = ["agreement"]
 _TRUE, _ANSWERED = "#00e676", "#ff4081"
 
 
-def questions(dataset: Questionnaire) -> Canvas:
+def samples(dataset: Questionnaire) -> Canvas:
     chosen = [dataset.questions[row] for row in sample_rows(len(dataset.questions), 8)]
     shown = [(each, short(each.group.rpartition("_")[2], 30), "") for each in chosen]
     return _slices(f"{dataset.name}: {dataset.task} questions", dataset.mark, dataset, shown, 4)
 
 
-def ranked_answers(inference: Inference, dataset: Dataset) -> Canvas:
+def figures(inference: Inference, dataset: Dataset) -> dict[str, Canvas]:
+    return {"agreement": agreement(inference), "answers": best_to_worst(inference, dataset, None)}
+
+
+def best_to_worst(inference: Inference, dataset: Dataset, split: str | None) -> Canvas:
     assert isinstance(dataset, Questionnaire)
     table, boxes = inference.table().reset_index(), TASKS[dataset.task].boxes
     metric, title = "iou" if boxes else "mre", f"Best, median and worst readable answer: {inference.title}"
@@ -43,7 +47,16 @@ def ranked_answers(inference: Inference, dataset: Dataset) -> Canvas:
 
 
 def agreement(inference: Inference) -> Canvas:
-    """Each readable answer against its target. A model that ignores the image gives a level line."""
+    """Draw each readable answer against its target. A model that ignores the image gives a level line.
+
+    Args:
+        inference: What `stages.infer` returned, for a MedVision run.
+
+    Returns:
+        A matplotlib figure.
+
+    >>> plots.agreement(stages.infer(run))
+    """
     canvas = Canvas(f"Answers against targets: {inference.title}", inference.mark, (9, 3.8))
     if (task := TASKS.get(inference.predictions.task)) is None:
         return canvas.say("This figure is for measurements.")

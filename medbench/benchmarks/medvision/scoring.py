@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
@@ -20,10 +20,6 @@ from medbench.medvision.scorer.scorer import UnderBothRules, run_metrics, score_
 from medbench.medvision.scorer.tasks import CORRECTED, OFFICIAL, TASKS
 from medbench.metrics.scorer import BESIDE, Metric, Scorer, error
 
-if TYPE_CHECKING:
-    from medbench.core.results import Inference
-    from medbench.display.canvas import Canvas
-
 _ERRORS = ("mre", "mae", "nmae")
 
 
@@ -31,6 +27,7 @@ class Measuring(Task):
     """Lengths, angles or boxes, which a model gives in words."""
 
     has_rules = computes_truth = True
+    plots = "medbench.benchmarks.medvision.plots"
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -65,21 +62,6 @@ class Measuring(Task):
     def truth_digest(self, cases: Predicted, metrics: Sequence[str]) -> str:
         assert cases.texts is not None
         return files.fingerprint([json.loads(record)["target"] for record in cases.texts])
-
-    def samples(self, dataset: Any) -> "Canvas":
-        from medbench.benchmarks.medvision.plots import questions
-
-        return questions(dataset)
-
-    def best_to_worst(self, inference: "Inference", dataset: Dataset, split: str | None = None) -> "Canvas":
-        from medbench.benchmarks.medvision.plots import ranked_answers
-
-        return ranked_answers(inference, dataset)
-
-    def figures(self, inference: "Inference", dataset: Dataset) -> dict[str, "Canvas"]:
-        from medbench.benchmarks.medvision.plots import agreement
-
-        return {"agreement": agreement(inference), "answers": self.best_to_worst(inference, dataset)}
 
 
 def answer_table(predictions: Predictions) -> pd.DataFrame:
