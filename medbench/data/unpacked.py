@@ -47,12 +47,12 @@ class PublishedTable:
             raise MedbenchError(
                 f"{folder} has no {self.name} with the columns {listing(self.columns)}. Download it into that folder."
             )
-        sheet = read_table(path, [plain(column) for column in (*self.columns, *self.renamed)])
+        table = read_table(path, [plain(column) for column in (*self.columns, *self.renamed)])
         headers = {
-            name: sheet.require([plain(name), plain(other)], name)
+            name: table.require([plain(name), plain(other)], name)
             for name, other in zip(self.columns, self.renamed or self.columns, strict=True)
         }
-        return replace(sheet, columns={name: sheet.texts(header) for name, header in headers.items()})
+        return replace(table, columns={name: table.texts(header) for name, header in headers.items()})
 
 
 def near_the_top(folder: Path, pattern: str) -> Iterator[Path]:

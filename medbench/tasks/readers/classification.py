@@ -22,7 +22,7 @@ from medbench.metrics.classification import (
     THRESHOLD,
     Classification,
 )
-from medbench.targets import target_of
+from medbench.targets import Target, target_of
 from medbench.tasks.readers.binary import positive_of
 from medbench.tasks.readers.classes import read_layout
 from medbench.tasks.readers.coding import choices, grade_order
@@ -39,7 +39,7 @@ def from_tables(truth: Any, pred: Any, options: Options) -> Problem:
     task = _task(layout, options, table)
     own = None if "threshold" in options.model_fields_set else layout.threshold
     threshold = own if own is not None else THRESHOLD if layout.decisions else options.threshold
-    metrics = _table_metrics(task, layout, threshold, options)
+    metrics = _table_metrics(target_of(task), layout, threshold, options)
     _put_in_order(layout, task, metrics, options)
     scorer = Classification(task, layout.labels, layout.scores, metrics, layout.classes, threshold)
 
@@ -100,14 +100,14 @@ def _put_in_order(layout: Layout, task: str, metrics: list[str], options: Option
     layout.labels, layout.scores = np.argsort(order)[layout.labels], layout.scores[:, order]
 
 
-def _table_metrics(task: str, layout: Layout, threshold: float, options: Options) -> list[str]:
+def _table_metrics(target: Target, layout: Layout, threshold: float, options: Options) -> list[str]:
     """Return the metrics asked for, or all that suit the scores. Those outside 0 to 1 need their own threshold."""
-    scores = layout.scores[:, -1:] if target_of(task).binary else layout.scores
+    scores = layout.scores[:, -1:] if target.binary else layout.scores
     probabilities = scores.min() >= -1e-6 and scores.max() <= 1 + 1e-6
-    thresholded = target_of(task).binary or target_of(task).multilabel
+    thresholded = target.binary or target.multilabel
     if layout.decisions and not options.metrics:
-        return [name for name in _metrics(task, options) if name in DECISION_METRICS]
-    metrics = _metrics(task, options)
+        return [name for name in _metrics(target, options) if name in DECISION_METRICS]
+    metrics = _metrics(target, options)
     needing = [name for name in metrics if name not in DECISION_METRICS]
     if layout.decisions and needing and not all(column.flags and thresholded for column in layout.score_columns):
         raise MedbenchError(f"{needing[0]} needs a score per class, and the predictions are labels. Leave it out.")
@@ -125,7 +125,7 @@ def _table_metrics(task: str, layout: Layout, threshold: float, options: Options
             and (percentages or scores.min() < 0)
         ):
             flags.insert(0, option("threshold", 50 if percentages else 0))
-        if target_of(task).binary and not (scores % 1).any() and scores.min() >= 0 and not percentages:
+        if target.binary and not (scores % 1).any() and scores.min() >= 0 and not percentages:
             flags.append(option("task", "multiclass"))
         other = "percentages. Divide them by 100" if percentages else "logits. Apply a sigmoid or softmax"
         remedy = str(choices(f"{needing[-1]} needs probabilities, not {other}, or score them as they are.", flags))
@@ -144,18 +144,14 @@ def from_standard_file(path: Path, options: Options) -> Problem:
 def from_predictions(predictions: Predictions, source: str, options: Options) -> Problem:
     task, split, (cases, table) = predictions.task, options.split, options.cases_in(predictions, source)
     assert cases.labels is not None
-    labels = cases.labels if target_of(task).multilabel else cases.labels.ravel()
-    scores = (
-        cases.scores
-        if cases.scores.shape[1] > 1 or not target_of(task).binary
-        else np.hstack([1 - cases.scores, cases.scores])
-    )
-    classes = list(predictions.classes_of(split))
-    chosen = options.positive is not None and target_of(task).binary
-    if chosen and positive_class(classes, options.positive, option) == 0:
+    target, classes, scores = target_of(task), list(predictions.classes_of(split)), cases.scores
+    labels = cases.labels if target.multilabel else cases.labels.ravel()
+    if target.binary and scores.shape[1] == 1:
+        scores = np.hstack([1 - scores, scores])
+    if target.binary and options.positive is not None and positive_class(classes, options.positive, option) == 0:
         labels, scores, classes = 1 - labels, scores[:, ::-1], classes[::-1]
-    scorer = Classification(task, labels, scores, _metrics(task, options), classes, options.threshold)
-    kind = f"the positive class is {classes[-1]}" if target_of(task).binary else f"{task}: {listing(classes)}"
+    scorer = Classification(task, labels, scores, _metrics(target, options), classes, options.threshold)
+    kind = f"the positive class is {classes[-1]}" if target.binary else f"{task}: {listing(classes)}"
     return Problem(
         scorer, table.texts("id"), [table], _answers(scorer), split, read=[f"{source}: {split} cases; {kind}."]
     )
@@ -171,8 +167,7 @@ def _task(layout: Layout, options: Options, pred: Table) -> str:
     return options.task or ("binary" if len(layout.classes) == 2 else "multiclass")
 
 
-def _metrics(task: str, options: Options) -> list[str]:
-    target = target_of(task)
+def _metrics(target: Target, options: Options) -> list[str]:
     available = [name for name in METRICS if not (name == "quadratic_kappa" and target.multilabel)]
     usual = {"subset_acc": target.multilabel, "quadratic_kappa": target.ordered}
     return options.choose(available, [name for name in available if usual.get(name, True)])

@@ -10,6 +10,7 @@ from medbench.data.public.medmnist import BY_STEM
 from medbench.errors import MedbenchError, listing
 from medbench.io.archive import Archive
 from medbench.io.text import DELIMITERS, read_text, rows_of
+from medbench.targets import target_of
 
 _STANDARD_NAME = re.compile(r"(?P<stem>[a-z0-9]+(?:_\d+)?)_(?P<split>train|val|test)")
 
@@ -25,7 +26,7 @@ def read_standard_file(path: Path) -> Predictions:
     assert named
     entry = BY_STEM[named["stem"]]
     split, cases = named["split"], entry.counts[named["split"]]
-    widths = {len(entry.classes), 1 if entry.task == "binary" else len(entry.classes)}
+    widths = {len(entry.classes), 1 if target_of(entry.task).binary else len(entry.classes)}
     scores = _read_scores(path, cases, widths)
     # Every size has the same labels, so any copy on disk will do, or else the smallest download.
     entry = next((other for other in (entry.at(28), entry) if other.copies()), entry.at(28))

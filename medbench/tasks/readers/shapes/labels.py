@@ -36,7 +36,7 @@ def holds_numbers(column: Column) -> bool:
 
 
 def _values(column: Column) -> set[str]:
-    return set(column.labels)
+    return {*column.classes, ""} if column.blanks.any() else set(column.classes)
 
 
 def _alike(columns: list[Column]) -> bool:
