@@ -6,12 +6,12 @@ from scipy import special
 
 from medbench import Run, score, settings
 from medbench.backends import NAMES, open_backend
+from medbench.core.registry import get_task
 from medbench.data import geometry
 from medbench.data.cases import IGNORED, objects
 from medbench.methods.networks import DENSE_HEADS
 from medbench.metrics.ellipses import circumference, iou
 from medbench.models.transformer import encoder_block
-from medbench.tasks.baselines import trivial_predictions
 from medbench.training import detector, segmenter
 from medbench.training.views import Jitter, View
 from medbench.training.windows import sliding_window, window_starts
@@ -183,11 +183,11 @@ def test_a_detectors_loss_agrees_between_frameworks_and_is_least_at_the_truth(ta
 
 def test_the_average_mask_and_the_majority_class_come_from_the_training_split():
     dataset = Run("openmedia", task="classification", dataset="phantom", size=8).dataset
-    name, guessed = trivial_predictions(dataset, ["test"])
+    name, guessed = get_task(dataset.task).baseline(dataset, ["test"])
     assert name == "majority class" and np.allclose(guessed.splits["test"].scores, [2 / 3, 1 / 3])
 
     dataset = Run("openmedia", dataset="phantom").dataset
-    name, guessed = trivial_predictions(dataset, ["test"])
+    name, guessed = get_task(dataset.task).baseline(dataset, ["test"])
     often = np.mean([geometry.resize(truth() == 1, (64, 64)) for truth in dataset.splits["train"].truth], axis=0)
     mask = geometry.resize(guessed.splits["test"].found[0]() == 1, (64, 64))
     assert name == "average mask" and (mask[often > 0.6] > 0.5).all() and not (mask[often < 0.4] > 0.5).any()

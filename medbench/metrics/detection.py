@@ -68,21 +68,34 @@ def _coco_matches(
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
-    def as_coco(table: pd.DataFrame, **columns: pd.Series) -> COCO:
-        objects = table[["image", "label"]].set_axis(["image_id", "category_id"], axis=1).assign(area=1, iscrowd=0)
-        objects = objects.assign(id=range(1, len(table) + 1), bbox=table[BOX].to_numpy().tolist(), **columns)
+    def as_coco(table: pd.DataFrame, name: str, values: pd.Series) -> COCO:
+        rows = zip(
+            *(column.tolist() for column in (table["image"], table["label"], table[BOX].to_numpy(), values)),
+            strict=True,
+        )
         coco = COCO()
         coco.dataset = {
             "images": [{"id": image} for image in range(images)],
             "categories": [{"id": label} for label in range(classes)],
-            "annotations": objects.to_dict("records"),
+            "annotations": [
+                {
+                    "id": number,
+                    "image_id": image,
+                    "category_id": label,
+                    "bbox": box,
+                    "area": 1,
+                    "iscrowd": 0,
+                    name: value,
+                }
+                for number, (image, label, box, value) in enumerate(rows, start=1)
+            ],
         }
         coco.createIndex()
         return coco
 
     with redirect_stdout(io.StringIO()):
         scorer = COCOeval(
-            as_coco(truth, iscrowd=truth["crowd"].astype(int)), as_coco(pred, score=pred["score"]), "bbox"
+            as_coco(truth, "iscrowd", truth["crowd"].astype(int)), as_coco(pred, "score", pred["score"]), "bbox"
         )
         scorer.params.iouThrs = scorer.params.iouThrs[thresholds]
         scorer.params.areaRng, scorer.params.maxDets = scorer.params.areaRng[:1], [MOST_PER_IMAGE]

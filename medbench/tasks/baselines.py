@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from medbench.core.registry import get_task
 from medbench.data import geometry
 from medbench.data.cases import OBJECT, Dataset, Split, lazy, objects, packed
 from medbench.data.predictions import Predicted, Predictions
@@ -140,9 +139,3 @@ average_mask = partial(_predictions, learn=_average_mask)
 average_ellipse = partial(_predictions, learn=_average_ellipse)
 colour_map = partial(_predictions, learn=_colour_map, scores_by_peak=True)
 colour_rule = partial(_predictions, learn=_colour_blobs)
-
-
-def trivial_predictions(dataset: Dataset, splits: Sequence[str]) -> Named | None:
-    """Return the name and the predictions of the dataset's task's baseline, if it has one."""
-    baseline = get_task(dataset.task).baseline
-    return baseline(dataset, splits) if baseline else None
