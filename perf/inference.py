@@ -51,7 +51,7 @@ def _compare(
 ) -> dict:
     preprocessing = Preprocessing(space=shape[1:], channels=shape[0], mean=0.5, std=0.25)
     origin = {"recipe": "fast", "trained_on": "noise", "synthetic": True, "reduced": True}
-    card = CheckpointMetadata(
+    metadata = CheckpointMetadata(
         model=model,
         task=task,
         classes=("a", "b")[: 1 + (task != "localization")],
@@ -60,15 +60,15 @@ def _compare(
     )
     cases = np.random.default_rng(0).integers(256, size=(count, shape[0], *space), dtype=np.uint8)
     inputs = count * math.prod(len(window_starts(*sides)) for sides in zip(space, shape[1:], strict=True))
-    size = 128 if task == "binary" else dense.batch_size_for(card)
-    images, network = Images.of(np.moveaxis(cases, 1, -1)), network_for(backend, card, model)
+    size = 128 if task == "binary" else dense.batch_size_for(metadata)
+    images, network = Images.of(np.moveaxis(cases, 1, -1)), network_for(backend, metadata, model)
 
     def through(predictor: classifier.Predictor) -> Callable[[], object]:
         if task == "binary":
-            return lambda: classifier.predict(predictor, card, images)
-        return lambda: deque(dense.outputs(predictor, card, cases), 0)
+            return lambda: classifier.predict(predictor, metadata, images)
+        return lambda: deque(dense.outputs(predictor, metadata, cases), 0)
 
-    folded = trained_network(backend, card, model, backend.weights(network))
+    folded = trained_network(backend, metadata, model, backend.weights(network))
     ours, unfolded = (through(backend.predictor(each)) for each in (folded, network))
     batches = np.random.default_rng(1).standard_normal((inputs // size, size, *shape), np.float32)
     assert inputs % size == 0
@@ -82,7 +82,7 @@ def _compare(
         return inputs / (time.perf_counter() - started)
 
     native = {"pytorch": _pytorch, "mindspore": _mindspore}[backend.name]
-    bare, untuned = (looped(native(network_for(backend, card, model), tuned)) for tuned in (True, False))
+    bare, untuned = (looped(native(network_for(backend, metadata, model), tuned)) for tuned in (True, False))
     # The first round warms up and compiles.
     loops = {"ours": ours, "bare": bare, "unfolded": unfolded, "untuned": untuned}
     rounds = pd.DataFrame([{name: speed(loop) for name, loop in loops.items()} for _ in range(1 + REPEATS)][1:])

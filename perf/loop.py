@@ -39,7 +39,7 @@ def _compare(name: str, dataset_name: str) -> dict[str, object]:
     preprocessing = Classifier().preprocessing(train, "convnet")
     augmentation = Classifier().augmentation(train, 2)
     origin = {"recipe": "fast", "trained_on": dataset.name, "synthetic": True, "reduced": True}
-    card = CheckpointMetadata(
+    metadata = CheckpointMetadata(
         model="convnet", task="binary", classes=dataset.classes, preprocessing=preprocessing, **origin
     )
     backend = open_backend(name, "cpu", settings.default_threads())
@@ -56,14 +56,14 @@ def _compare(name: str, dataset_name: str) -> dict[str, object]:
             dataset,
             train,
             inputs=lambda rows, rng: preprocessing(augmentation(train.images[rows], rng)),
-            predict_val=lambda: Predicted.of(val, predict(predictor, card, val.images)),
+            predict_val=lambda: Predicted.of(val, predict(predictor, metadata, val.images)),
         )
         seconds = time.perf_counter() - backend.compile_seconds - started
         resume_file.unlink(missing_ok=True)
         return cases / seconds
 
     inputs, held_out = preprocessing(train.images[:]), preprocessing(val.images[:])
-    labels = train.flags(2).argmax(axis=1)
+    labels = train.multi_hot(2).argmax(axis=1)
     native = {"pytorch": _pytorch, "mindspore": _mindspore}[name]
     step, forward = native(build(backend, "convnet", preprocessing.shape, 2, seed=0))
 

@@ -18,7 +18,7 @@ from medbench.benchmarks.benchmd.datasets.modalities import MODALITIES
 from medbench.benchmarks.benchmd.transfer import merge_classes, predict
 from medbench.data.predictions import Predicted, Predictions
 from medbench.models.weights import read_weights, write_weights
-from medbench.training.checkpoint import read_card
+from medbench.training.checkpoint import read_metadata
 from medbench.training.recipe import Recipe
 
 TINY = {"pretrain_steps": 2, "epochs": 2}
@@ -212,7 +212,7 @@ def test_jinchi_is_scored_in_its_own_classes():
 def test_a_scan_takes_the_highest_of_its_windows():
     run = Run("benchmd", modality="ct", dataset="phantom", limit=6, size=16, pretrain="scratch", epochs=1)
     stages.infer(run)
-    card, windows = read_card(run.folder / "weights.safetensors"), run.dataset.splits["val"]
+    card, windows = read_metadata(run.folder / "weights.safetensors"), run.dataset.splits["val"]
     logits = np.random.default_rng(0).normal(size=(card.encoding.batch_size, 2))
     scans = predict(lambda batch: logits, card, windows)
     assert scans.scores == pytest.approx(1 / (1 + np.exp(-logits[:12].reshape(6, 2, 2).max(1))))

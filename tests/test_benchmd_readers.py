@@ -40,7 +40,7 @@ def listed(name, folder):
 
 
 def read(name, folder):
-    return [item.read(FORMS[SOURCES[name].tasks[0]]) for item in listed(name, folder).entries]
+    return [item.read(FORMS[SOURCES[name].tasks[0]]) for item in listed(name, folder).cases]
 
 
 def classes(examples):
@@ -67,7 +67,7 @@ def labelled_own(modality, *labels):
     for at in range(len(labels)):
         write.write_picture(HERE / f"{at}.png", at)
     listing = listed_own(modality, "file,label", *(f"{at}.png,{label}" for at, label in enumerate(labels)))
-    return listing, classes(item.read(FORMS[modality]) for item in listing.entries)
+    return listing, classes(item.read(FORMS[modality]) for item in listing.cases)
 
 
 @pytest.mark.parametrize("name", SOURCES)
@@ -76,10 +76,10 @@ def test_each_reader_knows_its_own_layout_and_keeps_the_contract(name, downloads
     assert [other for other, folder in downloads.items() if reader.holds(folder)] == [name]
     assert not reader.holds(Path("absent"))
     listing = listed(name, downloads[name])
-    assert len({item.id for item in listing.entries}) == len(listing.entries) > 1
-    assert listing.complete == {"shhs": 5793, "isruc": 98, "lidc_idri": 1018}.get(name, len(listing.entries))
+    assert len({item.id for item in listing.cases}) == len(listing.cases) > 1
+    assert listing.complete == {"shhs": 5793, "isruc": 98, "lidc_idri": 1018}.get(name, len(listing.cases))
     assert len(listing.faults) == (name == "mimic_cxr")
-    for item in listing.entries:
+    for item in listing.cases:
         json.dumps(item.detail)
         inputs, flags, faults, _ = item.read(FORMS[modality.name])
         assert (inputs.dtype, inputs.shape[1:], faults) == (np.float32, FORMS[modality.name].shape, ())
@@ -110,7 +110,7 @@ def test_each_reader_knows_its_own_layout_and_keeps_the_contract(name, downloads
 )
 def test_labels_and_patients(name, labels, patients, downloads):
     assert classes(read(name, downloads[name])) == [each if isinstance(each, tuple) else (each,) for each in labels]
-    assert [item.patient for item in listed(name, downloads[name]).entries] == patients
+    assert [item.patient for item in listed(name, downloads[name]).cases] == patients
 
 
 @pytest.mark.parametrize(
@@ -137,8 +137,8 @@ def test_each_label_goes_with_its_picture_under_the_datasets_statistics(name, me
 
 def test_stated_splits_merged_classes_and_exclusions(downloads):
     found = {name: listed(name, folder) for name, folder in downloads.items()}
-    assert [item.split for item in found["mimic_cxr"].entries] == ["train", "train", "val", "val"]
-    assert [item.split for item in found["vindr_mammo"].entries] == ["train"] * 4 + ["val"]
+    assert [item.split for item in found["mimic_cxr"].cases] == ["train", "train", "val", "val"]
+    assert [item.split for item in found["vindr_mammo"].cases] == ["train"] * 4 + ["val"]
     assert "dd-01.jpg has no label: its study has no row" in messages(found["mimic_cxr"])
     assert found["jinchi"].merged == {"grade 1 or 2": (1, 2)}
     assert found["isic2019"].notes == [
@@ -179,7 +179,7 @@ def test_a_partial_download_with_unknown_labels_and_stray_files():
     write.write_text(root / "train_images/._0024e1000001.png", "a resource fork")
     (root / "train_images/loop").symlink_to(root.resolve())
     listing = listed("aptos2019", HERE)
-    assert ([item.id for item in listing.entries], listing.complete) == (["0024e1000001", "005b95c28852"], 3)
+    assert ([item.id for item in listing.cases], listing.complete) == (["0024e1000001", "005b95c28852"], 3)
     assert [fault.kind for fault in listing.faults] == ["no label"] * 3
     for part in ("001639a390f0.png has no label: diagnosis is '7'", "train.csv, line 4", "stray.png"):
         assert part in messages(listing)
@@ -201,7 +201,7 @@ def test_a_doubtful_row_loses_its_case(name, table, old, new, reason, downloads)
     shutil.copytree(downloads[name], HERE)
     edit(next(HERE.rglob(table)), old, new)
     listing = listed(name, HERE)
-    assert len(listing.entries) == len(listed(name, downloads[name]).entries) - 1
+    assert len(listing.cases) == len(listed(name, downloads[name]).cases) - 1
     assert reason in messages(listing)
 
 
@@ -227,7 +227,7 @@ def test_other_common_copies():
     rows = ("HAM_1,ISIC_0024306,akiec", "HAM_2,ISIC_0024307,nv")
     write.write_text(HERE / "HAM10000_metadata", "lesion_id,image_id,dx", *rows)
     listing = listed("ham10000", HERE)
-    assert [(item.patient, item.classes) for item in listing.entries] == [("HAM_1", (3,))]
+    assert [(item.patient, item.classes) for item in listing.cases] == [("HAM_1", (3,))]
     assert [fault.kind for fault in listing.faults] == ["ambiguous file"]
 
 
@@ -276,7 +276,7 @@ def own_night(channels, stages=("W", "rem"), **details):
 
 def test_own_eeg_in_another_rate_and_unit():
     listing = own_night({"EEG C4-M1": [0.05, 0.05], "EEG C3-M2": [-0.025, -0.025]}, rate_hz=256, unit="mV")
-    night = listing.entries[0].read(FORMS["eeg"])
+    night = listing.cases[0].read(FORMS["eeg"])
     assert (listing.rate_hz, classes([night])) == (256, [(0,), (4,)])
     np.testing.assert_allclose(night.inputs, np.full((2, 3750, 2), [0.4, 0.7]), atol=1e-3)
 
@@ -292,14 +292,14 @@ def test_own_eeg_in_another_rate_and_unit():
 )
 def test_an_unusable_night_is_named(labels, details, message):
     with pytest.raises(Unusable, match=message):
-        own_night({label: [0, 0] for label in labels}, **details).entries[0].read(FORMS["eeg"])
+        own_night({label: [0, 0] for label in labels}, **details).cases[0].read(FORMS["eeg"])
 
 
 @pytest.mark.parametrize("kept_bytes", [0, 100, 300, 1024])
 def test_an_edf_cut_short_is_named(kept_bytes):
     edf = next(write.shhs(HERE, 1, (0,)).rglob("*.edf"))
     edf.write_bytes(edf.read_bytes()[:kept_bytes])
-    (item,) = listed("shhs", HERE).entries
+    (item,) = listed("shhs", HERE).cases
     with pytest.raises(Unusable, match="shhs1-200001.edf"):
         item.read(FORMS["eeg"])
 
@@ -319,23 +319,23 @@ def test_ct_comes_out_alike_from_every_format_and_slice_order(downloads):
     write.write_volume(HERE / "scan.nii.gz", write.chest(), head_first=True)
     write.write_volume(HERE / "scan.mhd", write.chest())
     listing = listed_own("ct", "file,label", "prone/,Large nodule", "scan.mhd,none", "scan.nii.gz,small nodule")
-    scans = [item.read(FORMS["ct"]) for item in listing.entries]
+    scans = [item.read(FORMS["ct"]) for item in listing.cases]
     assert classes(scans) == [(1,), (1,), (), (), (0,), (0,)]
     for scan in (*scans, *read("lidc_idri", downloads["lidc_idri"])):
         np.testing.assert_allclose(np.concatenate(scan.inputs[..., 0], axis=-1), expected, atol=1e-6)
     for scan in read("lndb", downloads["lndb"]):
         np.testing.assert_allclose(scan.inputs[0, ..., 0], expected[..., :24], atol=1e-6)
         np.testing.assert_allclose(scan.inputs[:, 7, 0, 0, 0], [0.3, 0.42, 0.54, 0.66], atol=1e-6)
-    assert listing.entries[0].read(Form((4, 4, 24), 1)).inputs[0, 3, 0, 1, 0] == pytest.approx(0.31)
+    assert listing.cases[0].read(Form((4, 4, 24), 1)).inputs[0, 3, 0, 1, 0] == pytest.approx(0.31)
 
 
 def test_lidc_without_xml_with_a_correction_and_with_odd_slices(downloads):
     shutil.copytree(downloads["lidc_idri"], HERE)
     next(HERE.rglob("002.xml")).unlink()
     listing = listed("lidc_idri", HERE)
-    assert len(listing.entries) == 1
+    assert len(listing.cases) == 1
     assert "LIDC-IDRI-0002" in messages(listing)
-    first = listing.entries[0].files[1]
+    first = listing.cases[0].files[1]
     shutil.copy(first, first.with_name("again.dcm"))
     correction = write.write_lidc_xml(HERE / "161-resubmitted-correction-3-9-12.xml", "1.3.6.1", [[]] * 4)
     (scan,) = read("lidc_idri", HERE)
@@ -397,12 +397,12 @@ def test_an_lndb_scan_that_was_read_and_has_no_findings_is_a_negative(downloads)
         write.write_volume(HERE / f"data3/LNDb-{number:04}.mhd", write.chest())
     mask = write.write_volume(HERE / "masks/LNDb-0004_rad1.mhd", np.zeros((30, 8, 8), np.uint8))
     by_masks = listed("lndb", HERE)
-    assert [item.id for item in by_masks.entries[3:]] == ["LNDb-0004"]
+    assert [item.id for item in by_masks.cases[3:]] == ["LNDb-0004"]
     assert [fault.kind for fault in by_masks.faults] == ["missing annotation"] * 2
     # Scan 6 stands for the test set's, whose findings are not in this table, and scan 7 is not on disk.
     write.write_text(HERE / "trainset_csv/trainCTs.csv", "LNDbID,RadN", "1,2", "2,1", "3,1", "4,1", "5,2", "7,3")
     listing = listed("lndb", HERE)
-    assert ([item.id for item in listing.entries[3:]], listing.complete) == (["LNDb-0004", "LNDb-0005"], 6)
+    assert ([item.id for item in listing.cases[3:]], listing.complete) == (["LNDb-0004", "LNDb-0005"], 6)
     assert classes(read("lndb", HERE)[3:]) == [()] * 4
     assert [(fault.kind, "LNDb-0006" in fault.message) for fault in listing.faults] == [("no label", True)]
     write.write_volume(mask, np.ones((30, 8, 8), np.uint8))
@@ -424,14 +424,14 @@ def test_lndb_in_part(downloads):
     (HERE / "data2/LNDb-0003.raw").unlink()
     (HERE / "masks/LNDb-0001_rad2.mhd").unlink()
     listing = listed("lndb", HERE)
-    assert ([item.id for item in listing.entries], listing.complete, len(listing.faults)) == (["LNDb-0002"], 3, 1)
+    assert ([item.id for item in listing.cases], listing.complete, len(listing.faults)) == (["LNDb-0002"], 3, 1)
     assert "LNDb-0001_rad2.mhd is missing" in messages(listing)
 
 
 def test_a_volume_that_is_not_in_hounsfield_units_is_refused():
     write.write_volume(HERE / "scan.mha", write.chest(4) + 1024)
     with pytest.raises(Unusable, match="scan.mha runs from 124 to 1174"):
-        listed_own("ct", "file,label", "scan.mha,none").entries[0].read(FORMS["ct"])
+        listed_own("ct", "file,label", "scan.mha,none").cases[0].read(FORMS["ct"])
 
 
 def test_own_pictures_with_patients_and_splits():
@@ -440,11 +440,11 @@ def test_own_pictures_with_patients_and_splits():
     rows = ("scans\\a.dcm;edema | Atelectasis;007;Test", "b.jpg;;7;train", "gone.png;Edema;8;val")
     listing = listed_own("cxr", "File;Label;Patient ID;Split", *rows)
     assert own.holds(HERE) and not own.holds(HERE / "scans")
-    assert [(item.title, item.patient, item.split) for item in listing.entries] == [
+    assert [(item.title, item.patient, item.split) for item in listing.cases] == [
         ("b.jpg", "007", "train"),
         ("scans/a.dcm", "007", "val"),
     ]
-    examples = [item.read(COLOUR) for item in listing.entries]
+    examples = [item.read(COLOUR) for item in listing.cases]
     assert (classes(examples), listing.label_names, listing.multilabel) == (
         [(), (0, 3)],
         MODALITIES["cxr"].classes,
@@ -497,7 +497,7 @@ def test_own_ecg_records_by_any_of_their_names():
     for name in "abc":
         wfdb.wrsamp(name, 100, ["mV"] * 12, leads, samples, fmt=["16"] * 12, write_dir=str(HERE))
     listing = listed_own("ecg", "file,label", "a,normal", "b.hea,infarction|hypertrophy", "c.dat,other")
-    examples = [item.read(FORMS["ecg"]) for item in listing.entries]
+    examples = [item.read(FORMS["ecg"]) for item in listing.cases]
     assert (listing.rate_hz, classes(examples)) == (100, [(0,), (2, 6), (4,)])
     assert examples[0].inputs.shape == (1, 1000, 12)
-    assert [file.name for file in listing.entries[0].files] == ["a.hea", "a.dat"]
+    assert [file.name for file in listing.cases[0].files] == ["a.hea", "a.dat"]

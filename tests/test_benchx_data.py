@@ -47,7 +47,9 @@ def by_number(dataset):
 
 
 def classes_in(dataset, case):
-    return {name for name, present in zip(dataset.classes, case.flags(len(dataset.classes))[0], strict=True) if present}
+    return {
+        name for name, present in zip(dataset.classes, case.multi_hot(len(dataset.classes))[0], strict=True) if present
+    }
 
 
 def assert_patients_apart(dataset):
@@ -528,9 +530,9 @@ def listed(name, folder):
     found = datasets.SOURCES[name].listing(folder, "")
     assert not found.faults
     assert not [
-        part for film in found.entries for part in (film.fault, film.classes, film.drawing) if type(part) is Fault
+        part for film in found.cases for part in (film.fault, film.classes, film.drawing) if type(part) is Fault
     ]
-    return found, {film.id: film for film in found.entries}
+    return found, {film.id: film for film in found.cases}
 
 
 def assert_in_the_official_splits(dataset, folder):
@@ -544,8 +546,8 @@ def test_real_nih_labels_and_lists(real_data):
     table = pd.read_csv(source / "Data_Entry_2017_v2020.csv")
     found, _ = listed("nih", with_images(source, Path("mine"), table["Image Index"].tolist()))
     expected = table["Finding Labels"].str.get_dummies()[list(found.label_names)]
-    assert np.array_equal(found.multi_hot(found.entries), expected)
-    assert [int(film.patient) for film in found.entries] == table["Patient ID"].tolist()
+    assert np.array_equal(found.multi_hot(found.cases), expected)
+    assert [int(film.patient) for film in found.cases] == table["Patient ID"].tolist()
     dataset = load("mine", limit=8)
     assert "partial: 2,000 of 112,120" in said(dataset)
     assert_in_the_official_splits(dataset, official)

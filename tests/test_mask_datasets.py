@@ -19,7 +19,7 @@ from medbench.io.images import read_image
 
 def pairs_in(folder):
     found = read_layout(Path(folder), boxes=False)
-    return {entry.image.name: entry.mask and entry.mask.name for entry in found.entries}
+    return {entry.image.name: entry.mask and entry.mask.name for entry in found.cases}
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_masks_are_found_by_any_constant_word(image, mask):
             Path("mine", name.format(at)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(f"plain/{folder}/case{at}.png", Path("mine", name.format(at)))
     root = Path("mine").resolve()
-    found = {entry.image: entry.mask for entry in read_layout(root, boxes=False).entries}
+    found = {entry.image: entry.mask for entry in read_layout(root, boxes=False).cases}
     assert found == {root / image.format(at): root / mask.format(at) if at else None for at in range(5)}
 
 
@@ -79,7 +79,7 @@ def save_channels(root, cases=6):
 def test_nnunet_channels_are_one_case_and_numbered_cases_are_not_channels():
     save_channels("mine")
     Path("mine/imagesTr/c_005_0000.nii.gz").unlink()
-    first, *_, last = read_layout(Path("mine"), boxes=False).entries
+    first, *_, last = read_layout(Path("mine"), boxes=False).cases
     assert (first.id, first.mask.name, first.fault) == ("c_000", "c_000.nii.gz", None)
     assert "has the channels 0001" in last.fault.message
     stacked = read_image(first.image, *first.channels).pixels

@@ -12,13 +12,14 @@ import pytest
 from helpers import MEDBENCH, flags, overall, printed, refused, save_masked
 
 from medbench import Run, check_port, compare, plots, report, score, stages
-from medbench.data.cases import REGION_TASKS, lazy
+from medbench.data.cases import lazy
 from medbench.metrics.detection import BOX
 from medbench.models.weights import read_weights
 from medbench.porting import timing
 from medbench.reporting.speed import FRAMEWORK_DIFFERENCE, verdict
 from medbench.tasks.export import object_table
 
+REGION_TASKS = ("segmentation2d", "segmentation3d", "localization", "detection", "ellipse")
 TASKS = ("classification", *REGION_TASKS)
 QUIET = {"timing": False, "parity": False}
 

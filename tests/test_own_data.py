@@ -31,7 +31,7 @@ def labels_of(dataset):
     return {
         numbers([case]).pop(): {name for name, has in zip(dataset.classes, row, strict=True) if has}
         for split in dataset.splits.values()
-        for case, row in zip(split.ids, split.flags(len(dataset.classes)), strict=True)
+        for case, row in zip(split.ids, split.multi_hot(len(dataset.classes)), strict=True)
     }
 
 

@@ -1,5 +1,6 @@
 """Benchmarks are plug-ins: anyone can add one, and none needs another."""
 
+import ast
 import json
 import os
 import shutil
@@ -173,3 +174,19 @@ def test_an_edit_outdates_only_the_stages_and_benchmarks_that_run_its_code(copy)
         "medmnist": "inference",
         "benchmd": "scoring",
     }
+
+
+def test_shared_code_compares_no_task_with_a_name():
+    """It asks `dataset.target` or the `Task`, so that a new task needs no edit there."""
+    from medbench.targets import TARGETS
+
+    found = [
+        f"{path.relative_to(ROOT)}:{node.lineno}"
+        for path in (ROOT / "medbench").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.Compare) and "task" in ast.unparse(node).lower()
+        for side in (node.left, *node.comparators)
+        for each in getattr(side, "elts", [side])
+        if isinstance(each, ast.Constant) and each.value in TARGETS
+    ]
+    assert found == []

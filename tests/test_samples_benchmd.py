@@ -45,19 +45,19 @@ def listed(name, folder):
     listing = SOURCES[name].listing(folder, "")
     assert not listing.faults
     listing.label_names = MODALITIES[listing.source.tasks[0]].classes
-    for item in listing.entries:
+    for item in listing.cases:
         item.label = "|".join(listing.label_names[at] for at in item.classes)
     return listing
 
 
 def by_id(listing, field):
-    return {item.id: getattr(item, field) for item in listing.entries}
+    return {item.id: getattr(item, field) for item in listing.cases}
 
 
 def held_out_share(listing):
     """After checking that no patient is on both sides."""
     split_by_ids(listing)
-    train, val = ({item.owner for item in listing.entries if item.split == name} for name in ("train", "val"))
+    train, val = ({item.owner for item in listing.cases if item.split == name} for name in ("train", "val"))
     assert not train & val
     return len(val) / len(train | val)
 
@@ -72,7 +72,7 @@ def held_out_share(listing):
 def test_skin_photographs_keep_their_labels_patients_and_colours(name, table, columns, counts, rows, samples):
     listing, (image, diagnosis, patient) = listed(name, samples / name), columns
     raw = pd.read_csv(samples / name / table)
-    raw = raw.set_index(raw[image].str.removesuffix(".png")).loc[[item.id for item in listing.entries]]
+    raw = raw.set_index(raw[image].str.removesuffix(".png")).loc[[item.id for item in listing.cases]]
     assert (len(raw), raw[patient].nunique(), listing.complete) == (*counts, rows)
     assert by_id(listing, "label") == skin_classes(raw[diagnosis]).to_dict()
     assert by_id(listing, "patient") == raw[patient].to_dict()
@@ -80,7 +80,7 @@ def test_skin_photographs_keep_their_labels_patients_and_colours(name, table, co
         "ham10000": ((0.7635, 0.5462, 0.5705), (0.1404, 0.1520, 0.1693)),
         "pad_ufes_20": ((0.6653, 0.5225, 0.4622), (0.1419, 0.1409, 0.1476)),
     }[name]
-    for item in listing.entries[:: len(raw) // 20]:
+    for item in listing.cases[:: len(raw) // 20]:
         (pixels,) = item.read(PICTURE).inputs
         with Image.open(item.files[0]) as picture:
             colour = np.asarray(picture.convert("RGB")).mean(axis=(0, 1))
@@ -112,8 +112,8 @@ def test_isic_2019_loses_exactly_ham10000_and_is_split_by_lesion(samples):
     ham = pd.read_csv(samples / "ham10000/HAM10000_metadata.csv")["image_id"]
     listing = listed("isic2019", beside_pictures(tables, "ISIC_2019_Training_Input/" + truth.index + ".jpg"))
     assert by_id(listing, "label") == skin_classes(truth.drop(ham).idxmax(axis=1)).to_dict()
-    assert {item.id: item.patient for item in listing.entries if item.patient} == lesions.drop(ham).dropna().to_dict()
-    assert (len(listing.entries), listing.complete) == (25_331 - 10_015,) * 2
+    assert {item.id: item.patient for item in listing.cases if item.patient} == lesions.drop(ham).dropna().to_dict()
+    assert (len(listing.cases), listing.complete) == (25_331 - 10_015,) * 2
     assert held_out_share(listing) == pytest.approx(0.2, abs=0.001)
 
 
@@ -125,7 +125,7 @@ def test_cbis_gives_each_view_its_highest_assessment(layout, samples):
     listing = listed("cbis_ddsm", beside_pictures(tables, {layout.format(*path.split("/")) for path in paths}))
     highest = raw.groupby(["patient_id", "left or right breast", "image view"])["assessment"].max()
     assert (len(raw), len(highest)) == (704, 641)
-    assert sorted((item.patient, *item.id.split("_")[-2:], item.label) for item in listing.entries) == [
+    assert sorted((item.patient, *item.id.split("_")[-2:], item.label) for item in listing.cases) == [
         (*view, f"BI-RADS {grade}") for view, grade in highest.items() if grade
     ]
 
@@ -144,12 +144,12 @@ def test_messidors_common_edition_gives_benchmds_counts(samples):
 
 def test_lidc_scans_run_from_feet_to_head_with_the_readers_nodules(samples):
     listing = listed("lidc_idri", samples / "lidc_idri")
-    assert [item.patient for item in listing.entries] == [f"LIDC-IDRI-000{number}" for number in (1, 2, 3)]
+    assert [item.patient for item in listing.cases] == [f"LIDC-IDRI-000{number}" for number in (1, 2, 3)]
     # 068.xml is a radiograph's, and names the first series too.
-    assert [item.files[0].name for item in listing.entries] == ["069.xml", "071.xml", "072.xml"]
+    assert [item.files[0].name for item in listing.cases] == ["069.xml", "071.xml", "072.xml"]
     # The heights at which three readers outlined a nodule. In the second scan only two did.
     nodules = [[(-125, -107.5)], [], [(-199, -184), (-176.5, -164)]]
-    for item, count, spans in zip(listing.entries, (133, 261, 140), nodules, strict=True):
+    for item, count, spans in zip(listing.cases, (133, 261, 140), nodules, strict=True):
         slices = [pydicom.dcmread(path) for path in item.files if path.suffix == ".dcm"]
         slices.sort(key=lambda each: each.ImagePositionPatient[2])
         hounsfield = np.stack([each.pixel_array * each.RescaleSlope + each.RescaleIntercept for each in slices], -1)
@@ -186,7 +186,7 @@ def test_the_odd_files_of_lidcs_archive(xml, first_mm, step_mm, slices, depth, l
     Path("lidc").chmod(0o755)
     uid = ElementTree.parse(f"lidc/{xml}").findtext(".//{*}SeriesInstanceUid")
     write.write_series(Path("lidc/scan"), np.full((slices, 8, 8), -900), uid, first_mm=first_mm, step_mm=step_mm)
-    (item,) = SOURCES["lidc_idri"].listing(Path("lidc"), "").entries
+    (item,) = SOURCES["lidc_idri"].listing(Path("lidc"), "").cases
     flags = item.read(Form((8, 8, depth), 1)).flags
     assert item.files[0] == Path("lidc", xml)
     assert not flags[:, 0].any() and np.flatnonzero(flags[:, 1]).tolist() == large

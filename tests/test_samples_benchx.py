@@ -60,7 +60,7 @@ def test_a_run_on_nih_scores_as_scikit_learn_does_on_the_raw_table(samples):
 
 def test_tbx11k_has_800_tuberculosis_images_of_which_one_has_no_box(samples):
     content = json.loads((samples / "tbx11k/annotations/json/TBX11K_trainval.json").read_text())
-    films = {film.id: film for film in datasets.SOURCES["tbx11k"].listing(samples / "tbx11k", "segmentation").entries}
+    films = {film.id: film for film in datasets.SOURCES["tbx11k"].listing(samples / "tbx11k", "segmentation").cases}
     ill = {Path(image["file_name"]).stem for image in content["images"] if image["file_name"].startswith("tb/")}
     assert (len(films), len(ill)) == (8400, 800)
     assert {name for name, film in films.items() if film.classes == (1,)} == ill
@@ -71,7 +71,7 @@ def test_tbx11k_has_800_tuberculosis_images_of_which_one_has_no_box(samples):
     Path("copy/imgs/tb").chmod(0o755)
     Image.new("L", (512, 512)).save("copy/imgs/tb/tb1199.png")
     found = datasets.SOURCES["tbx11k"].listing(Path("copy").absolute(), "segmentation")
-    for film in found.entries:
+    for film in found.cases:
         film.split = "test"
     dataset = prepare(found, "segmentation", None, {})
     assert sum(fault.kind == "no box" for fault in dataset.faults) == 1
@@ -87,7 +87,7 @@ def test_tbx11k_has_800_tuberculosis_images_of_which_one_has_no_box(samples):
 
 def test_siims_compressed_image_is_read_and_has_no_pneumothorax(samples):
     found = datasets.SOURCES["siim"].listing(samples / "siim", "segmentation")
-    [film], [path] = found.entries, (samples / "siim").rglob("*.dcm")
+    [film], [path] = found.cases, (samples / "siim").rglob("*.dcm")
     assert (film.id, film.classes) == (pd.read_csv(samples / "siim/train-rle.csv").ImageId[0], (0,))
     film.split = "test"
     case = prepare(found, "segmentation", None, {}).splits["test"]

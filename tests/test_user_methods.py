@@ -24,7 +24,7 @@ class Centroids(Method):
         splits = [train, val, *context.dataset.splits.values()]
         context.record["seen"] = sorted({zlib.crc32(each.tobytes()) for split in splits for each in split.images[:]})
         context.record["labelled"] = len({case for each in splits if each.labels is not None for case in each.ids})
-        members = train.flags(len(context.dataset.classes)).T
+        members = train.multi_hot(len(context.dataset.classes)).T
         return Checkpoint({"means": members @ flat(train) / np.maximum(members.sum(1, keepdims=True), 1)})
 
     def predict(self, checkpoint, split, context):

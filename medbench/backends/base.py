@@ -235,7 +235,9 @@ class Backend(ABC):
         """The network in evaluation mode. It takes any number of arrays, and gives one."""
 
     @abstractmethod
-    def trainer(self, objective: Network, weight_decay: float, descent: OptimizerConfig = ADAMW) -> Trainer: ...
+    def trainer(
+        self, objective: Network, weight_decay: float, optimizer_config: OptimizerConfig = ADAMW
+    ) -> Trainer: ...
 
     @abstractmethod
     def gradients(

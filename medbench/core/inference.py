@@ -16,7 +16,7 @@ from medbench.data.predictions import Predictions
 from medbench.errors import MedbenchError
 from medbench.models.custom import blamed_on
 from medbench.models.weights import parameter_count, read_weights
-from medbench.training.checkpoint import FILE_NAME, find_checkpoint, read_card, save_checkpoint
+from medbench.training.checkpoint import FILE_NAME, find_checkpoint, read_metadata, save_checkpoint
 from medbench.training.preprocessing import LARGEST_SIDE, Preprocessing
 
 
@@ -32,7 +32,7 @@ def run_inference(
             checkpoint, earlier = fit(method, context), None
         else:
             path = find_checkpoint(params.checkpoint)
-            checkpoint = Checkpoint(read_weights(path)[0], earlier := read_card(path))
+            checkpoint = Checkpoint(read_weights(path)[0], earlier := read_metadata(path))
         context = replace(context, dataset=method.adapt(params, dataset, earlier))
         context.record["parameters"] = parameter_count(checkpoint.weights)
         predictions = _predict(method, checkpoint, context)

@@ -12,7 +12,7 @@ from medbench.data.classes import comparable
 from medbench.errors import MedbenchError, Unavailable
 from medbench.models.custom import is_custom
 from medbench.targets import TARGETS
-from medbench.training.checkpoint import find_checkpoint, read_card
+from medbench.training.checkpoint import find_checkpoint, read_metadata
 from medbench.training.recipe import Recipe
 
 
@@ -45,7 +45,7 @@ def plan_run(method: Method, params: Parameters, dataset: Dataset, *, published:
 
 def _from_checkpoint(method: Method, params: Parameters, dataset: Dataset, checkpoint: str) -> Plan:
     path = find_checkpoint(checkpoint)
-    metadata = read_card(path)
+    metadata = read_metadata(path)
     method.adapt(params, dataset, metadata)  # refuses a dataset that does not suit it
     if is_custom(metadata.model) and not params.names_code:
         raise MedbenchError(

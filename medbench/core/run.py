@@ -68,6 +68,7 @@ class PlannedRun:
 
     @property
     def mark(self) -> str:
+        """Words such as "synthetic" or "reduced", if the run cannot stand for the benchmark."""
         return mark(self.plan.synthetic, self.plan.reduced, self.dataset.partial, self.dataset.leak)
 
     @property
@@ -100,6 +101,10 @@ class Run(PlannedRun):
         **parameters: Most often `dataset` (a name or a path), `model` (a name, "file.py:factory" or
             "file.py:METHOD"), `backend` ("pytorch" or "mindspore"), `device`, `recipe`, `seed` and `epochs`.
             docs/parameters.md lists them all.
+
+    Attributes:
+        benchmark: The benchmark, with its `name`.
+        params: Every parameter, as an attribute.
 
     >>> run = Run("medmnist", dataset="phantom", backend="mindspore")
     >>> stages.score(run.but(seed=1))

@@ -31,19 +31,28 @@ Written = tuple[list[Path], dict[str, Any]]
 
 @resumable()
 def data(run: Run) -> Dataset:
-    """Find, download or generate the run's cases, and return them as a dataset.
+    """Find, download or generate the run's cases.
 
-    >>> dataset = stages.data(Run("medmnist", dataset="phantom"))
-    >>> dataset.splits["test"].labels  # a split also has images, ids and patients
+    Args:
+        run: The run. Nothing is trained.
+
+    Returns:
+        Its dataset, with a split for each of train, val and test.
+
+    >>> stages.data(Run("medmnist", dataset="phantom")).splits["test"].labels
     """
     return run.dataset
 
 
 @resumable()
 def audit(run: Run | Dataset) -> auditing.Audit:
-    """Look for absent classes, blank images, duplicates and leaks in a run's data, or in a dataset.
+    """Look for absent classes, blank images, duplicates and leaks. All runs on the same data share the result.
 
-    The result has `counts`, by check, and `findings`, by case. All runs on the same data share it.
+    Args:
+        run: A run, or a dataset.
+
+    Returns:
+        The `counts`, by check, and the `findings`, by case.
 
     >>> stages.audit(run).findings
     """
@@ -61,7 +70,11 @@ def audit(run: Run | Dataset) -> auditing.Audit:
 def infer(run: Run) -> Inference:
     """Train the run's model, unless it has a checkpoint, and predict the held-out cases.
 
-    The result has the training's `history` and a `table(split)` of predictions. An interrupted call resumes.
+    Args:
+        run: The run. If an earlier call was interrupted, this one resumes.
+
+    Returns:
+        The training's `history`, and a `table(split)` of predictions.
 
     >>> stages.infer(run).table("test")
     """
@@ -82,7 +95,13 @@ def infer(run: Run) -> Inference:
 
 @resumable()
 def score(run: Run) -> pd.DataFrame:
-    """Score the run's predictions, and return one row per metric, split and group, with its 95% interval.
+    """Score the run's predictions.
+
+    Args:
+        run: The run, which is trained first if need be.
+
+    Returns:
+        One row for each metric, split and group, with its 95% interval.
 
     >>> stages.score(run).query("split == 'test' and group == 'all'")
     """
@@ -106,7 +125,11 @@ def score(run: Run) -> pd.DataFrame:
 def summarize(run: Run) -> Summary:
     """Set the run's scores beside the baseline's and the published ones, and save its figures.
 
-    The result has `scores`, `baseline`, `published`, `notes` and `markdown()`.
+    Args:
+        run: The run, which is trained and scored first if need be.
+
+    Returns:
+        A summary with `scores`, `baseline`, `published`, `notes` and `markdown()`.
 
     >>> print(stages.summarize(run))
     """

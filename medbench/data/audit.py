@@ -30,17 +30,19 @@ class _Case(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Audit:
-    """`rows` holds (check, cases): one per class, image, group of identical images or patient at fault."""
+    """What `stages.audit` returns. A finding is a class, an image, a group of copies or a patient."""
 
     dataset: Dataset
     rows: list[tuple[str, str]]
 
     @property
     def findings(self) -> pd.DataFrame:
+        """A table of each finding, with the cases that it concerns."""
         return marked(pd.DataFrame(self.rows, columns=["check", "cases"]), self.dataset.mark)
 
     @property
     def counts(self) -> pd.DataFrame:
+        """A table of the number of findings of each check."""
         found = self.found
         counts = pd.DataFrame({"found": [found[check] for check in CHECKS]}, CHECKS, dtype=object)
         if all(split.patients is None for split in self.dataset.splits.values()):

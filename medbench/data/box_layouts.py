@@ -45,7 +45,7 @@ def read(
     if not yolo.begin_with_boxes(file for file in labels if folded(file.stem) in stems):
         return None
     found = Listing(root.name, root, cases())
-    stems = {folded(case.image.stem) for case in found.entries}
+    stems = {folded(case.image.stem) for case in found.cases}
     return _from_yolo(found, [file for file in labels if folded(file.stem) in stems or yolo.begin_with_boxes([file])])
 
 
@@ -57,7 +57,7 @@ def _from_voc(found: Listing, paths: list[Path]) -> Listing:
             if table := annotation.objects:
                 places = [f"{path}, object {number + 1}" for number in range(len(table))]
                 case.boxes = _boxes(table, _texts(table, "name"), as_xywh(_numbers(table, *CORNERS), "xyxy"), places)
-    _check_boxes(found.entries, f"The VOC files of {found.root}", "xyxy")
+    _check_boxes(found.cases, f"The VOC files of {found.root}", "xyxy")
     _apply_image_sets(found, found.root / "ImageSets" / "Main")
     return found
 
@@ -67,12 +67,12 @@ def _from_yolo(found: Listing, paths: list[Path]) -> Listing:
     names = {folder: yolo.class_names(folder) for folder in dict.fromkeys(path.parent for path in paths)}
     found.classes = tuple(dict.fromkeys(name for each in names.values() for name in each.values()))
     described = list(_with_images(found, paths))
-    if len({case.split for case in found.entries}) <= 1:  # no folders are named for the splits
+    if len({case.split for case in found.cases}) <= 1:  # no folders are named for the splits
         for path in files_in(found.root, (".yaml", ".yml")):
             _apply_folders(found, yolo.read_settings(path))
         _apply_image_sets(found, found.root)
     labelled = {case.split for _, case in described}
-    for case in found.entries:
+    for case in found.cases:
         case.boxes = [] if case.split in labelled else None
     written = [np.empty((0, 4))]
     for path, case in described:
@@ -84,7 +84,7 @@ def _from_yolo(found: Listing, paths: list[Path]) -> Listing:
                 case.boxes = _boxes(table, classes, pixels)
     source, numbers = f"The YOLO files of {found.root}", np.vstack(written)
     _check_form(numbers, np.ones((len(numbers), 2)), source, "cxcywh")
-    used = {box.name for case in found.entries for box in case.boxes or ()}
+    used = {box.name for case in found.cases for box in case.boxes or ()}
     if found.classes and str(len(found.classes)) in used - set(found.classes) and found.classes[0] not in used:
         raise MedbenchError(f"{source} count their classes from 1. Number them from 0.")
     refuse_strays(found.classes, str(found.root))
@@ -116,21 +116,21 @@ def _from_coco(root: Path, sources: list[Path], images: list[Path]) -> Listing:
             stem = (image.relative_to(root) if image else written).with_suffix("").as_posix()
             cases.append(Case(stem, image or root / written, None, boxes[number], coco.spaces.get(number), split=split))
         _check_boxes(cases, str(source), "xywh")
-        found.entries += cases
+        found.cases += cases
         found.classes = tuple(dict.fromkeys([*found.classes, *coco.classes.values()]))
     refuse_strays(found.classes, str(root))
     seen: dict[str, Case] = {}
-    for case in found.entries:
+    for case in found.cases:
         if seen.setdefault(case.id, case) is not case:
             raise MedbenchError(f"The COCO files of {root} list {case.image} twice. Keep one entry, or name one file.")
-    if empty := sum(not case.boxes for case in found.entries):
+    if empty := sum(not case.boxes for case in found.cases):
         found.notes.append(f"Images with no box, which count as having no object: {empty:,} of {len(seen):,}.")
     return found
 
 
 def _with_images(found: Listing, paths: list[Path]) -> Iterator[tuple[Path, Case]]:
     """Yield each file that describes one image, with that image's case."""
-    by_image = {case.image: case for case in found.entries}
+    by_image = {case.image: case for case in found.cases}
     index, claimed = ImageIndex(found.root, list(by_image)), dict[Path, Path]()
     for path in paths:
         if (image := index.find(path)) is None:
@@ -202,7 +202,7 @@ def _apply_folders(found: Listing, settings: Mapping[str, list[object]]) -> None
         given = settings.get(split, [])
         for place in [given] if isinstance(given, str) else [each for each in given if isinstance(each, str)]:
             parts = tuple(part for part in Path(as_written(place)).parts if part != "..")
-            for case in found.entries:
+            for case in found.cases:
                 if parts and case.image.parent.parts[-len(parts) :] == parts:
                     case.split = case.split or split
 
@@ -211,7 +211,7 @@ def _apply_image_sets(found: Listing, folder: Path) -> None:
     """Split the cases by the folder's lists of images, such as train.txt."""
     lists = {split: path for split, names in _IMAGE_SETS.items() if (path := named_in(folder, *names))}
     split_of: dict[str, str] = {}
-    known = {folded(case.image.stem) for case in found.entries}
+    known = {folded(case.image.stem) for case in found.cases}
     for split, path in lists.items():
         for name in filter(None, map(tidy, read_text(path).splitlines())):
             stem = folded(name if folded(name) in known else Path(as_written(name)).stem)
@@ -220,7 +220,7 @@ def _apply_image_sets(found: Listing, folder: Path) -> None:
             split_of[stem] = split
             if stem not in known:
                 found.faults.append(Fault("missing image", "case", f"{path} lists {name}, which has no image."))
-    for case in found.entries if split_of else ():
+    for case in found.cases if split_of else ():
         case.split = split_of.get(folded(case.image.stem))
         if case.split is None and case.fault is None:
             case.fault = Fault("in no split", "case", f"{case.image} is in none of the lists in {folder}.")

@@ -27,11 +27,11 @@ def described(
     Unless the task is `labelled`, labels only balance the splits, and no fault in them stops it.
     """
     roles = find_roles(table, locator, choices, needs=needs)
-    entries = _entries(found, roles.image, locator)
-    if roles.mask or not any(entry.mask or entry.boxes is not None for entry in found.entries):
+    cases = _entries(found, roles.image, locator)
+    if roles.mask or not any(case.mask or case.boxes is not None for case in found.cases):
         classes = declared_classes(found.root) if needs == "region" else ()
-        found = replace(found, entries=entries, classes=classes, faults=[], notes=[])
-    elif unlisted := {entry.id for entry in found.entries} - {entry.id for entry in entries}:
+        found = replace(found, cases=cases, classes=classes, faults=[], notes=[])
+    elif unlisted := {case.id for case in found.cases} - {case.id for case in cases}:
         raise MedbenchError(f"{table.source} has no row for {listing(sorted(unlisted))}. Give every image one.")
     columns: dict[str, list[object]] = {}
     if patient := roles.patient:
@@ -43,8 +43,8 @@ def described(
         names = [text.casefold() for text in roles.split.filled()]
         roles.split.refuse(~np.isin(names, list(SPLIT_NAMES)), "Use train, val or test.")
         columns["split"] = [SPLIT_NAMES[name] for name in names]
-    elif not choices.seen and len({entry.split for entry in entries}) == 1:
-        columns["split"] = [None] * len(entries)  # one folder that happens to be so named divides nothing
+    elif not choices.seen and len({case.split for case in cases}) == 1:
+        columns["split"] = [None] * len(cases)  # one folder that happens to be so named divides nothing
     if roles.spacing and needs == "region":
         columns["spacing_mm"] = table.numbers(roles.spacing.header).tolist()
         roles.spacing.refuse(roles.spacing.values <= 0, "Give a pixel's side in mm.")
@@ -57,17 +57,17 @@ def described(
     if needs == "hypnogram":
         columns["mask"] = [*_paths(roles.labels[0], locator)]
     elif roles.labels:
-        columns["label"] = [*_labels(found, entries, roles, choices, labelled)]
+        columns["label"] = [*_labels(found, cases, roles, choices, labelled)]
     for role, cells in columns.items():
-        for entry, cell in zip(entries, cells, strict=True):
-            setattr(entry, role, cell)
+        for case, cell in zip(cases, cells, strict=True):
+            setattr(case, role, cell)
     uses = "; ".join(f"{role} from {listing(map(repr, headers), 30)}" for role, headers in roles.used.items())
     found.read = [" ".join([f"{Path(table.source).name}: {len(table):,} rows; {uses}.", *table.unused(roles.taken)])]
     return found
 
 
 def _entries(found: Listing, files: Column, locator: Locator) -> list[Case]:
-    table, by_image, entries = files.table, {entry.image: entry for entry in found.entries}, []
+    table, by_image, cases = files.table, {case.image: case for case in found.cases}, []
     first_rows: dict[Path, int] = {}
     for row, name in enumerate(files.filled()):
         image = locator.find(name, table.where(row))
@@ -78,13 +78,13 @@ def _entries(found: Listing, files: Column, locator: Locator) -> list[Case]:
                 'Give each file one row, and join several labels with "|".'
             )
         inside = image.relative_to(locator.folder) if image.is_relative_to(locator.folder) else Path()
-        entry = by_image.get(image) or Case(stem_of(as_written(name)), image, split=split_named_in(inside.parent))
-        entry.name, entry.place = as_written(name), table.where(row)
-        entries.append(entry)
-    if len({entry.id for entry in entries}) < len(entries):
-        for entry in entries:
-            entry.id = entry.title
-    return entries
+        case = by_image.get(image) or Case(stem_of(as_written(name)), image, split=split_named_in(inside.parent))
+        case.name, case.place = as_written(name), table.where(row)
+        cases.append(case)
+    if len({case.id for case in cases}) < len(cases):
+        for case in cases:
+            case.id = case.title
+    return cases
 
 
 def _paths(column: Column, locator: Locator, *, mask: bool = False) -> list[Path | None]:
@@ -92,7 +92,7 @@ def _paths(column: Column, locator: Locator, *, mask: bool = False) -> list[Path
     return [None if blank else locator.find(name, column.table.where(row), mask=mask) for row, (name, blank) in cells]
 
 
-def _labels(found: Listing, entries: list[Case], roles: Roles, choices: Choices, needed: bool) -> list[str | None]:
+def _labels(found: Listing, cases: list[Case], roles: Roles, choices: Choices, needed: bool) -> list[str | None]:
     """Return each case's classes joined by "|", or None where it has none that can be used."""
     first = roles.labels[0]
     # Among class numbers, -1 can only be a flag's "uncertain".
@@ -106,9 +106,9 @@ def _labels(found: Listing, entries: list[Case], roles: Roles, choices: Choices,
         if needed:
             raise
         roles.labels = ()
-        return [None] * len(entries)
+        return [None] * len(cases)
     for row in np.flatnonzero(skipped) if needed else ():
-        entries[row].fault = Fault(SKIPPED_LABEL, "case", f"{first.table.where(row)} has a blank or uncertain label.")
+        cases[row].fault = Fault(SKIPPED_LABEL, "case", f"{first.table.where(row)} has a blank or uncertain label.")
     return [None if skip else cell for cell, skip in zip(cells, skipped, strict=True)]
 
 

@@ -4,7 +4,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -12,13 +12,9 @@ import pandas as pd
 from medbench.data.examples import Form
 from medbench.data.faults import Fault
 from medbench.errors import Unavailable
-from medbench.targets import Target, target_of
+from medbench.targets import TARGETS, Target, target_of
 
-Task = Literal["binary", "multiclass", "ordinal", "multilabel"]
-RegionTask = Literal["segmentation2d", "segmentation3d", "localization", "detection", "ellipse"]
-REGION_TASKS: tuple[RegionTask, ...] = get_args(RegionTask)
-TextTask = Literal["report", "retrieval"]
-TEXT_TASKS: tuple[TextTask, ...] = get_args(TextTask)
+LabelTask = Literal["binary", "multiclass", "ordinal", "multilabel"]
 SPLITS = ("train", "val", "test")
 LEAKY, POSSIBLY_LEAKY = "leaky", "possibly leaky"
 IGNORED = 255  # a true mask's value for pixels that are neither trained on nor scored
@@ -108,11 +104,18 @@ def objects(labels: int | np.ndarray, geometry: np.ndarray, scores: float | np.n
 
 @dataclass(frozen=True)
 class Split:
-    """`labels` holds class indices (cases,), or flags (cases, classes) for the classes present; None if unlabelled.
+    """The cases of one split. Every attribute has one entry for each case, or is None.
 
-    A region task has `truth`, a `lazy` column of masks or `objects` at each image's own resolution; `spacing_mm`
-    (cases, axes), which is NaN where unknown; and `sources`, the images' paths. `texts` holds each case's report.
-    `digests` are those of the images' own pixels, where `images` holds them resized.
+    Attributes:
+        images: Indexed by rows, they give an array shaped (cases, *space, channels).
+        labels: Class indices, or a row of 0 and 1 for each case if it can have several classes.
+        ids: The cases' ids.
+        patients: Their patients, where those are known.
+        truth: For masks, boxes and ellipses, a function that gives them at the image's own resolution.
+        spacing_mm: The pixel size along each axis, which is NaN where unknown.
+        sources: The images' paths.
+        texts: The reports.
+        digests: Those of the images' own pixels, where `images` holds them resized.
     """
 
     images: Images
@@ -134,6 +137,7 @@ class Split:
         return self.ids if self.patients is None else self.patients
 
     def subset(self, index: np.ndarray) -> "Split":
+        """Return the cases in these rows."""
         columns = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
         chosen = {name: column[index] for name, column in columns.items() if column is not None}
         return replace(self, images=self.images.subset(index), **chosen)
@@ -142,19 +146,28 @@ class Split:
         """Into the splits that `assigned` names, one for each case."""
         return {split: self.subset(np.flatnonzero(assigned == split)) for split in SPLITS if split in assigned}
 
-    def flags(self, classes: int) -> np.ndarray:
+    def multi_hot(self, classes: int) -> np.ndarray:
         """Class membership, shaped (cases, classes)."""
         if self.labels is None:
             return np.zeros((len(self), classes), bool)
-        return flags_of(self.labels, classes)
+        return multi_hot_of(self.labels, classes)
 
 
-def flags_of(labels: np.ndarray, classes: int) -> np.ndarray:
+def multi_hot_of(labels: np.ndarray, classes: int) -> np.ndarray:
     return labels.astype(bool) if labels.ndim == 2 else labels[:, None] == np.arange(classes)
 
 
 @dataclass(frozen=True, repr=False)
 class Dataset:
+    """What `stages.data` returns.
+
+    Attributes:
+        task: The name of what is predicted, such as "binary" or "segmentation2d".
+        classes: The names of the classes, in the order of their indices.
+        splits: Each `Split`, by name.
+        faults: Why cases or boxes were skipped.
+    """
+
     name: str
     task: str
     classes: tuple[str, ...]
@@ -228,6 +241,7 @@ class Dataset:
 
     @property
     def skipped(self) -> dict[str, int]:
+        """The numbers of cases and boxes that were skipped, and of boxes that were clipped."""
         lost = Counter(fault.lost for fault in self.faults)
         return {"cases": lost["case"], "boxes": lost["box"], "boxes_clipped": lost["clipped"]}
 
@@ -264,8 +278,8 @@ class Dataset:
         return replace(self, objections=(*self.objections, objection))
 
     def balance(self) -> pd.DataFrame:
-        """Cases per class and split."""
-        counts = {name: split.flags(len(self.classes)).sum(axis=0) for name, split in self.splits.items()}
+        """Return a table of the cases in each class and split."""
+        counts = {name: split.multi_hot(len(self.classes)).sum(axis=0) for name, split in self.splits.items()}
         return marked(pd.DataFrame(counts, index=list(self.classes)), self.mark)
 
     def limited(self, limit: int | None) -> "Dataset":
@@ -273,7 +287,7 @@ class Dataset:
         if limit is None or all(len(split) <= limit for split in self.splits.values()):
             return self
         splits = {
-            name: split.subset(np.sort(stratified_order(split.flags(len(self.classes)))[:limit]))
+            name: split.subset(np.sort(stratified_order(split.multi_hot(len(self.classes)))[:limit]))
             for name, split in self.splits.items()
         }
         return replace(self, splits=splits, reduced=True)
@@ -287,7 +301,7 @@ def mark(synthetic: bool, reduced: bool, partial: bool = False, leak: str = "") 
 
 def task_suffix(task: str) -> str:
     """What follows a dataset's name in a title. Classification goes without saying."""
-    return "" if task in get_args(Task) else f", {task}"
+    return "" if task in TARGETS and target_of(task).classifies else f", {task}"
 
 
 def marked(table: pd.DataFrame, text: str) -> pd.DataFrame:

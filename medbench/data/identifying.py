@@ -31,9 +31,9 @@ class Contents(NamedTuple):
     error: str = ""
 
 
-def identify(entries: Sequence[Case], choices: Choices) -> list[Contents]:
+def identify(cases: Sequence[Case], choices: Choices) -> list[Contents]:
     """Give each entry its digest, and its file's patient if it has no other. The answers are cached."""
-    paths = [entry.image for entry in entries]
+    paths = [case.image for case in cases]
     key = files.fingerprint([(str(path), _stamps(path)) for path in paths], code_digest(__name__))
     stored = settings.cache_folder() / "contents" / f"{key[:32]}.json"
     if not (rows := files.read_json(stored).get("images")):
@@ -41,9 +41,9 @@ def identify(entries: Sequence[Case], choices: Choices) -> list[Contents]:
             rows = list(tqdm(pool.map(_contents, paths), "checking", len(paths), unit="image", leave=False, delay=2))
         files.write_text(stored, json.dumps({"images": rows}))
     found = [Contents(*row) for row in rows]
-    for entry, contents in zip(entries, found, strict=True):
-        entry.digest = contents.digest
-        entry.patient = entry.patient or (None if choices.patient_column else contents.patient)
+    for case, contents in zip(cases, found, strict=True):
+        case.digest = contents.digest
+        case.patient = case.patient or (None if choices.patient_column else contents.patient)
     return found
 
 

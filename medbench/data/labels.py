@@ -8,7 +8,7 @@ from difflib import get_close_matches
 
 import numpy as np
 
-from medbench.data.cases import Task, flags_of
+from medbench.data.cases import LabelTask, multi_hot_of
 from medbench.data.choices import Choices
 from medbench.data.classes import canonical, comparable, means_no_finding, positive_class, refuse_strays
 from medbench.data.listing import Case, Listing
@@ -22,7 +22,7 @@ _FEWEST_COMMON = 5  # cases of a class, for a lone label that resembles it to be
 
 @dataclass(frozen=True)
 class Encoded:
-    task: Task
+    task: LabelTask
     classes: tuple[str, ...]
     labels: dict[str, np.ndarray]
     notes: tuple[str, ...] = ()
@@ -35,14 +35,14 @@ class Encoded:
         return replace(self, classes=tuple(self.classes[at] for at in order), labels=labels)
 
 
-def encode_listing(found: Listing, entries: Sequence[Case], task: Task | None, choices: Choices) -> Encoded:
+def encode_listing(found: Listing, cases: Sequence[Case], task: LabelTask | None, choices: Choices) -> Encoded:
     """The entries' labels as the one split "all", or no labels if they have none."""
-    if all(entry.label is None for entry in entries):
+    if all(case.label is None for case in cases):
         return encode_labels({}, task, found.name)
-    texts = np.array([entry.label or "" for entry in entries])
+    texts = np.array([case.label or "" for case in cases])
     if not found.label_names:
         encoded = encode_labels({"all": texts}, task or ("multilabel" if found.multilabel else None), found.name)
-        counts = flags_of(encoded.labels["all"], len(encoded.classes)).sum(axis=0)
+        counts = multi_hot_of(encoded.labels["all"], len(encoded.classes)).sum(axis=0)
         lone = [name for name, count in zip(encoded.classes, counts, strict=True) if count == 1]
         common = [name for name, count in zip(encoded.classes, counts, strict=True) if count >= _FEWEST_COMMON]
         for name in (name for name in lone if not any(map(str.isdigit, name))):
@@ -78,7 +78,7 @@ def settled(encoded: Encoded, choices: Choices) -> Encoded:
     return encoded.in_order([1 - positive, positive])
 
 
-def encode_labels(labels: dict[str, np.ndarray], task: Task | None, source: str) -> Encoded:
+def encode_labels(labels: dict[str, np.ndarray], task: LabelTask | None, source: str) -> Encoded:
     """Encode each split's labels: one name or number per case, or one row of 0/1 flags."""
     if not labels:
         return Encoded(task or "multiclass", (), {})
@@ -105,7 +105,7 @@ def _as_texts(column: np.ndarray) -> list[str]:
     return np.array(distinct.astype(str).tolist(), object)[positions].tolist()
 
 
-def _from_flags(tables: dict[str, np.ndarray], task: Task | None, source: str) -> Encoded:
+def _from_flags(tables: dict[str, np.ndarray], task: LabelTask | None, source: str) -> Encoded:
     stacked = np.concatenate(list(tables.values()))
     if stacked.dtype.kind not in "buif" or not np.isin(stacked, (0, 1)).all():
         raise MedbenchError(f"{source}: labels with several columns must be 0 or 1. Recode or remove other values.")
@@ -117,7 +117,7 @@ def _from_flags(tables: dict[str, np.ndarray], task: Task | None, source: str) -
     return _multilabel(task, classes, {split: table.astype(int) for split, table in tables.items()}, source)
 
 
-def _from_lists(texts: dict[str, list[str]], task: Task | None, source: str) -> Encoded:
+def _from_lists(texts: dict[str, list[str]], task: LabelTask | None, source: str) -> Encoded:
     names = {
         text: [name for name in text.split("|") if not means_no_finding(name)]
         for column in texts.values()
@@ -129,13 +129,15 @@ def _from_lists(texts: dict[str, list[str]], task: Task | None, source: str) -> 
     return _multilabel(task, classes, labels, source)
 
 
-def _multilabel(task: Task | None, classes: tuple[str, ...], labels: dict[str, np.ndarray], source: str) -> Encoded:
+def _multilabel(
+    task: LabelTask | None, classes: tuple[str, ...], labels: dict[str, np.ndarray], source: str
+) -> Encoded:
     if task and not target_of(task).multilabel:
         raise MedbenchError(f'{source}: a case can have several labels, so task="{task}" does not fit. Leave it unset.')
     return Encoded("multilabel", classes, labels)
 
 
-def _single_label_task(task: Task | None, classes: tuple[str, ...], source: str) -> Task:
+def _single_label_task(task: LabelTask | None, classes: tuple[str, ...], source: str) -> LabelTask:
     if target_of(task).binary and len(classes) > 2:
         raise MedbenchError(f'{source} has {len(classes)} classes ({listing(classes)}), so task="binary" does not fit.')
     return task or ("binary" if len(classes) <= 2 else "multiclass")

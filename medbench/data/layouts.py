@@ -97,19 +97,19 @@ def _decathlon(relative: Path) -> str | None:
 
 
 def _cases(root: Path, images: list[Path], mask_ids: Sequence[str] = ()) -> list[Case]:
-    entries = [
+    cases = [
         Case(
             _case_id(relative), image, split="test" if _decathlon(relative) == "ts" else split_named_in(relative.parent)
         )
         for image in images
         if (relative := image.relative_to(root))
     ]
-    return _stacked(entries) if _numbers_channels(root, entries, set(mask_ids)) else entries
+    return _stacked(cases) if _numbers_channels(root, cases, set(mask_ids)) else cases
 
 
 def _numbers_channels(root: Path, entries: list[Case], mask_ids: set[str]) -> bool:
     """Tell whether the four digits that end the names are nnU-Net's channel, and not the number of a case."""
-    matches = [_CHANNEL.fullmatch(entry.id.casefold()) for entry in entries]
+    matches = [_CHANNEL.fullmatch(case.id.casefold()) for case in entries]
     numbered = [match for match in matches if match]
     if 2 * len(numbered) <= len(matches) or any(match[0] in mask_ids for match in numbered):
         return False
@@ -140,19 +140,19 @@ def _stacked(files: list[Case]) -> list[Case]:
     return entries
 
 
-def _distinct(entries: list[Case]) -> list[Case]:
-    _refuse_repeats([(entry.id.casefold(), entry.image) for entry in entries])
-    return entries
+def _distinct(cases: list[Case]) -> list[Case]:
+    _refuse_repeats([(case.id.casefold(), case.image) for case in cases])
+    return cases
 
 
 def _plain(root: Path, images: list[Path]) -> Listing:
     """List images with no masks. Those that would share an id, as a.png and a.jpg would, keep their whole paths."""
-    entries = _cases(root, images)
-    counts = Counter(entry.id.casefold() for entry in entries)
-    for entry in entries:
-        if counts[entry.id.casefold()] > 1:
-            entry.id = entry.image.relative_to(root).as_posix()
-    return Listing(root.name, root, entries)
+    cases = _cases(root, images)
+    counts = Counter(case.id.casefold() for case in cases)
+    for case in cases:
+        if counts[case.id.casefold()] > 1:
+            case.id = case.image.relative_to(root).as_posix()
+    return Listing(root.name, root, cases)
 
 
 def _refuse_repeats(named: list[tuple[str, Path]]) -> None:
@@ -167,18 +167,18 @@ def _paired(root: Path, images: list[Path], masks: list[Path]) -> Listing:
     plain = [MASK_ENDING.sub("", name) for name in ids]
     _refuse_repeats(list(zip(plain, masks, strict=True)))
     found = Listing(root.name, root, _distinct(_cases(root, images, plain)), declared_classes(root))
-    names = [entry.id.casefold() for entry in found.entries]
+    names = [case.id.casefold() for case in found.cases]
     partners = max((partners_of(names, each) for each in (plain, ids)), key=len)
     for at, other in partners.items():
-        found.entries[at].mask = masks[other]
-    unclaimed = sorted(set(masks) - {entry.mask for entry in found.entries})
+        found.cases[at].mask = masks[other]
+    unclaimed = sorted(set(masks) - {case.mask for case in found.cases})
     found.faults += [
         Fault("missing image", "case", f"{mask} has no image.", split_named_in(mask.relative_to(root).parent))
         for mask in unclaimed
     ]
-    withheld = [entry for entry in found.entries if _decathlon(entry.image.relative_to(root)) == "ts"]
-    if withheld and not any(entry.mask for entry in withheld):
-        found.entries = [entry for entry in found.entries if entry not in withheld]
+    withheld = [case for case in found.cases if _decathlon(case.image.relative_to(root)) == "ts"]
+    if withheld and not any(case.mask for case in withheld):
+        found.cases = [case for case in found.cases if case not in withheld]
         found.notes.append(f"The {len(withheld)} images in imagesTs have no labels, and are not used.")
     return found
 

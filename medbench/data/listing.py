@@ -91,7 +91,7 @@ class Listing:
 
     name: str = ""
     root: Path = _NO_FILE
-    entries: list[Case] = field(default_factory=list)
+    cases: list[Case] = field(default_factory=list)
     classes: tuple[str, ...] = ()  # of the masks or boxes, if the files declare them
     ignore: int | None = None  # the masks' value for pixels that nobody annotated
     outlines: bool = False  # each mask is the outline of one ellipse

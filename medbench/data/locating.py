@@ -65,8 +65,8 @@ class Locator:
 
     @cached_property
     def _by_stem(self) -> dict[str, list[Path]]:
-        entries = (entry for _, _, files in walk(self.folder, strict=False) for entry in files)
-        paths = (Path(entry) for entry in entries if entry.name.lower().endswith(self.suffixes))
+        cases = (case for _, _, files in walk(self.folder, strict=False) for case in files)
+        paths = (Path(case) for case in cases if case.name.lower().endswith(self.suffixes))
         return by_name(paths, lambda path: canonical(stem_of(path.name, self.suffixes)))
 
 

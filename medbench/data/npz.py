@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from medbench import files
-from medbench.data.cases import SPLITS, Dataset, Images, Split, Task
+from medbench.data.cases import SPLITS, Dataset, Images, LabelTask, Split
 from medbench.data.choices import Choices
 from medbench.data.labels import encode_labels, settled
 from medbench.errors import MedbenchError, listing
@@ -14,7 +14,7 @@ from medbench.io.archive import Archive, cached_array, map_array
 _FEWEST_BRIGHT = 0.01  # of the pixels that must exceed 1 for a set to run from 0 to 255
 
 
-def read_npz(path: Path, checksum: str, task: Task | None = None, choices: Choices | None = None) -> Dataset:
+def read_npz(path: Path, checksum: str, task: LabelTask | None = None, choices: Choices | None = None) -> Dataset:
     """Splits may be missing or unlabelled. `{split}_patients` is used when present. A user's file has `choices`."""
     archive = Archive(path, checksum)
     present = [split for split in SPLITS if f"{split}_images" in archive.names]

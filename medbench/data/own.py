@@ -51,7 +51,7 @@ def read_listing(
     if needs == "region" and not tabular:
         found = read_layout(path, boxes=target.takes_boxes)
     found.multilabel = target.multilabel
-    names = {entry.id: entry.image for entry in found.entries}
+    names = {case.id: case.image for case in found.cases}
     locator = Locator(found.root, suffixes, names)
     table = read_table(path, IMAGE_HEADERS) if tabular else _table_in(found, locator, choices, needs)
     if table is not None:
@@ -59,13 +59,13 @@ def read_listing(
     else:
         found = found if needs == "region" else _by_folder(read_images(root), choices, needs)
         _refuse_columns(found, choices)
-    if not found.entries:
+    if not found.cases:
         raise MedbenchError(
             f"{found.root} holds no images ({listing(suffixes, 20)}) and no table of them. Check the path."
         )
     if found.classes[-1:] == ("ignore",):  # nnU-Net reserves that name for pixels that nobody annotated
         found.classes, found.ignore = found.classes[:-1], len(found.classes)
-    found.entries.sort(key=lambda entry: entry.id)
+    found.cases.sort(key=lambda case: case.id)
     _patients_from_paths(found, choices, tabled=table is not None)
     return found
 
@@ -76,12 +76,12 @@ def region_task(path: Path) -> str | None:
         return None
     with suppress(MedbenchError):
         listed = read_listing(path, Choices(patient_column=NO_COLUMN), "label")
-        if any(entry.label and entry.place for entry in listed.entries):
+        if any(case.label and case.place for case in listed.cases):
             return None
     with suppress(MedbenchError):
-        for entry in read_layout(path, boxes=False).entries:
-            if entry.mask or entry.boxes is not None:
-                return f"segmentation{len(image_space(entry.image))}d" if entry.mask else "detection"
+        for case in read_layout(path, boxes=False).cases:
+            if case.mask or case.boxes is not None:
+                return f"segmentation{len(image_space(case.image))}d" if case.mask else "detection"
     return None
 
 
@@ -90,7 +90,7 @@ def _table_in(found: Listing, locator: Locator, choices: Choices, needs: str) ->
     paths = [path for path in sorted(found.root.glob("[!.]*")) if path.suffix.lower() in TABLE_SUFFIXES[:2]]
     if named := [path for path in paths if path.name.lower() == CASES_TABLE]:
         return read_table(named[0], IMAGE_HEADERS)
-    complete = any(entry.mask or entry.boxes is not None for entry in found.entries)
+    complete = any(case.mask or case.boxes is not None for case in found.cases)
     tables = []
     for path in paths:
         try:
@@ -113,7 +113,7 @@ def _table_in(found: Listing, locator: Locator, choices: Choices, needs: str) ->
 
 def _adds_to(found: Listing, table: Table, files: list[str], choices: Choices) -> bool:
     """Beside masks or boxes, a table counts if it has a row for each case, or says who its patients or splits are."""
-    if len(table) == len(set(table.texts(files[0]))) == len(found.entries):
+    if len(table) == len(set(table.texts(files[0]))) == len(found.cases):
         return True
     splits = any({text.casefold() for text in table.texts(header)} <= set(SPLIT_NAMES) for header in table.columns)
     with suppress(MedbenchError):
@@ -123,23 +123,23 @@ def _adds_to(found: Listing, table: Table, files: list[str], choices: Choices) -
 
 def _by_folder(found: Listing, choices: Choices, needs: str) -> Listing:
     """Label each image by its folder, if one level of folders varies apart from the splits."""
-    own = folders_of([entry.image for entry in found.entries], found.root)
-    undivided = len({entry.split for entry in found.entries}) == 1
-    for entry in found.entries:
-        entry.name, entry.split = entry.image.relative_to(found.root).as_posix(), None if undivided else entry.split
+    own = folders_of([case.image for case in found.cases], found.root)
+    undivided = len({case.split for case in found.cases}) == 1
+    for case in found.cases:
+        case.name, case.split = case.image.relative_to(found.root).as_posix(), None if undivided else case.split
     if needs != "label" or plain(choices.label_column or "") == NO_COLUMN or not any(own):
         return found
-    if deep := next((entry for entry, parts in zip(found.entries, own, strict=True) if len(parts) > 1), None):
+    if deep := next((case for case, parts in zip(found.cases, own, strict=True) if len(parts) > 1), None):
         raise MedbenchError(
             f"{found.root} has folders within folders, as in {deep.name}, so it is unknown which are classes and which "
             f"patients. Add a {CASES_TABLE} with the columns path, label and patient."
         )
     classes = sorted({name for parts in own for name in parts})
     refuse_strays(classes, str(found.root))
-    for entry, parts in zip(found.entries, own, strict=True):
-        entry.label = parts[0] if parts else None
+    for case, parts in zip(found.cases, own, strict=True):
+        case.label = parts[0] if parts else None
         if not parts:
-            entry.fault = Fault("no label", "case", f"{entry.image} is in no class's folder.")
+            case.fault = Fault("no label", "case", f"{case.image} is in no class's folder.")
     found.read = [f"{found.name}: {len(own):,} images; label from the folders {listing(map(repr, classes), 30)}."]
     return found
 
@@ -152,19 +152,19 @@ def _refuse_columns(found: Listing, choices: Choices) -> None:
 
 def _patients_from_paths(found: Listing, choices: Choices, *, tabled: bool) -> None:
     """Where no column has them: from names such as patient001_frame01, or from folders that the user vouches for."""
-    entries = found.entries
-    if any(entry.patient for entry in entries) or plain(choices.patient_column or "") == NO_COLUMN:
+    cases = found.cases
+    if any(case.patient for case in cases) or plain(choices.patient_column or "") == NO_COLUMN:
         return
-    patients = [match and match[0] for match in (_PATIENT_IN_PATH.search(entry.id.casefold()) for entry in entries)]
+    patients = [match and match[0] for match in (_PATIENT_IN_PATH.search(case.id.casefold()) for case in cases)]
     named = [patient for patient in patients if patient]
-    if choices.patient_column or 2 * len(named) <= len(entries) or not 1 < len(set(named)) < len(named):
-        if tabled or any(entry.label for entry in entries):
+    if choices.patient_column or 2 * len(named) <= len(cases) or not 1 < len(set(named)) < len(named):
+        if tabled or any(case.label for case in cases):
             return
-        patients = ["/".join(parts) for parts in folders_of([entry.image for entry in entries], found.root)]
-        table = Table(str(found.root), {FOLDERS: np.array(patients, object)}, np.arange(len(entries)))
+        patients = ["/".join(parts) for parts in folders_of([case.image for case in cases], found.root)]
+        table = Table(str(found.root), {FOLDERS: np.array(patients, object)}, np.arange(len(cases)))
         if not patient_column(table, choices.patient_column, (), parameter):
             return
-    for entry, patient in zip(entries, patients, strict=True):
-        entry.patient = patient or None
+    for case, patient in zip(cases, patients, strict=True):
+        case.patient = patient or None
     example = next(filter(None, patients), None)
     found.read.append(f"Patients are read from the files' paths, such as {example!r}.")

@@ -9,10 +9,10 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from medbench import files
-from medbench.data.cases import Dataset, Images, Split, Task
+from medbench.data.cases import Dataset, Images, LabelTask, Split
 from medbench.targets import target_of
 
-CLASSES: dict[Task, tuple[str, ...]] = {
+CLASSES: dict[LabelTask, tuple[str, ...]] = {
     "binary": ("round", "elongated"),
     "multiclass": ("round", "elongated", "calcified", "ringed"),
     "ordinal": ("tiny", "small", "medium", "large"),
@@ -54,7 +54,7 @@ class Scene:
     speck_contrast: float = 0.35
 
 
-def phantom(name: str, task: Task, *, size: int, dims: int, channels: int) -> Dataset:
+def phantom(name: str, task: LabelTask, *, size: int, dims: int, channels: int) -> Dataset:
     """The same cases on every call, whatever the run's seed."""
     axis = (np.arange(size) + 0.5) * 2 / size - 1
     grid = np.stack(np.meshgrid(*[axis] * dims, indexing="ij"), axis=-1)
@@ -76,7 +76,7 @@ def phantom(name: str, task: Task, *, size: int, dims: int, channels: int) -> Da
     return Dataset(name, task, CLASSES[task], splits, checksum, "phantom", licence="MIT")
 
 
-def _draw_findings(task: Task, patient: int, rng: np.random.Generator) -> tuple[Findings, int | list[int]]:
+def _draw_findings(task: LabelTask, patient: int, rng: np.random.Generator) -> tuple[Findings, int | list[int]]:
     grade, target = int(rng.integers(1, 3)), target_of(task)
     if target.multilabel:
         findings = Findings(rng.random() < 0.4, rng.random() < 0.3, rng.random() < 0.2, grade)

@@ -24,18 +24,18 @@ from medbench.io.images import read_image
 
 def read_pictures(found: Listing, size: int, choices: Choices) -> Dataset:
     """Check, split and decode the listed pictures, each resized to `size` × `size`."""
-    contents = identify(found.entries, choices)
+    contents = identify(found.cases, choices)
     if found.source:
         split_public(found)
     else:
         split_listing(found, choices)
     faults, usable = list(found.faults), []
-    for case, each in sorted(zip(found.entries, contents, strict=True), key=lambda pair: pair[0].title):
+    for case, each in sorted(zip(found.cases, contents, strict=True), key=lambda pair: pair[0].title):
         if fault := case.fault or _fault_in(case, each):
             faults.append(fault)
         else:
             usable.append((case, each))
-    refuse_if_most(len(found.entries) - len(usable), len(found.entries), f"images of {found.name}", faults)
+    refuse_if_most(len(found.cases) - len(usable), len(found.cases), f"images of {found.name}", faults)
     cases, contents = [case for case, _ in usable], [each for _, each in usable]
     task: Any = choices.task
     encoded = encode_listing(found, cases, task, choices)

@@ -19,7 +19,7 @@ def plugged_listing(source: DatasetSource, folder: Path, choices: Choices, needs
     """List the source's cases. Like a user's other data, they are then split by patient and checked for leaks."""
     try:
         listed = source.listing(folder, choices.task or "")
-        cases = [_tidied(case, folder, choices) for case in listed.entries]
+        cases = [_tidied(case, folder, choices) for case in listed.cases]
     except MedbenchError:
         raise
     except Exception as error:  # the user's code may raise anything
@@ -36,7 +36,7 @@ def plugged_listing(source: DatasetSource, folder: Path, choices: Choices, needs
             raise MedbenchError(f"{source.name} gives no {field} for {listing(without)}. Give every case one, or none.")
     return replace(
         listed,
-        entries=sorted(cases, key=lambda case: case.id),
+        cases=sorted(cases, key=lambda case: case.id),
         source=None,
         multilabel=listed.multilabel or target_of(choices.task).multilabel,
         read=[f"{source.name}: {len(cases):,} cases, listed by a plug-in. Licence: {source.licence}."],

@@ -27,5 +27,5 @@ def load_regions(choices: Choices) -> Dataset:
 
 
 def marked_if_partial(dataset: Dataset, listed: Listing) -> Dataset:
-    notes = listed.shortfall(len(listed.entries))
+    notes = listed.shortfall(len(listed.cases))
     return replace(dataset, partial=bool(notes)).noting(*notes)

@@ -96,7 +96,7 @@ def read_regions(found: Listing, choices: Choices) -> Dataset:
     task, finding, own = str(choices.task), choices.finding, found.source is None
     target, classes, seen = target_of(task), _given_classes(found, choices), choices.seen if own else None
     found.ignore = found.ignore if choices.ignore is None else choices.ignore
-    entries = found.entries = sorted(found.entries, key=lambda entry: entry.id)
+    entries = found.cases = sorted(found.cases, key=lambda entry: entry.id)
     boxed = any(entry.boxes is not None for entry in entries)
     regions = "mask" if any(entry.mask for entry in entries) else "annotation" * boxed
     stated = _stated_labels(found, finding) if target.weak else None
@@ -176,7 +176,7 @@ def _given_classes(found: Listing, choices: Choices) -> tuple[str, ...]:
     seen = choices.seen
     if choices.order or seen is None or seen.task != choices.task or target_of(seen.task).weak:
         return choices.order
-    if any(entry.boxes is not None for entry in found.entries):
+    if any(case.boxes is not None for case in found.cases):
         return seen.classes
     certain = len(seen.classes) == 1 or all(map(str.isdecimal, seen.classes)) or choices.checkpoint_classes
     return seen.classes if certain and not found.classes else ()
@@ -202,7 +202,7 @@ def _sought(names: tuple[str, ...], finding: str | None, found: Listing) -> int 
 
 def _stated_labels(found: Listing, finding: str | None) -> dict[str, bool] | None:
     """Whether each of a table's labels says that the finding is there. None if there are no labels."""
-    labels = sorted({entry.label for entry in found.entries if entry.label is not None})
+    labels = sorted({case.label for case in found.cases if case.label is not None})
     words = {label: [canonical(word) for word in label.split("|")] for label in labels}
     flags = {label: TRUTH_VALUES.get(canonical(label), canonical(label)) for label in labels}
     if set(flags.values()) <= {"0", "1"}:
@@ -218,7 +218,7 @@ def _stated_labels(found: Listing, finding: str | None) -> dict[str, bool] | Non
 
 
 def _check_usable(found: Listing, cases: list[Inspected], faults: list[Fault]) -> None:
-    total, boxes = len(found.entries), sum(len(entry.boxes or ()) for entry in found.entries)
+    total, boxes = len(found.cases), sum(len(entry.boxes or ()) for entry in found.cases)
     lost_cases, lost_boxes = ([fault for fault in faults if fault.lost == unit] for unit in ("case", "box"))
     refuse_if_most(total - len(cases), total, f"cases in {found.root}", lost_cases[::-1])
     refuse_if_most(len(lost_boxes), boxes, f"boxes in {found.root}", lost_boxes[::-1])

@@ -65,7 +65,7 @@ class DatasetSource:
         if not isinstance(listed, Listing):
             items = list(listed)
             faults = [each for each in items if isinstance(each, Fault)]
-            listed = Listing(entries=[each for each in items if not isinstance(each, Fault)], faults=faults)
+            listed = Listing(cases=[each for each in items if not isinstance(each, Fault)], faults=faults)
         root = listed.root if listed.root.parts else folder
         return replace(listed, name=self.name, root=root, source=self)
 

@@ -69,13 +69,13 @@ def split_public(
 
     Without `rank`, the patients' ids alone decide, so that every task and benchmark has the same splits.
     """
-    cases = found.entries if cases is None else cases
+    cases = found.cases if cases is None else cases
     owners, stated = [case.patient or case.id for case in cases], [case.split for case in cases]
     assigned, drawn = draw_splits(owners, stated, rank, shares)
     for case, split in zip(cases, assigned, strict=True):
         case.split = split
     if drawn:
-        found.drawn = drawn_note(drawn, any(case.patient for case in found.entries))
+        found.drawn = drawn_note(drawn, any(case.patient for case in found.cases))
     return bool(drawn)
 
 
@@ -84,44 +84,42 @@ def split_listing(found: Listing, choices: Choices, shares: Mapping[str, float] 
 
     For a checkpoint, the cases that it has seen are training cases, and the others that have no split are test cases.
     """
-    entries = found.entries
-    owners = np.array(_owners(entries))
-    digests = np.array([entry.digest or 0 for entry in entries], np.uint64)
+    cases = found.cases
+    owners = np.array(_owners(cases))
+    digests = np.array([case.digest or 0 for case in cases], np.uint64)
     links = linked(owners, digests)
     first = dict(sorted(zip(links.tolist(), owners.tolist(), strict=True), reverse=True))
-    groups, stated = [first[link] for link in links.tolist()], [entry.split for entry in entries]
-    assigned, drawn = draw_splits(groups, stated, partial(_stratified, groups, _rarest_labels(entries)), shares)
+    groups, stated = [first[link] for link in links.tolist()], [case.split for case in cases]
+    assigned, drawn = draw_splits(groups, stated, partial(_stratified, groups, _rarest_labels(cases)), shares)
     if choices.seen is not None:
         # Cases with no truth are only predicted, which leaks nothing.
-        judged = any((each.label, each.mask, each.boxes, each.text) != (None,) * 4 for each in entries)
+        judged = any((each.label, each.mask, each.boxes, each.text) != (None,) * 4 for each in cases)
         known = np.isin(links, links[_known_to(found, digests, choices)]) & judged
-        found.known = {entry.id for entry, old in zip(entries, known, strict=True) if old}
+        found.known = {case.id for case, old in zip(cases, known, strict=True) if old}
         if not known.any() or (known == (np.array(assigned) == "test")).any():
             # These are not the checkpoint's own splits.
             moved = known & (not choices.allow_leaks)
             assigned = ["train" if old else split or "test" for old, split in zip(moved, stated, strict=True)]
             drawn = []
-    elif len(set(groups)) == 1 < len(entries) and entries[0].patient:
-        cause = f"Every case of {found.name} is the patient {entries[0].patient!r}, so none can be held out."
+    elif len(set(groups)) == 1 < len(cases) and cases[0].patient:
+        cause = f"Every case of {found.name} is the patient {cases[0].patient!r}, so none can be held out."
         raise ask(cause, parameter, "patient_column", ["none"])
-    for entry, split in zip(entries, assigned, strict=True):
-        entry.split = split
+    for case, split in zip(cases, assigned, strict=True):
+        case.split = split
     found.development = digests[np.array(assigned) != "test"]
     if drawn:
-        found.notes.append(drawn_note(drawn, any(entry.patient for entry in entries)))
+        found.notes.append(drawn_note(drawn, any(case.patient for case in cases)))
         if copies := len(set(owners)) - len(set(groups)):
             found.notes.append(f"Identical images were kept in one split: {copies:,} copies.")
 
 
-def _owners(entries: Sequence[Case]) -> list[str]:
+def _owners(cases: Sequence[Case]) -> list[str]:
     """A case with no patient goes by its file's name, which is the same in every layout."""
-    names = [entry.id.rpartition("/")[2] for entry in entries]
+    names = [case.id.rpartition("/")[2] for case in cases]
     if len(set(names)) < len(names):
-        names = [entry.id for entry in entries]
-    patients = {entry.patient for entry in entries}
-    return [
-        entry.patient or (f"/{name}" if name in patients else name) for entry, name in zip(entries, names, strict=True)
-    ]
+        names = [case.id for case in cases]
+    patients = {case.patient for case in cases}
+    return [case.patient or (f"/{name}" if name in patients else name) for case, name in zip(cases, names, strict=True)]
 
 
 def _known_to(found: Listing, digests: np.ndarray, choices: Choices) -> np.ndarray:
@@ -129,14 +127,14 @@ def _known_to(found: Listing, digests: np.ndarray, choices: Choices) -> np.ndarr
     assert seen is not None
     if seen.digests is not None:
         return np.isin(digests, seen.digests)
-    ids = [{entry.patient} if seen.by_patient and entry.patient else {entry.id, entry.title} for entry in found.entries]
+    ids = [{case.patient} if seen.by_patient and case.patient else {case.id, case.title} for case in found.cases]
     own = seen.lists(found.name, set().union(*ids))
     return np.array([own and not names & seen.tested for names in ids])
 
 
-def _rarest_labels(entries: Sequence[Case]) -> list[tuple[int, str]]:
+def _rarest_labels(cases: Sequence[Case]) -> list[tuple[int, str]]:
     """Each case's rarest label, after the number of cases that have it."""
-    labels = [{canonical(name) for name in (entry.label or "").split("|")} for entry in entries]
+    labels = [{canonical(name) for name in (case.label or "").split("|")} for case in cases]
     counts = Counter(name for names in labels for name in names)
     return [min((counts[name], name) for name in names) for names in labels]
 

@@ -62,19 +62,19 @@ def near_the_top(folder: Path, pattern: str) -> Iterator[Path]:
         if not queue:
             return
         parent, depth = queue.popleft()
-        entries = entries_of(parent, strict=False)
-        yield from (Path(entry) for entry in entries if wanted.fullmatch(entry.name))
-        inner = [entry for entry in entries if entry.is_dir()]
+        cases = entries_of(parent, strict=False)
+        yield from (Path(case) for case in cases if wanted.fullmatch(case.name))
+        inner = [case for case in cases if case.is_dir()]
         if depth < _DEEPEST_TABLE:
             # The first of many is enough to show a layout.
-            queue.extend((Path(entry), depth + 1) for entry in (inner if len(inner) <= _MOST_WRAPPERS else inner[:1]))
+            queue.extend((Path(case), depth + 1) for case in (inner if len(inner) <= _MOST_WRAPPERS else inner[:1]))
 
 
 def files_below(folder: Path, suffixes: tuple[str, ...], skipped: str = "") -> Iterator[Path]:
     """Yield the files with these endings in a fixed order, but none from a folder whose name matches `skipped`."""
     for _, inner, files in walk(folder):
-        inner[:] = [entry for entry in inner if not re.fullmatch(skipped, entry.name, re.IGNORECASE)]
-        yield from (Path(entry) for entry in files if entry.name.lower().endswith(suffixes) and entry.is_file())
+        inner[:] = [case for case in inner if not re.fullmatch(skipped, case.name, re.IGNORECASE)]
+        yield from (Path(case) for case in files if case.name.lower().endswith(suffixes) and case.is_file())
 
 
 def rivalry(paths: Sequence[Path]) -> Fault | None:

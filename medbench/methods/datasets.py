@@ -10,7 +10,7 @@ from medbench.data.choices import Choices, Seen
 from medbench.errors import MedbenchError, listing
 from medbench.io.archive import Archive
 from medbench.targets import target_of
-from medbench.training.checkpoint import CheckpointMetadata, find_checkpoint, read_card
+from medbench.training.checkpoint import CheckpointMetadata, find_checkpoint, read_metadata
 
 
 def choices_of(params: Parameters, order: str | None = None) -> Choices:
@@ -23,21 +23,23 @@ def choices_of(params: Parameters, order: str | None = None) -> Choices:
 
 
 def _seen(path: Path, renamed: str | None) -> Seen:
-    card = read_card(path)
-    classes = names_in(renamed) or card.classes
-    if len(classes) != len(card.classes):
+    metadata = read_metadata(path)
+    classes = names_in(renamed) or metadata.classes
+    if len(classes) != len(metadata.classes):
         raise MedbenchError(
             f"checkpoint_classes has {len(classes)} names. Give one for each of the checkpoint's, in this order: "
-            f"{listing(map(repr, card.classes), 30)}."
+            f"{listing(map(repr, metadata.classes), 30)}."
         )
-    seen = Seen(card.trained_on, card.data_identity, card.data_checksum, card.synthetic, card.task, classes)
-    if (digests := card.seen_digests) is None:
-        return replace(seen, **_held_out_ids(path, card))
-    positive = classes[-1] if target_of(card.task).binary else None
-    return replace(seen, positive=positive, full_scale=card.full_scale, digests=digests)
+    seen = Seen(
+        metadata.trained_on, metadata.data_identity, metadata.data_checksum, metadata.synthetic, metadata.task, classes
+    )
+    if (digests := metadata.seen_digests) is None:
+        return replace(seen, **_held_out_ids(path, metadata))
+    positive = classes[-1] if target_of(metadata.task).binary else None
+    return replace(seen, positive=positive, full_scale=metadata.full_scale, digests=digests)
 
 
-def _held_out_ids(checkpoint: Path, card: CheckpointMetadata) -> dict[str, Any]:
+def _held_out_ids(checkpoint: Path, metadata: CheckpointMetadata) -> dict[str, Any]:
     """From the predictions of the run that trained the checkpoint, if it still lies in that run's folder."""
     manifest, path = files.read_json(checkpoint.with_name("manifest.json")), checkpoint.with_name("predictions.npz")
     params = manifest.get("params")
@@ -51,7 +53,7 @@ def _held_out_ids(checkpoint: Path, card: CheckpointMetadata) -> dict[str, Any]:
     }
     # BenchMD numbers the examples of one file after a colon.
     cases = {
-        name: frozenset(case.rpartition(":")[0] or case if card.encoding else case for case in each.tolist())
+        name: frozenset(case.rpartition(":")[0] or case if metadata.encoding else case for case in each.tolist())
         for name, each in ids.items()
     }
     return {

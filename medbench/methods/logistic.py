@@ -39,7 +39,7 @@ class Logistic(Method):
 
         metadata = context.describe(_coarse_pixels(train))
         blocks = [metadata.preprocessing(block).reshape(len(block), -1) for block in train.images.blocks()]
-        features, multi_hot = np.concatenate(blocks).astype(float), train.flags(len(metadata.classes))
+        features, multi_hot = np.concatenate(blocks).astype(float), train.multi_hot(len(metadata.classes))
         fits, scores, history = [], [], []
         for inverse_penalty in INVERSE_PENALTIES:
             with threadpool_limits(context.params.thread_count):

@@ -21,18 +21,24 @@ from medbench.porting.parity.api import Parity, parity
 from medbench.reporting.pairs import side_by_side
 from medbench.reporting.speed import PAIR_COLUMNS, pairs_markdown
 from medbench.source_code import code_digest
-from medbench.training.checkpoint import FILE_NAME, CheckpointMetadata, read_card
+from medbench.training.checkpoint import FILE_NAME, CheckpointMetadata, read_metadata
 
 
 @dataclass(frozen=True, repr=False)
 class Port:
-    """`parity` is None if the check was not made, and `reason` then says why."""
+    """What `check_port` returns.
+
+    Attributes:
+        parity: The check of the two networks. It is None if none was made, and `reason` then says why.
+        pairs: The scores and the speeds of the same weights on both frameworks.
+    """
 
     parity: Parity | None
     pairs: pd.DataFrame
     reason: str = ""
 
     def markdown(self) -> str:
+        """Return the verdict and the tables as Markdown."""
         if self.parity is None:
             return f"The port was not checked. {tables.escape(self.reason)}\n"
         parts = [
@@ -50,7 +56,11 @@ class Port:
 def check_port(run: Run) -> Port:
     """Check the run's network on the other framework, predict with its weights there, and time both if it asks.
 
-    The run needs `parity=True`. The result has `parity`, `pairs` and `markdown()`.
+    Args:
+        run: A run with `parity=True`, which is trained first if need be.
+
+    Returns:
+        The `parity` check, the `pairs` of scores, and `markdown()`.
 
     >>> check_port(Run("openmedia", dataset="phantom")).pairs
     """
@@ -87,7 +97,7 @@ def check_port(run: Run) -> Port:
 
 
 def _parity(run: Run, other: Run) -> Parity:
-    metadata, params = read_card(run.folder / FILE_NAME), run.params
+    metadata, params = read_metadata(run.folder / FILE_NAME), run.params
     models = (params.model, params.port) if custom.is_custom(params.model) else (metadata.model, None)
     key = files.fingerprint(other.keys["inference"], code_digest(parity))
 

@@ -13,7 +13,7 @@ from medbench.core.store import EFFICIENCY
 from medbench.errors import MedbenchError
 from medbench.provenance import hardware
 from medbench.source_code import code_digest
-from medbench.training.checkpoint import FILE_NAME, read_card
+from medbench.training.checkpoint import FILE_NAME, read_metadata
 
 MOST_OTHER_LOAD = 0.15  # the share of the machine that other processes may take before a timing is doubted
 _BATCH_SIZES = {1: (1, 8, 32), 2: (1, 8, 32), 3: (1, 2, 4)}
@@ -26,7 +26,7 @@ def time_run(folder: Path, params: dict[str, Any], threads: int) -> dict[str, An
         raise MedbenchError(f"The model {manifest['model']} runs on neither framework, so it is not timed.")
     if "method" in manifest["settings"]:
         raise MedbenchError(f"The method {manifest['model']} builds its own model, so it is not timed.")
-    sizes = _BATCH_SIZES[len(read_card(folder / FILE_NAME).preprocessing.space)]
+    sizes = _BATCH_SIZES[len(read_metadata(folder / FILE_NAME).preprocessing.space)]
     batch_size = params["batch_size"] or sizes[1]
     request = {name: params[name] for name in ("model", "backend", "device")} | {"threads": threads}
     request |= {"checkpoint": str(folder / FILE_NAME), "batch_sizes": sorted({*sizes, batch_size})}

@@ -16,7 +16,7 @@ from medbench.errors import MedbenchError
 from medbench.methods.networks import trained_network
 from medbench.models.custom import blamed_on
 from medbench.models.weights import read_weights
-from medbench.training.checkpoint import read_card
+from medbench.training.checkpoint import read_metadata
 from medbench.training.classifier import Predictor
 
 WARM_UP_CALLS = 3
@@ -44,7 +44,7 @@ def latencies(predictor: Predictor, batch: np.ndarray) -> tuple[float, np.ndarra
 def measure(
     checkpoint: str, model: str, backend: str, device: str, threads: int, batch_sizes: list[int]
 ) -> dict[str, Any]:
-    metadata, opened = read_card(Path(checkpoint)), open_backend(backend, device, threads)
+    metadata, opened = read_metadata(Path(checkpoint)), open_backend(backend, device, threads)
     framework_mb = peak_megabytes()
     network = trained_network(opened, metadata, model, read_weights(Path(checkpoint))[0])
     predictor, rng, rows = opened.predictor(network), np.random.default_rng(0), []

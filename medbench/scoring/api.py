@@ -34,11 +34,22 @@ def score(
     cases: Any = None,
     **options: Any,
 ) -> pd.DataFrame:
-    """Score predictions, with 95% bootstrap intervals that resample `patients` where they are known.
+    """Score predictions, with 95% intervals.
 
-    `truth` and `pred` are arrays, tensors, DataFrames or paths; `truth` is None if `pred` holds it. `groups` maps a
-    name to each case's subgroup. The result's `attrs["read"]` says how each input was read, and `attrs["notes"]` what
-    was left out. It has one row per metric and group. docs/scoring.md lists the `options`.
+    Args:
+        truth: An array, a tensor, a DataFrame or a path. None if `pred` holds the truth too.
+        pred: The predictions in one of those forms, or a run.
+        task: By default, what the inputs imply.
+        metrics: Their names, or metrics of your own. By default, all that suit the task.
+        patients: Each case's patient, if no table has them. Intervals resample patients.
+        resamples: How many the intervals rest on. 0 gives no intervals.
+        groups: For each name, each case's subgroup.
+        cases: A table of ids, with columns of patients and subgroups.
+        **options: How to read the inputs, such as `positive` or `classes`. docs/scoring.md lists them.
+
+    Returns:
+        One row for each metric and group. `attrs["read"]` says how each input was read, and `attrs["notes"]` what
+        was left out.
 
     >>> score([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9], metrics=["auc"])
     >>> score("truth.csv", "pred.csv", positive="malignant")
@@ -68,10 +79,22 @@ def compare(
     all_pairs: bool = False,
     **options: Any,
 ) -> pd.DataFrame:
-    """Return each model's paired difference from the first, with its interval and p-values.
+    """Test each model's paired difference from the first.
 
-    `models` maps a name to predictions as `score` takes them, or to a dict from seed numbers to such predictions.
-    With `all_pairs`, every two models are compared. The other arguments are those of `score`.
+    Args:
+        truth: As in `score`.
+        models: For each name, predictions as `score` takes them, or a dict from seed numbers to such predictions.
+        task: As in `score`.
+        metrics: As in `score`.
+        patients: As in `score`.
+        resamples: How many the tests rest on; at least 50.
+        groups: As in `score`.
+        cases: As in `score`.
+        all_pairs: Whether to compare every two models.
+        **options: As in `score`.
+
+    Returns:
+        One row for each pair, metric and group, with the difference, its 95% interval and its p-values.
 
     >>> compare("truth.csv", {"old": "old.csv", "new": "new.csv"})
     """

@@ -31,7 +31,7 @@ def _predictions(
     train = dataset.splits.get("train")
     if train is None or train.labels is None or "train" in splits:
         return None
-    shares = train.flags(len(dataset.classes)).mean(axis=0)
+    shares = train.multi_hot(len(dataset.classes)).mean(axis=0)
     name, rule = "majority class", None
     if learn:
         sample = train.subset(sample_rows(len(train), _MOST_CASES))

@@ -80,7 +80,7 @@ def find_checkpoint(given: str) -> Path:
     return path
 
 
-def read_card(path: Path) -> CheckpointMetadata:
+def read_metadata(path: Path) -> CheckpointMetadata:
     try:
         return CheckpointMetadata.model_validate(read_weights(path, arrays=False)[1])
     except ValidationError as error:
@@ -90,8 +90,8 @@ def read_card(path: Path) -> CheckpointMetadata:
         ) from error
 
 
-def find_card(given: str) -> CheckpointMetadata:
-    return read_card(find_checkpoint(given))
+def find_metadata(given: str) -> CheckpointMetadata:
+    return read_metadata(find_checkpoint(given))
 
 
 def in_terms_of(metadata: CheckpointMetadata, dataset: Dataset) -> Dataset:
@@ -133,10 +133,12 @@ def in_terms_of(metadata: CheckpointMetadata, dataset: Dataset) -> Dataset:
     columns = match_classes(trained, dataset.classes, dataset.name)
     splits = {}
     for name, split in dataset.splits.items():
-        flags = np.zeros((len(split), len(metadata.classes)), int)
-        flags[:, columns] = split.flags(len(dataset.classes))
+        multi_hot = np.zeros((len(split), len(metadata.classes)), int)
+        multi_hot[:, columns] = split.multi_hot(len(dataset.classes))
         splits[name] = (
-            split if split.labels is None else replace(split, labels=flags if target.multilabel else flags.argmax(1))
+            split
+            if split.labels is None
+            else replace(split, labels=multi_hot if target.multilabel else multi_hot.argmax(1))
         )
     return replace(dataset, task=metadata.task, classes=trained, splits=splits)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from medbench.backends.base import Network
-from medbench.data.cases import Dataset, Images, Split, flags_of
+from medbench.data.cases import Dataset, Images, Split, multi_hot_of
 from medbench.data.predictions import Predicted
 from medbench.metrics.classification import macro_auc
 from medbench.targets import target_of
@@ -38,7 +38,7 @@ def train_classifier(
     recipe, multilabel, classes = training.recipe, dataset.target.multilabel, len(dataset.classes)
     # Smoothing would drown a rare label's few positives, so multi-label targets stay as they are.
     smoothing = 0.0 if multilabel else recipe.label_smoothing
-    targets = (train.flags(classes) * (1 - smoothing) + smoothing / classes).astype(np.float32)
+    targets = (train.multi_hot(classes) * (1 - smoothing) + smoothing / classes).astype(np.float32)
     sample_weights = None
     if recipe.balance and not multilabel and train.labels is not None:
         sample_weights = np.bincount(train.labels)[train.labels] ** -recipe.balance
@@ -64,7 +64,7 @@ def validation(task: str, labels: np.ndarray | None, scores: np.ndarray) -> Sele
     assert labels is not None
     if not np.isfinite(scores).all():
         return -math.inf, {}
-    loss = losses.log_loss(flags_of(labels, scores.shape[1]), scores, multilabel=target_of(task).multilabel)
+    loss = losses.log_loss(multi_hot_of(labels, scores.shape[1]), scores, multilabel=target_of(task).multilabel)
     auc = macro_auc(task, labels, scores)
     return (-loss, {"val_loss": loss}) if math.isnan(auc) else (auc, {"val_loss": loss, "val_auc": auc})
 

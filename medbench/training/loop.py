@@ -70,7 +70,7 @@ def fit(
     backend, recipe, seed, resume_file = training
     first_rows = np.arange(min(cases, recipe.batch_size))
     hold_cut_off(backend, objective, lambda: make_batch(first_rows, np.random.default_rng(0)))
-    trainer = backend.trainer(objective, recipe.weight_decay, recipe.descent)
+    trainer = backend.trainer(objective, recipe.weight_decay, recipe.optimizer_config)
     progress, best = _resume(resume_file, backend, network, trainer)
     per_epoch = recipe.steps_per_epoch(cases)
     total = recipe.total_steps(per_epoch)

@@ -34,7 +34,7 @@ def probabilities(logits: np.ndarray, *, multilabel: bool) -> np.ndarray:
     return np.exp(logits - normaliser)
 
 
-def log_loss(flags: np.ndarray, scores: np.ndarray, *, multilabel: bool) -> float:
+def log_loss(multi_hot: np.ndarray, scores: np.ndarray, *, multilabel: bool) -> float:
     """Return the same loss, from probabilities."""
-    right = np.where(flags, scores, 1 - scores) if multilabel else scores[flags]
+    right = np.where(multi_hot, scores, 1 - scores) if multilabel else scores[multi_hot]
     return float(-np.log(np.maximum(right, np.finfo(float).tiny)).mean())

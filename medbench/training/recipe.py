@@ -34,7 +34,7 @@ class Recipe:
     encoder_rate: float = 1.0
 
     @property
-    def descent(self) -> OptimizerConfig:
+    def optimizer_config(self) -> OptimizerConfig:
         return OptimizerConfig(self.optimizer, self.clip, self.encoder_rate)
 
     def validates(self, epoch: int) -> bool:

@@ -23,7 +23,9 @@ class _ClassMeans:
         sample = split.subset(sample_rows(len(split)))
         picks = [_coarse_positions(side) for side in sample.images.shape[:-1]]
         coarse = np.concatenate([block[:, *np.ix_(*picks)] for block in sample.images.blocks()])
-        members = [coarse[flags].astype(np.float32) for flags in sample.flags(classes).T if flags.sum() > 1]
+        members = [
+            coarse[multi_hot].astype(np.float32) for multi_hot in sample.multi_hot(classes).T if multi_hot.sum() > 1
+        ]
         self.means = [images.mean(axis=0) for images in members]
         self.variances = [float(images.var(axis=0, ddof=1).mean()) for images in members]
         self.noise = [variance / len(images) for variance, images in zip(self.variances, members, strict=True)]

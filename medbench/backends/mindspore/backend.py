@@ -225,9 +225,9 @@ class MindSpore(base.Backend):
         return to_array(value.float()) if isinstance(value, ms.Tensor) and value.is_floating_point() else None
 
     def trainer(
-        self, objective: Network, weight_decay: float, descent: base.OptimizerConfig = base.ADAMW
+        self, objective: Network, weight_decay: float, optimizer_config: base.OptimizerConfig = base.ADAMW
     ) -> base.Trainer:
-        return Trainer(self, objective, weight_decay, descent)
+        return Trainer(self, objective, weight_decay, optimizer_config)
 
     def gradients(
         self, networks: Mapping[str, Network], inputs: Sequence[np.ndarray], cotangents: Sequence[np.ndarray]

@@ -18,12 +18,12 @@ class _Step(nn.Cell):
 
     moments: tuple[str, ...]
 
-    def __init__(self, objective: Network, descent: base.OptimizerConfig) -> None:
+    def __init__(self, objective: Network, optimizer_config: base.OptimizerConfig) -> None:
         super().__init__(auto_prefix=False)
-        self.objective, self.clip = objective, descent.clip or 0.0
+        self.objective, self.clip = objective, optimizer_config.clip or 0.0
         self.trained = ms.ParameterTuple(objective.trainable_params())
         names = {id(parameter): name for name, parameter in parameters_of(objective).items()}
-        self.shares = tuple(descent.share_of_rate(names.get(id(parameter), "")) for parameter in self.trained)
+        self.shares = tuple(optimizer_config.share_of_rate(names.get(id(parameter), "")) for parameter in self.trained)
         for name in self.moments:
             setattr(self, name, self.trained.clone(name, init="zeros"))
         self.differentiate = ms.value_and_grad(objective, None, self.trained)
@@ -77,11 +77,11 @@ _STEPS = {"adamw": _AdamW, "amsgrad": _AMSGrad, "sgd": _SGD}
 
 class Trainer:
     def __init__(
-        self, backend: base.Backend, objective: Network, weight_decay: float, descent: base.OptimizerConfig
+        self, backend: base.Backend, objective: Network, weight_decay: float, optimizer_config: base.OptimizerConfig
     ) -> None:
-        cell = _STEPS[descent.optimizer](objective, descent)
+        cell = _STEPS[optimizer_config.optimizer](objective, optimizer_config)
         self.graph = Graph(backend, cell, training=True)
-        self.weight_decay, self.optimizer, self.steps = weight_decay, descent.optimizer, 0
+        self.weight_decay, self.optimizer, self.steps = weight_decay, optimizer_config.optimizer, 0
         self.moments = {
             f"{name}.{index}": moment for name in cell.moments for index, moment in enumerate(getattr(cell, name))
         }

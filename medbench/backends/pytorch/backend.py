@@ -135,9 +135,9 @@ class PyTorch(base.Backend):
         return predict
 
     def trainer(
-        self, objective: Network, weight_decay: float, descent: base.OptimizerConfig = base.ADAMW
+        self, objective: Network, weight_decay: float, optimizer_config: base.OptimizerConfig = base.ADAMW
     ) -> base.Trainer:
-        return Trainer(objective, weight_decay, descent, self.target)
+        return Trainer(objective, weight_decay, optimizer_config, self.target)
 
     def gradients(
         self, networks: Mapping[str, Network], inputs: Sequence[np.ndarray], cotangents: Sequence[np.ndarray]

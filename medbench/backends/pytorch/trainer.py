@@ -35,16 +35,16 @@ def start_training(network: Network) -> Network:
 
 class Trainer:
     def __init__(
-        self, objective: Network, weight_decay: float, descent: base.OptimizerConfig, target: torch.device
+        self, objective: Network, weight_decay: float, optimizer_config: base.OptimizerConfig, target: torch.device
     ) -> None:
-        self.objective, self.target, self.clip = objective, target, descent.clip
+        self.objective, self.target, self.clip = objective, target, optimizer_config.clip
         named = {name: parameter for name, parameter in objective.named_parameters() if parameter.requires_grad}
         self.parameters = list(named.values())
         groups = [
-            {"params": [named[name] for name in named if descent.share_of_rate(name) == share], "share": share}
-            for share in sorted(set(map(descent.share_of_rate, named)))
+            {"params": [named[name] for name in named if optimizer_config.share_of_rate(name) == share], "share": share}
+            for share in sorted(set(map(optimizer_config.share_of_rate, named)))
         ]
-        self.optimizer = _optimizer(groups, weight_decay, descent.optimizer, fused=target.type != "npu")
+        self.optimizer = _optimizer(groups, weight_decay, optimizer_config.optimizer, fused=target.type != "npu")
         self.generator = generator_of(target)
         start_training(objective)
         self.switched = [layer for layer in (objective, *objective.children()) if layer.training]

@@ -147,14 +147,14 @@ def _plan_pretraining(plan: Plan, params: BenchMDParameters, dataset: Dataset) -
 def _budget(params: BenchMDParameters, dataset: Dataset) -> Split:
     """Return the training examples that keep their labels."""
     train = dataset.splits["train"]
-    multi_hot = train.flags(len(dataset.classes))
+    multi_hot = train.multi_hot(len(dataset.classes))
     return train.subset(
         budget_rows(multi_hot, params.per_class, multilabel=dataset.target.multilabel, seed=params.seed)
     )
 
 
 def _positives(dataset: Dataset, budget: Split) -> dict[str, int]:
-    return dict(zip(dataset.classes, budget.flags(len(dataset.classes)).sum(axis=0).tolist(), strict=True))
+    return dict(zip(dataset.classes, budget.multi_hot(len(dataset.classes)).sum(axis=0).tolist(), strict=True))
 
 
 def _encoding(params: BenchMDParameters, dataset: Dataset, network: str) -> Encoding:

@@ -101,7 +101,7 @@ def examples(
         (name, row) for name, split in dataset.splits.items() if name != "val" for row in range(min(across, len(split)))
     ]
     inputs = [dataset.splits[name].images[row].astype(np.float32) for name, row in chosen]
-    flags = [dataset.splits[name].subset(np.array([row])).flags(len(dataset.classes))[0] for name, row in chosen]
+    flags = [dataset.splits[name].subset(np.array([row])).multi_hot(len(dataset.classes))[0] for name, row in chosen]
     labels = [", ".join(np.array(dataset.classes)[each]) or "no finding" for each in flags]
     captions = captions or [
         f"{short(name)}\n{short(label, 50 if signals else 22)}" for (name, _), label in zip(chosen, labels, strict=True)

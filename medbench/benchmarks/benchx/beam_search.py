@@ -24,12 +24,12 @@ def beam_search(advance: Advance, cases: int, beam: int, length: int) -> np.ndar
     best, best_scores = written[:cases].copy(), np.full(cases, -np.inf)
     parents, words = rows, written[:, 0].copy()
     for step in range(length):
-        chances = log_softmax(advance(step, parents, words).astype(float), axis=1)
-        candidates = (scores.reshape(-1, 1) + chances).reshape(cases, -1)
+        probabilities = log_softmax(advance(step, parents, words).astype(float), axis=1)
+        candidates = (scores.reshape(-1, 1) + probabilities).reshape(cases, -1)
         chosen = np.argsort(-candidates, axis=1, kind="stable")[:, :beam]
         scores = np.take_along_axis(candidates, chosen, 1)
-        parents = (beam * each_case[:, None] + chosen // chances.shape[1]).ravel()
-        words = (chosen % chances.shape[1]).astype(np.int32).ravel()
+        parents = (beam * each_case[:, None] + chosen // probabilities.shape[1]).ravel()
+        words = (chosen % probabilities.shape[1]).astype(np.int32).ravel()
         written = written[parents]
         written[:, step] = words
 

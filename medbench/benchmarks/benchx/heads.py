@@ -281,5 +281,5 @@ def _at_most(cases: Split, count: int) -> Split:
     if len(cases) <= count:
         return cases
     labels = np.zeros((len(cases), 0)) if cases.labels is None else cases.labels
-    multi_hot = cases.flags(int(labels.max(initial=0)) + 1)
+    multi_hot = cases.multi_hot(int(labels.max(initial=0)) + 1)
     return cases.subset(np.sort(stratified_order(multi_hot)[:count]))

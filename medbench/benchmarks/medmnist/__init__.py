@@ -1,8 +1,8 @@
 """MedMNIST v2: 18 classification sets of small 2D and 3D medical images."""
 
 from medbench.benchmarks.medmnist import datasets, method, scoring
+from medbench.benchmarks.medmnist.parameters import MedMNISTParameters
 from medbench.core.benchmark import Benchmark
-from medbench.methods.classification.parameters import MedMNISTParameters
 
 BENCHMARK = Benchmark(
     name="medmnist",

@@ -1,9 +1,9 @@
 """MedMNIST's data."""
 
+from medbench.benchmarks.medmnist.parameters import MedMNISTParameters
 from medbench.data.cases import Dataset
 from medbench.data.classification_sets import load_classification
 from medbench.data.public.medmnist import SETS
-from medbench.methods.classification.parameters import MedMNISTParameters
 from medbench.methods.datasets import choices_of
 
 SOURCES = tuple(SETS.values())

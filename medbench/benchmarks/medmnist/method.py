@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
+from medbench.benchmarks.medmnist.parameters import MedMNISTParameters
 from medbench.core.method import Method, Plan
 from medbench.data.cases import Dataset, Split
-from medbench.methods.classification.parameters import MedMNISTParameters
 from medbench.methods.classifier import Classifier
 from medbench.methods.logistic import Logistic
 from medbench.models import catalog
 from medbench.training.augmentation import Augmentation
-from medbench.training.checkpoint import find_card
+from medbench.training.checkpoint import find_metadata
 from medbench.training.preprocessing import Preprocessing
 from medbench.training.recipe import Recipe
 
@@ -20,7 +20,7 @@ _TRAINING_PARAMETERS = (*Method.training_parameters, "shape_transform")
 
 
 def method_for(params: MedMNISTParameters) -> Method:
-    model = find_card(params.checkpoint).model if params.checkpoint and params.model == "auto" else params.model
+    model = find_metadata(params.checkpoint).model if params.checkpoint and params.model == "auto" else params.model
     if model.lower() == Baseline.name:
         return Baseline()
     return PaperClassifier() if params.recipe == "paper" else FastClassifier()

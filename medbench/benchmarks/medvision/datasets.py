@@ -103,9 +103,9 @@ def _filled(ellipses: Dataset) -> Dataset:
 def _dimensions(located: Located, choices: Choices) -> int:
     """Of the first image that can be read."""
     errors = []
-    for entry in located.listing(choices, "region").entries:
+    for case in located.listing(choices, "region").cases:
         try:
-            return len(read_scan(entry.image).space)
+            return len(read_scan(case.image).space)
         except MedbenchError as error:
             errors.append(error)
     raise errors[0]

@@ -13,7 +13,7 @@ from medbench.benchmarks.medvision import slices
 from medbench.benchmarks.medvision.building import Probe, key_for
 from medbench.benchmarks.medvision.questions import Numbers
 from medbench.data import calipers
-from medbench.data.cases import SPLITS, Dataset, RegionTask, Scans, Split, lazy
+from medbench.data.cases import SPLITS, Dataset, Scans, Split, lazy
 from medbench.data.choices import Choices
 from medbench.data.faults import Fault
 from medbench.data.identifying import identify
@@ -96,7 +96,7 @@ def read_landmarks(folder: Path, slice_dim: int, choices: Choices) -> tuple[Data
         for split in SPLITS
         if split in assigned.values()
     }
-    task: RegionTask = "segmentation2d" if len(next(iter(cases.values())).axes) == 2 else "segmentation3d"
+    task = "segmentation2d" if len(next(iter(cases.values())).axes) == 2 else "segmentation3d"
     checksum = files.fingerprint(
         [files.checksum(case.path) for case in cases.values()], msgspec.to_builtins(content), assigned
     )

@@ -6,16 +6,14 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from medbench.core.parameters import METHODS, READING, ClassNames, Parameters
+from medbench.core.parameters import METHODS, ClassNames, Parameters
 from medbench.medvision.eval_utils import parse_range
 from medbench.medvision.scorer.tasks import PLANES
-from medbench.methods.regions.parameters import OpenMedIAParameters
 from medbench.user_code import installed
 
 SPECIALIST, HUB, SERVER = "specialist", "hf", "openai"
 MODELS = f"{SPECIALIST}, {HUB}:NAME or {SERVER}:MODEL, or your own method as file.py:METHOD"
 OPEN_TOKENS = 4096  # the official limit on an open model's response
-_FOR_THE_SEGMENTER = {"backend", "device", "dataset", "seed", "epochs", "lr", "batch_size", "threads", "limit"}
 
 
 class MedVisionParameters(Parameters):
@@ -64,11 +62,6 @@ class MedVisionParameters(Parameters):
     @property
     def extra_fields(self) -> dict[str, Any]:
         return json.loads(self.extra_body or "{}")
-
-    def for_segmenter(self, task: str, **changes: Any) -> OpenMedIAParameters:
-        """The specialist's U-Net is OpenMedIA's."""
-        shared = self.model_dump(include={*_FOR_THE_SEGMENTER, *READING, "checkpoint", "classes"})
-        return OpenMedIAParameters.parse(shared | {"task": task} | changes)
 
     @field_validator("recipe")
     @classmethod

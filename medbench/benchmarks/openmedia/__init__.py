@@ -1,8 +1,8 @@
 """OpenMedIA: classification, segmentation, localisation and detection, compared between frameworks and devices."""
 
 from medbench.benchmarks.openmedia import datasets, method
+from medbench.benchmarks.openmedia.parameters import OpenMedIAParameters
 from medbench.core.benchmark import Benchmark
-from medbench.methods.regions.parameters import OpenMedIAParameters
 
 BENCHMARK = Benchmark(
     name="openmedia",

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from medbench import files
+from medbench.benchmarks.openmedia.parameters import OpenMedIAParameters
 from medbench.data.cases import Dataset
 from medbench.data.choices import Choices
 from medbench.data.classification_sets import load_classification
@@ -16,7 +17,6 @@ from medbench.data.pictures import read_pictures
 from medbench.data.public.regions import SETS
 from medbench.data.region_sets import load_regions, marked_if_partial
 from medbench.methods.datasets import choices_of
-from medbench.methods.regions.parameters import OpenMedIAParameters
 from medbench.targets import target_of
 
 SOURCES = tuple(SETS.values())
@@ -44,11 +44,9 @@ def claims(dataset: str, given: Mapping[str, str]) -> dict[str, str] | None:
 def _labelled(choices: Choices) -> Dataset:
     """Return a public set's images by their labels, in the splits that its masks have too."""
     listed = locate(choices, SETS, choices.dataset).listing(choices, "label")
-    for case in listed.entries:
+    for case in listed.cases:
         case.name = None
     dataset = read_pictures(listed, choices.size or _PICTURE_SIDE, replace(choices, task=None, positive=None))
-    labels = {
-        case.id: dataset.classes.index(str(case.label)) for case in listed.entries if case.label in dataset.classes
-    }
+    labels = {case.id: dataset.classes.index(str(case.label)) for case in listed.cases if case.label in dataset.classes}
     checksum = files.fingerprint(dataset.identity, sorted(labels), [labels[case] for case in sorted(labels)])
     return marked_if_partial(replace(dataset, checksum=checksum, files_checksum=None), listed)

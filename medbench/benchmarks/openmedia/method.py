@@ -1,11 +1,11 @@
 """OpenMedIA's methods: a small ResNet for classification, and dense prediction for every other task."""
 
+from medbench.benchmarks.openmedia.parameters import OpenMedIAParameters
 from medbench.core.method import Method, Plan
 from medbench.data.cases import Dataset
 from medbench.methods.classifier import Classifier
 from medbench.methods.dense import DensePrediction
 from medbench.methods.dense_recipes import within_views
-from medbench.methods.regions.parameters import OpenMedIAParameters
 from medbench.targets import target_of
 from medbench.training.recipe import Recipe
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from medbench import files, settings
-from medbench.data.cases import SPLITS, Task
+from medbench.data.cases import SPLITS, LabelTask
 from medbench.data.listing import Listing
 from medbench.data.sources import DatasetSource
 from medbench.errors import MedbenchError
@@ -19,7 +19,7 @@ from medbench.io.download import download
 
 SOURCE = "https://zenodo.org/records/10519652/files"
 SIZES = (28, 64, 128, 224)
-_TASKS: dict[str, Task] = {
+_TASKS: dict[str, LabelTask] = {
     "binary-class": "binary",
     "multi-class": "multiclass",
     "ordinal-regression": "ordinal",
@@ -32,7 +32,7 @@ class OfficialSet(DatasetSource):
     """A set at one of its sizes. It is one file of arrays, so there are no cases to list."""
 
     list_cases: Callable[[Path, str], Listing] = lambda path, task: Listing()
-    task: Task
+    task: LabelTask
     channels: int
     classes: tuple[str, ...]
     counts: dict[str, int]

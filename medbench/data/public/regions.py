@@ -22,26 +22,26 @@ def _hc18(folder: Path, task: str) -> Listing:
     table = read_table(folder / "training_set_pixel_size_and_HC.csv", ["filename"])
     names, sizes = table.require(["filename"], "filename"), table.require(["pixelsizemm"], "pixel size(mm)")
     spacing = dict(zip(table.filled(names), table.numbers(sizes).tolist(), strict=True))
-    for entry in found.entries:
+    for case in found.cases:
         # 010_HC and 010_2HC are one examination.
-        entry.patient, entry.spacing_mm = entry.id.partition("_")[0], spacing.get(entry.image.name)
+        case.patient, case.spacing_mm = case.id.partition("_")[0], spacing.get(case.image.name)
     return replace(found, classes=("head",), outlines=True, complete=999)
 
 
 def _kermany(folder: Path, task: str) -> Listing:
     found = _listing(folder / "pairs.csv")
-    for entry in found.entries:
-        child = re.match(r"person\d+|.*IM-\d+", entry.image.stem)
+    for case in found.cases:
+        child = re.match(r"person\d+|.*IM-\d+", case.image.stem)
         # All come from the collection's training split, so ours are drawn afresh.
-        entry.id, entry.patient, entry.split = entry.image.stem, child and child[0], None
+        case.id, case.patient, case.split = case.image.stem, child and child[0], None
     return replace(found, classes=("lung",), ignore=127, notes=[], complete=172)
 
 
 def _hippocampus(folder: Path, task: str) -> Listing:
     found = _listing(folder / "Task04_Hippocampus")
-    for entry in found.entries:
-        number = re.search(r"\d+$", entry.id)
-        entry.patient = number and f"{(int(number[0]) + 1) // 2:03}"
+    for case in found.cases:
+        number = re.search(r"\d+$", case.id)
+        case.patient = number and f"{(int(number[0]) + 1) // 2:03}"
     note = "Volumes 2k − 1 and 2k count as one person's two hippocampi: their intensity scales match."
     return replace(found, classes=("anterior", "posterior"), notes=[*found.notes, note], complete=260)
 

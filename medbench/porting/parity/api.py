@@ -35,7 +35,12 @@ _ROOT = "the network itself"
 
 @dataclass(frozen=True, repr=False)
 class Parity:
-    """`rows` hold COLUMNS: each check at its first failing layer, or else at its worst. Paths are PyTorch's."""
+    """What `parity` returns. Layers have PyTorch's paths.
+
+    Attributes:
+        first_layer: The first layer at which the networks differ, or None.
+        verdict: The finding, in a sentence.
+    """
 
     rows: list[list[Any]]
     first_layer: str | None
@@ -44,10 +49,12 @@ class Parity:
 
     @property
     def table(self) -> pd.DataFrame:
+        """A table of each check at its first failing layer, or else at its worst."""
         return pd.DataFrame(self.rows, columns=COLUMNS).astype({"error": float, "limit": float})
 
     @property
     def passed(self) -> bool:
+        """Whether no check failed."""
         return all(passed is not False for *_, passed in self.rows)
 
     @property
@@ -79,8 +86,19 @@ def parity(
 ) -> Parity:
     """Load one set of weights into both frameworks, and compare outputs, gradients and optimiser steps.
 
-    `model` names a built-in network. Or `model` and `port` are a `torch.nn.Module` and a `mindspore.nn.Cell`, in
-    either order, or "file.py:factory" for each; they are not changed. `shape` is that of one input, without the batch.
+    Args:
+        model: A built-in network's name, a `torch.nn.Module`, a `mindspore.nn.Cell` or "file.py:factory".
+        port: Your own network on the other framework. Neither network is changed.
+        shape: That of one input, without the batch.
+        classes: The number of outputs to ask a factory for.
+        training: Whether to check gradients and optimiser steps too.
+        device: "cpu", "cuda" or "ascend".
+        threads: By default all cores, up to 8.
+
+    Returns:
+        Whether the checks `passed`, the `first_layer` that differs, a `verdict` and a `table`.
+
+    >>> parity("resnet18", shape=(3, 28, 28)).passed
     """
     built_in = isinstance(model, str) and not custom.names_factory(model)
     if built_in != (port is None):

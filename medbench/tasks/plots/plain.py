@@ -13,7 +13,7 @@ MOST_CLASSES_SHOWN = 20
 def samples(dataset: Dataset) -> Canvas:
     """Draw the first few cases of each class."""
     name, split = next(iter(dataset.splits.items()))
-    flags = split.flags(len(dataset.classes))
+    flags = split.multi_hot(len(dataset.classes))
     each = 8 if len(dataset.classes) <= 2 else 4 if len(dataset.classes) <= 6 else 2
     chosen = [
         (row, short(label))

@@ -31,14 +31,14 @@ _HAM_NUMBERS = range(24306, 34321)
 _OTHER_PARTS = r"ISIC.*_(Test|Validation)_(Input|Images)|.*segmentations.*"
 
 
-def _one_hot(sheet: Table) -> list[Label]:
-    names = [name for name in sheet.columns if name != "image"]
-    values = np.column_stack([sheet.numbers_or_nan(name) for name in names])
+def _one_hot(table: Table) -> list[Label]:
+    names = [name for name in table.columns if name != "image"]
+    values = np.column_stack([table.numbers_or_nan(name) for name in names])
     sound = np.isin(values, (0, 1)).all(axis=1) & (values.sum(axis=1) == 1)
     codes = (_DIAGNOSES[names[at].lower()] for at in values.argmax(axis=1))
     labels: list[Label] = [code if isinstance(code, Excluded) else (code,) for code in codes]
     for row in np.flatnonzero(~sound):
-        labels[row] = Unknown(f"{sheet.where(row)} does not mark exactly one diagnosis")
+        labels[row] = Unknown(f"{table.where(row)} does not mark exactly one diagnosis")
     return labels
 
 
@@ -80,9 +80,9 @@ def _list_ham(folder: Path, task: str) -> Listing:
 
 
 def _list_pad(folder: Path, task: str) -> Listing:
-    sheet = _PAD.read(folder)
-    names = map(stem, sheet.texts("img_id"))
-    rows = map(Row, names, coded(sheet, "diagnostic", _DIAGNOSES), sheet.filled("patient_id"))
+    table = _PAD.read(folder)
+    names = map(stem, table.texts("img_id"))
+    rows = map(Row, names, coded(table, "diagnostic", _DIAGNOSES), table.filled("patient_id"))
     style = Style((0.6653, 0.5225, 0.4622), (0.1419, 0.1409, 0.1476))
     return list_pictures(rows, pictures_in(folder), "dermatology", style)
 

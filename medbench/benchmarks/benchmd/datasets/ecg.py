@@ -94,7 +94,7 @@ def _challenge(dataset: str, complete: int, folder: Path, task: str) -> Listing:
         Case.of(name, _files(path), read=partial(_coded, dataset, path), detail=dataset)
         for name, path in sorted(headers.items())
     ]
-    return Listing(entries=cases, complete=complete, rate_hz=_rate(cases))
+    return Listing(cases=cases, complete=complete, rate_hz=_rate(cases))
 
 
 holds_records = partial(_has, r"[^.].*")
@@ -136,8 +136,8 @@ def list_ptbxl(folder: Path, task: str, rate_hz: int = _LOW_RATE_HZ) -> Listing:
         number, patient, fold = map(whole, (number, patient, fold))
         case = Case.of(f"HR{number:0>5}", _files(header), read=partial(labelled_record, header, flags), detail=flags)
         case.patient, case.split = patient, "val" if fold in _VALIDATION_FOLDS else "train"
-        found.entries.append(case)
-    return replace(found, rate_hz=_rate(found.entries))
+        found.cases.append(case)
+    return replace(found, rate_hz=_rate(found.cases))
 
 
 def whole(text: str) -> str:

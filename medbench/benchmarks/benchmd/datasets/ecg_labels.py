@@ -36,13 +36,13 @@ def relabelled(found: Listing, path: Path, *, single: bool) -> Listing:
     table.refuse(~np.isin(labels, list("0123456")), table.require(["label"], "label"), "Give a class from 0 to 6.")
     rows, result = (
         {record: row for row, record in enumerate(records)},
-        replace(found, entries=[], faults=list(found.faults), notes=[]),
+        replace(found, cases=[], faults=list(found.faults), notes=[]),
     )
-    for case in found.entries:
+    for case in found.cases:
         if (row := rows.get(case.id)) is None:
             result.faults.append(lost("no label", f"{case.files[0]} has no row in {path}."))
             continue
         raised = [flag == "1" and (not single or at == int(labels[row])) for at, flag in enumerate(flags[row])]
         read = partial(labelled_record, case.files[0], raised)
-        result.entries.append(replace(case, read=read, detail=raised, split="val" if splits[row] == "val" else "train"))
+        result.cases.append(replace(case, read=read, detail=raised, split="val" if splits[row] == "val" else "train"))
     return result

@@ -41,7 +41,7 @@ def _list_nights(
         else:
             files = (paths[0], hypnograms[subject][0])
             read = partial(read_night, *files, convention)
-            listing.entries.append(Case.of(subject, files, read=read, detail=convention, patient=subject))
+            listing.cases.append(Case.of(subject, files, read=read, detail=convention, patient=subject))
             with suppress(Unusable):  # it is named when it is read
                 listing.rate_hz = listing.rate_hz or rate_of_night(paths[0], convention)
     return listing

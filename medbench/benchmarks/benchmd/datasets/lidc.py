@@ -55,7 +55,7 @@ def list_scans(folder: Path, task: str) -> Listing:
             listing.faults.append(lost("ambiguous file", f"{parent} repeats the series in {seen[series]}."))
         else:
             read = partial(_read_scan, paths, annotations[series], patient)
-            listing.entries.append(Case.of(series, (*annotations[series], *paths), read=read, patient=patient or None))
+            listing.cases.append(Case.of(series, (*annotations[series], *paths), read=read, patient=patient or None))
     if others:
         listing.notes.append(f"Series left out as they are not CT: {others:,}.")
     return listing

@@ -73,7 +73,7 @@ def list_scans(folder: Path, task: str) -> Listing:
             masks = {reader: found[mask][0] for reader, mask in needed.items()}
             files = tuple(file for volume in (path, *masks.values()) for file in files_of_volume(volume))
             read = partial(_read_scan, path, masks, nodules)
-            listing.entries.append(Case.of(path.stem, files, read=read, detail=nodules, patient=path.stem))
+            listing.cases.append(Case.of(path.stem, files, read=read, detail=nodules, patient=path.stem))
     return listing
 
 

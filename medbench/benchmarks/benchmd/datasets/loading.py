@@ -20,7 +20,7 @@ from medbench.benchmarks.benchmd.datasets.splitting import (
     source_splits,
 )
 from medbench.benchmarks.benchmd.parameters import BenchMDParameters
-from medbench.data.cases import Dataset, Task
+from medbench.data.cases import Dataset, LabelTask
 from medbench.data.choices import Choices
 from medbench.data.examples import Form
 from medbench.data.finding import Located, locate
@@ -30,7 +30,7 @@ from medbench.data.sources import by_name
 from medbench.errors import MedbenchError, Unavailable, listing, parameter
 from medbench.methods.datasets import choices_of
 from medbench.targets import target_of
-from medbench.training.checkpoint import CheckpointMetadata, find_card
+from medbench.training.checkpoint import CheckpointMetadata, find_metadata
 
 
 def _figure(dataset: Dataset, title: str, split: str, ids: Sequence[object], captions: Sequence[str]) -> Any:
@@ -44,10 +44,10 @@ def _figure(dataset: Dataset, title: str, split: str, ids: Sequence[object], cap
 
 
 def load(params: BenchMDParameters) -> Dataset:
-    card = None if params.checkpoint is None else _encoder_card(params.checkpoint)
-    modality, choices = _modality(params, card), choices_of(params)
+    metadata = None if params.checkpoint is None else _encoder_card(params.checkpoint)
+    modality, choices = _modality(params, metadata), choices_of(params)
     form = recipes.form_for(modality.name, params)
-    if card and (stored := card.encoding):
+    if metadata and (stored := metadata.encoding):
         form = Form(stored.space, stored.channels, stored.rate_hz, stored.band_hz)
     located = _locate(params.dataset, modality, choices)
     synthetic = located.path is None
@@ -57,9 +57,9 @@ def load(params: BenchMDParameters) -> Dataset:
     if form.rate_hz and not form.band_hz:
         form = replace(form, band_hz=min(form.rate_hz, source.rate_hz or form.rate_hz))
     # A checkpoint is scored as its own run was.
-    paper = not card.encoding.softmax if card and card.encoding else params.recipe == "paper"
-    task: Task = "multilabel" if source.multilabel and not (paper and modality.name == "ecg") else "multiclass"
-    if not source.label_names and card is None:
+    paper = not metadata.encoding.softmax if metadata and metadata.encoding else params.recipe == "paper"
+    task: LabelTask = "multilabel" if source.multilabel and not (paper and modality.name == "ecg") else "multiclass"
+    if not source.label_names and metadata is None:
         raise MedbenchError(f"{source.name} has no label column. Add one, or set checkpoint to predict without it.")
     classes = source.label_names or modality.classes
     if choices.seen:
@@ -68,16 +68,16 @@ def load(params: BenchMDParameters) -> Dataset:
     source = _relabelled(source, reading)
     sizes = [
         (case.title, case.split, [path.stat().st_size for path in case.files[:1]])
-        for case in source.entries
+        for case in source.cases
         if not case.fault
     ]
-    identity, trained_on = files.fingerprint(sizes), card.trained_on if card else None
-    changed = card is not None and card.data_identity != identity
+    identity, trained_on = files.fingerprint(sizes), metadata.trained_on if metadata else None
+    changed = metadata is not None and metadata.data_identity != identity
     splits = source_splits(source, reading, choices, external=changed and source.name != trained_on)
     targets = [_relabelled(each, reading) for each in _targets(reading, source, synthetic, choices)]
     targets = [each for each in targets if each.name != trained_on or params.targets is not None]
     named = [each.name for each in targets if each.source]
-    if card and card.seen_digests is None and trained_on in named and not choices.allow_leaks:
+    if metadata and metadata.seen_digests is None and trained_on in named and not choices.allow_leaks:
         raise MedbenchError(
             f"The checkpoint was trained on {trained_on}, and does not say on which cases. "
             f"Take that out of targets, or set {parameter('allow_leaks', 'true')}."
@@ -87,7 +87,7 @@ def load(params: BenchMDParameters) -> Dataset:
             splits[target.name] = split
         elif params.targets is not None:
             raise nothing_usable(target, reading)
-    for name in ("val", "train") if card is None else ():
+    for name in ("val", "train") if metadata is None else ():
         splits[name] = kept_apart(name, splits[name], source, targets, reading)
     listing_of = {target.name: target for target in targets}
     listings = [source, *targets]
@@ -128,18 +128,18 @@ def claims(dataset: str, given: Mapping[str, str]) -> dict[str, str] | None:
 
 
 def _encoder_card(checkpoint: str) -> CheckpointMetadata:
-    card = find_card(checkpoint)
-    if card.encoding is None or card.encoding.modality not in MODALITIES:
+    metadata = find_metadata(checkpoint)
+    if metadata.encoding is None or metadata.encoding.modality not in MODALITIES:
         raise MedbenchError(f"{checkpoint} is no checkpoint of benchmd. Use it in the benchmark that trained it.")
-    return card
+    return metadata
 
 
-def _modality(params: BenchMDParameters, card: CheckpointMetadata | None) -> Modality:
-    trained = card and card.encoding and card.encoding.modality
+def _modality(params: BenchMDParameters, metadata: CheckpointMetadata | None) -> Modality:
+    trained = metadata and metadata.encoding and metadata.encoding.modality
     if trained and params.modality not in (None, trained):
         raise MedbenchError(f"The checkpoint is for {trained}, and the modality is {params.modality}. Leave it unset.")
     name = params.modality or trained or catalog.modality_of(params.dataset) or "ecg"
-    if params.pretrain == "imagenet" and len(recipes.GEOMETRY["paper"][name].space) != 2 and card is None:
+    if params.pretrain == "imagenet" and len(recipes.GEOMETRY["paper"][name].space) != 2 and metadata is None:
         raise Unavailable(f"ImageNet weights are for 2D images, and {name} is none. Choose another pretrain.")
     if params.label_files is not None and name != "ecg":
         raise MedbenchError(f"label_files are the reference's for ECG, and the modality is {name}. Leave it unset.")
@@ -190,8 +190,8 @@ def _relabelled(listed: Listing, reading: Reading) -> Listing:
 
 def _shortfall(listed: Listing) -> tuple[str, ...]:
     """A case that is there and cannot be used is a fault, and does not make the copy partial."""
-    whole = len(listed.entries) + len(listed.faults) >= listed.complete
-    return () if whole else listed.shortfall(len(listed.entries))
+    whole = len(listed.cases) + len(listed.faults) >= listed.complete
+    return () if whole else listed.shortfall(len(listed.cases))
 
 
 def _describe(listed: Listing, source: Listing, reading: Reading) -> None:

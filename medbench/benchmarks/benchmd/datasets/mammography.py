@@ -29,9 +29,9 @@ _CBIS_CASE = re.compile(r"(mass|calc)-test_p_\d+_(left|right)_(cc|mlo)", re.IGNO
 
 
 def _list_vindr(folder: Path, task: str) -> Listing:
-    sheet = _VINDR.read(folder)
-    labels = coded(sheet, "breast_birads", _GRADES)
-    rows = map(Row, sheet.texts("image_id"), labels, sheet.filled("study_id"), stated_splits(sheet))
+    table = _VINDR.read(folder)
+    labels = coded(table, "breast_birads", _GRADES)
+    rows = map(Row, table.texts("image_id"), labels, table.filled("study_id"), stated_splits(table))
     return list_pictures(rows, pictures_in(folder), "mammography", Style((0.1180,), (1.0,)))
 
 

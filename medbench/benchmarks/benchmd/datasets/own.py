@@ -14,7 +14,7 @@ from medbench.benchmarks.benchmd.datasets.modalities import Modality
 from medbench.benchmarks.benchmd.datasets.nights import Convention, rate_of_night, read_night
 from medbench.benchmarks.benchmd.datasets.pictures import Style, read_picture
 from medbench.benchmarks.benchmd.datasets.volumes import read_series, read_volume, shrunk, spans, windows
-from medbench.data.cases import flags_of
+from medbench.data.cases import multi_hot_of
 from medbench.data.choices import Choices
 from medbench.data.classes import canonical, means_no_finding
 from medbench.data.examples import Examples, Form
@@ -43,33 +43,33 @@ def list_own(located: Located, name: str, modality: Modality, choices: Choices) 
     task = modality.name if located.plugin else "multilabel" if modality.multilabel else None
     found = located.listing(replace(choices, task=task), "hypnogram" if sleep else "label", suffixes)
     found.name = name
-    found.entries.sort(key=lambda case: case.title)
+    found.cases.sort(key=lambda case: case.title)
     labels = _labels(found, modality, choices)
     readable = {}
-    for case in found.entries:
+    for case in found.cases:
         case.split = "val" if case.split == "test" else case.split
         try:
             readable[case.id] = _readable(case, labels.get(case.id), modality)
         except Unusable as error:
             case.fault = case.fault or error.fault._replace(message=f"{case.place or case.title}: {error}")
-    _identify(found.entries, readable, modality, choices)
-    for case in found.entries:
+    _identify(found.cases, readable, modality, choices)
+    for case in found.cases:
         if same := readable.get(case.id):
             case.image, case.channels, case.read, case.detail = same.image, same.channels, same.read, same.detail
             case.classes = tuple(np.flatnonzero(labels.get(case.id, ())).tolist())
-    found.rate_hz = _rate_hz([case for case in found.entries if not case.fault], modality)
+    found.rate_hz = _rate_hz([case for case in found.cases if not case.fault], modality)
     return found
 
 
 def _labels(found: Listing, modality: Modality, choices: Choices) -> dict[str, Flags]:
     """Return the flags of each case that has a usable label, and give the listing its classes."""
     known = [canonical(name) for name in modality.classes]
-    if all(entry.label is None for entry in found.entries):
+    if all(case.label is None for case in found.cases):
         # A night's labels are in its hypnogram. Other cases are for a checkpoint to predict, and any flags will do.
         found.label_names, found.multilabel = modality.classes if modality.name == "eeg" else (), modality.multilabel
-        return {entry.id: tuple(name == known[0] for name in known) for entry in found.entries}
-    entries = [entry for entry in found.entries if entry.label is not None]
-    cells = [entry.label or "" for entry in entries]
+        return {case.id: tuple(name == known[0] for name in known) for case in found.cases}
+    cases = [case for case in found.cases if case.label is not None]
+    cells = [case.label or "" for case in cases]
     names = [{canonical(name) for name in cell.split("|") if not means_no_finding(name)} for cell in cells]
     if (
         modality.multilabel
@@ -82,48 +82,48 @@ def _labels(found: Listing, modality: Modality, choices: Choices) -> dict[str, F
     if used <= set(known):
         found.label_names, found.multilabel = modality.classes, modality.multilabel
         usable = (
-            (entry, each) for entry, each in zip(entries, names, strict=True) if modality.multilabel or len(each) == 1
+            (case, each) for case, each in zip(cases, names, strict=True) if modality.multilabel or len(each) == 1
         )
-        return {entry.id: tuple(name in each for name in known) for entry, each in usable}
-    for entry, cell in zip(entries, cells, strict=True):
+        return {case.id: tuple(name in each for name in known) for case, each in usable}
+    for case, cell in zip(cases, cells, strict=True):
         if len(parts := re.split("[,;+]", cell)) > 1 and set(map(canonical, parts)) <= set(known):
-            raise MedbenchError(f'{entry.place}: the label is {cell!r}. Join several labels with "|".')
+            raise MedbenchError(f'{case.place}: the label is {cell!r}. Join several labels with "|".')
     if not found.label_names:
         says_none = any(cell and means_no_finding(cell) for cell in cells)
         found.multilabel = any("|" in cell for cell in cells) or (modality.multilabel and (says_none or len(used) == 1))
-    entries = [entry for entry in entries if entry.label or found.multilabel]
-    encoded = encode_listing(found, entries, "multilabel" if found.multilabel else "multiclass", choices)
+    cases = [case for case in cases if case.label or found.multilabel]
+    encoded = encode_listing(found, cases, "multilabel" if found.multilabel else "multiclass", choices)
     if not found.multilabel and len(encoded.classes) < 2:
         raise MedbenchError(f"{found.name} has only the class {encoded.classes[0]!r}. Add cases of another.")
     found.label_names = encoded.classes
     strangers = listing(map(repr, sorted(used - set(known))))
     found.notes[:0] = [f"The classes are the table's own, as {modality.name} has no {strangers}.", *encoded.notes]
-    flags = flags_of(encoded.labels["all"], len(encoded.classes)).tolist()
-    return {entry.id: tuple(row) for entry, row in zip(entries, flags, strict=True)}
+    flags = multi_hot_of(encoded.labels["all"], len(encoded.classes)).tolist()
+    return {case.id: tuple(row) for case, row in zip(cases, flags, strict=True)}
 
 
-def _identify(entries: list[Case], readable: dict[str, Case], modality: Modality, choices: Choices) -> None:
+def _identify(cases: list[Case], readable: dict[str, Case], modality: Modality, choices: Choices) -> None:
     if modality.name not in _SUFFIXES:
-        identify(entries, choices)
+        identify(cases, choices)
         return
-    for entry in (entry for entry in entries if entry.id in readable):
+    for case in (case for case in cases if case.id in readable):
         # The samples alone, since a record's header holds its name.
-        samples = readable[entry.id].files[-1 if modality.name == "ecg" else 0]
+        samples = readable[case.id].files[-1 if modality.name == "ecg" else 0]
         with suppress(MedbenchError):
-            entry.digest = int(files.checksum(samples)[:15], 16)
+            case.digest = int(files.checksum(samples)[:15], 16)
 
 
-def _readable(entry: Case, flags: Flags | None, modality: Modality) -> Case:
-    path = entry.image
+def _readable(case: Case, flags: Flags | None, modality: Modality) -> Case:
+    path = case.image
     if modality.name == "ecg" and path.suffix.lower() != ".hea":
         path = Path(re.sub(r"(?i)\.(dat|mat)$", "", str(path)) + ".hea")
-    for file in filter(None, (path, entry.mask if modality.name == "eeg" else None)):
+    for file in filter(None, (path, case.mask if modality.name == "eeg" else None)):
         if len(file.name) > 255 or not file.exists():
             raise Unusable("missing file", f"{file} does not exist.")
-    if modality.name == "eeg" and entry.mask:
-        return Case.of("", (path, entry.mask), read=partial(read_night, path, entry.mask, _SLEEP), detail=_SLEEP)
+    if modality.name == "eeg" and case.mask:
+        return Case.of("", (path, case.mask), read=partial(read_night, path, case.mask, _SLEEP), detail=_SLEEP)
     if flags is None:
-        raise Unusable("no label", f"{path} has no usable label: it is {entry.label or ''!r}.")
+        raise Unusable("no label", f"{path} has no usable label: it is {case.label or ''!r}.")
     if modality.name == "ecg":
         samples = (file for suffix in (".dat", ".mat") if (file := path.with_suffix(suffix)).is_file())
         return Case.of("", (path, *samples), read=partial(_read_record, path, flags), detail=flags)

@@ -45,7 +45,7 @@ def phantom_listing(modality: Modality, site: str) -> Listing:
         for number, name in enumerate(names)
     ]
     name = f"phantom-{modality.name}" if site == SITES[0] else site
-    return Listing(name, entries=cases, label_names=CLASSES[modality.name], multilabel=modality.multilabel)
+    return Listing(name, cases=cases, label_names=CLASSES[modality.name], multilabel=modality.multilabel)
 
 
 def _ecg(modality: Modality, form: Form, shifted: bool, rng: np.random.Generator) -> Examples:

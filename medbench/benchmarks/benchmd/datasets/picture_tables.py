@@ -41,24 +41,24 @@ class Row(NamedTuple):
     split: Literal["train", "val"] | None = None
 
 
-def coded(sheet: Table, column: str, codes: Mapping[str, int | Excluded]) -> list[Label]:
+def coded(table: Table, column: str, codes: Mapping[str, int | Excluded]) -> list[Label]:
     """Each row's class, by `codes` in lower case."""
     labels: list[Label] = []
-    for row, cell in enumerate(sheet.texts(column)):
+    for row, cell in enumerate(table.texts(column)):
         code = codes.get(canonical(cell))
         if code is None:
-            labels.append(Unknown(f"{column} is {cell!r} in {sheet.where(row)}"))
+            labels.append(Unknown(f"{column} is {cell!r} in {table.where(row)}"))
         else:
             labels.append(code if isinstance(code, Excluded) else (code,))
     return labels
 
 
-def stated_splits(sheet: Table) -> list[Literal["train", "val"]]:
+def stated_splits(table: Table) -> list[Literal["train", "val"]]:
     training = {"train": True, "training": True, "validate": False, "test": False}
-    cells = [cell.casefold() for cell in sheet.texts("split")]
+    cells = [cell.casefold() for cell in table.texts("split")]
     for row, cell in enumerate(cells):
         if cell not in training:
-            raise MedbenchError(f"{sheet.where(row)}: the split is {cell!r}. Use {', '.join(training)}.")
+            raise MedbenchError(f"{table.where(row)}: the split is {cell!r}. Use {', '.join(training)}.")
     return ["train" if training[cell] else "val" for cell in cells]
 
 
@@ -85,7 +85,7 @@ def list_pictures(rows: Iterable[Row], found: dict[str, list[Path]], modality: s
                 row.name, paths[0], classes=row.label, patient=row.patient, split=row.split, detail=(flags, style)
             )
             case.read = partial(read_picture, paths[0], style, flags)
-            listing.entries.append(case)
+            listing.cases.append(case)
     listing.notes += [f"Images left out {reason}: {count:,}." for reason, count in excluded.items()]
     return listing
 

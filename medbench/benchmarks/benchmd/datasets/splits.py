@@ -12,7 +12,7 @@ SHARES = {"val": 0.2}
 
 def split_by_ids(listed: Listing) -> None:
     """Unless the set states its splits, validate on a fifth of its patients, within each class."""
-    strata = sorted((_stratum(listed, case), case.owner) for case in listed.entries)
+    strata = sorted((_stratum(listed, case), case.owner) for case in listed.cases)
     stratum_of = {owner: stratum for stratum, owner in strata}
     split_public(listed, rank=lambda _: (hash_order(stratum_of), 1), shares=SHARES)
 
@@ -20,8 +20,8 @@ def split_by_ids(listed: Listing) -> None:
 def split_own(listed: Listing, choices: Choices) -> None:
     """To a checkpoint, every case that it has not seen is a test case."""
     split_listing(listed, choices, SHARES)
-    if choices.seen and len(listed.known) < len(listed.entries):
-        for case in listed.entries:
+    if choices.seen and len(listed.known) < len(listed.cases):
+        for case in listed.cases:
             case.split = "train" if case.id in listed.known and not choices.allow_leaks else "test"
 
 

@@ -9,7 +9,7 @@ from medbench.benchmarks.benchmd.datasets.catalog import SCORED_ON_A_FIFTH
 from medbench.benchmarks.benchmd.datasets.modalities import Modality
 from medbench.benchmarks.benchmd.datasets.splits import first_cases, split_by_ids, split_own
 from medbench.benchmarks.benchmd.parameters import BenchMDParameters
-from medbench.data.cases import SPLITS, Split, Task, stratified_order
+from medbench.data.cases import SPLITS, LabelTask, Split, stratified_order
 from medbench.data.choices import Choices
 from medbench.data.classes import canonical, comparable
 from medbench.data.example_cache import cached_examples
@@ -31,7 +31,7 @@ class Reading:
     modality: Modality
     form: Form
     classes: tuple[str, ...]
-    task: Task
+    task: LabelTask
     paper: bool
     notes: list[str] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
@@ -97,10 +97,10 @@ class Reading:
 
 def source_splits(source: Listing, reading: Reading, choices: Choices, *, external: bool) -> dict[str, Split]:
     """Split and read the source. To a checkpoint from other data, every case of a public set is a test case."""
-    if any(case.digest for case in source.entries):  # a user's table or folders, whose copies must stay together
+    if any(case.digest for case in source.cases):  # a user's table or folders, whose copies must stay together
         split_own(source, choices)
     elif external:
-        for case in source.entries:
+        for case in source.cases:
             case.split = "test"
     else:
         split_by_ids(source)
@@ -128,20 +128,20 @@ def scored_cases(target: Listing, reading: Reading) -> list[Case]:
 
 def usable(listed: Listing, split: str | None = None) -> list[Case]:
     """Move the faulty cases to the listing's faults, and return the others."""
-    listed.faults += [case.fault._replace(split=split or case.split) for case in listed.entries if case.fault]
-    listed.entries = [case for case in listed.entries if not case.fault]
-    return listed.entries
+    listed.faults += [case.fault._replace(split=split or case.split) for case in listed.cases if case.fault]
+    listed.cases = [case for case in listed.cases if not case.fault]
+    return listed.cases
 
 
 def kept_apart(name: str, split: Split, source: Listing, targets: list[Listing], reading: Reading) -> Split:
     """Without what a later step sees: an identical input, or any record of a patient whom a target has too."""
     later = [digests for other, digests in reading.digests.items() if other not in (name, "train")]
     shared = np.isin(reading.digests[name], np.concatenate([np.empty(0, np.uint64), *later]))
-    twins = {case.title for each in targets if each.source and each.name == source.name for case in each.entries}
-    if patients := [case.owner for case in source.entries if case.title in twins]:
+    twins = {case.title for each in targets if each.source and each.name == source.name for case in each.cases}
+    if patients := [case.owner for case in source.cases if case.title in twins]:
         shared |= np.isin(split.owners, patients)
     for target in (each.name for each in targets if not each.source and each.name in reading.digests):
-        common = np.isin(split.owners, reading.owners[target]) & any(case.patient for case in source.entries)
+        common = np.isin(split.owners, reading.owners[target]) & any(case.patient for case in source.cases)
         ours, theirs = (zip(reading.digests[each], reading.owners[each], strict=True) for each in (name, target))
         # One input under one id shows that the two tables number their patients alike.
         if common.any() and not set(ours).isdisjoint(theirs):
@@ -167,6 +167,4 @@ def merged_classes(listed: Listing, reading: Reading) -> dict[str, tuple[int, ..
 
 def nothing_usable(listed: Listing, reading: Reading, where: str = "") -> MedbenchError:
     causes = summary_of([*listed.faults, *reading.faults][::-1])
-    return MedbenchError(
-        f"{listed.name} has no usable example{where}, of {len(listed.entries)} listed. {causes}".strip()
-    )
+    return MedbenchError(f"{listed.name} has no usable example{where}, of {len(listed.cases)} listed. {causes}".strip())

@@ -20,19 +20,19 @@ _UNDIAGNOSED = {"", "todo", "Unknown"}
 
 
 def _list(folder: Path, task: str) -> Listing:
-    sheet = _TABLE.read(folder)
-    sheet = sheet.take(sheet.texts("modality") != "CT")
+    table = _TABLE.read(folder)
+    table = table.take(table.texts("modality") != "CT")
     images, masks = Pictures(folder, _MASKS), Pictures(folder, "images")
-    notes = texts_in(sheet, "clinical_notes")
-    findings = [{name.strip() for name in cell.split(",")} - {"No Finding"} for cell in sheet.texts("finding")]
+    notes = texts_in(table, "clinical_notes")
+    findings = [{name.strip() for name in cell.split(",")} - {"No Finding"} for cell in table.texts("finding")]
     target = target_for(task)
     classes = ("other", _COVID) if target.classifies else tuple(sorted(set().union(*findings) - _UNDIAGNOSED))
     found = Listing(side=MASKED_SIDE, label_names=classes, multilabel=not target.classifies, classes=("lung",))
-    listed = rows_by_image(sheet, "filename")
+    listed = rows_by_image(table, "filename")
     if repeated := [name for name, rows in listed.items() if len(rows) > 1]:
         found.notes.append(f"Images that have several rows count once, by the first: {listing(repeated)}.")
     for name, (row, *_) in listed.items():
-        place, patient = sheet.where(row), sheet.columns["patientid"][row]
+        place, patient = table.where(row), table.columns["patientid"][row]
         case = Case.of(name, images.find(place, name), text=notes[row], patient=patient)
         if findings[row] & _UNDIAGNOSED:
             case.classes = lost("no label", f"{place}: the finding is blank or not yet known.")
@@ -42,10 +42,10 @@ def _list(folder: Path, task: str) -> Listing:
             case.classes = (int(any(_COVID in finding for finding in findings[row])),)
         mask = masks.find(place, name)
         case.drawing, case.place = None if isinstance(mask, Fault) else MaskFile(mask[0]), place
-        found.entries.append(case)
+        found.cases.append(case)
     split_public(found)
-    if target.regions and (unmasked := sum(case.drawing is None for case in found.entries)):
-        found.entries = [case for case in found.entries if case.drawing]
+    if target.regions and (unmasked := sum(case.drawing is None for case in found.cases)):
+        found.cases = [case for case in found.cases if case.drawing]
         found.notes.append(f"Images left out, as the set has no lung mask for them: {unmasked}.")
     if target.text:
         found.notes.append("The texts are clinical notes from case reports, and often say more than the image shows.")

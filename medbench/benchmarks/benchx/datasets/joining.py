@@ -38,40 +38,40 @@ class Pictures:
         return [lost("no label", f"{path} has no row in the set's table.") for path in others]
 
 
-def rows_by_image(sheet: Table, column: str) -> dict[str, list[int]]:
+def rows_by_image(table: Table, column: str) -> dict[str, list[int]]:
     """Under each image's name without its extension."""
     rows: dict[str, list[int]] = {}
-    for row, name in enumerate(sheet.filled(column)):
+    for row, name in enumerate(table.filled(column)):
         rows.setdefault(stem(name), []).append(row)
     return rows
 
 
-def parsed(sheet: Table, rows: Iterable[int], kind: str, parse: Callable[[int], Part]) -> list[Part] | Fault:
+def parsed(table: Table, rows: Iterable[int], kind: str, parse: Callable[[int], Part]) -> list[Part] | Fault:
     """What `parse` makes of each row, or a fault that names the first at which it raises ValueError."""
     parts = []
     for row in rows:
         try:
             parts.append(parse(row))
         except ValueError as error:
-            return lost(kind, f"{sheet.where(row)}: {error}.")
+            return lost(kind, f"{table.where(row)}: {error}.")
     return parts
 
 
-def agreed(sheet: Table, rows: list[int], parse: Callable[[int], tuple[int, ...]]) -> tuple[int, ...] | Fault:
+def agreed(table: Table, rows: list[int], parse: Callable[[int], tuple[int, ...]]) -> tuple[int, ...] | Fault:
     """The label that all of an image's rows give."""
-    labels = parsed(sheet, rows, "no label", parse)
+    labels = parsed(table, rows, "no label", parse)
     if not isinstance(labels, Fault) and len(set(labels)) > 1:
-        return lost("no label", f"{sheet.where(rows[0])}: the image's {len(rows)} rows disagree about its label.")
+        return lost("no label", f"{table.where(rows[0])}: the image's {len(rows)} rows disagree about its label.")
     return labels if isinstance(labels, Fault) else labels[0]
 
 
-def flag(sheet: Table, column: str, row: int) -> tuple[int]:
-    cell = sheet.columns[column][row]
+def flag(table: Table, column: str, row: int) -> tuple[int]:
+    cell = table.columns[column][row]
     if (value := TRUTH_VALUES.get(canonical(cell), canonical(cell))) not in ("0", "1"):
         raise ValueError(f"{column} is {cell!r}, and not 0 or 1")
     return (int(value),)
 
 
-def texts_in(sheet: Table, column: str) -> np.ndarray:
+def texts_in(table: Table, column: str) -> np.ndarray:
     """With nothing in place of NaN, N/A and the like."""
-    return np.where(sheet.blanks(column), "", sheet.texts(column))
+    return np.where(table.blanks(column), "", table.texts(column))

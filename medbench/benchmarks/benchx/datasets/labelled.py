@@ -50,8 +50,8 @@ def _indices(cell: str, classes: Sequence[str], unscored: Sequence[str]) -> tupl
     return tuple(at for at, name in enumerate(known) if name in names)
 
 
-def _findings(sheet: Table, column: str, classes: Sequence[str], unscored: Sequence[str], row: int) -> tuple[int, ...]:
-    return _indices(sheet.columns[column][row], classes, unscored)
+def _findings(table: Table, column: str, classes: Sequence[str], unscored: Sequence[str], row: int) -> tuple[int, ...]:
+    return _indices(table.columns[column][row], classes, unscored)
 
 
 def _list_nih(folder: Path, task: str) -> Listing:
@@ -67,7 +67,7 @@ def _list_nih(folder: Path, task: str) -> Listing:
         for name, rows in rows_by_image(sheet, "Image Index").items()
     ]
     return Listing(
-        entries=cases,
+        cases=cases,
         side=_SMALL_SIDE,
         label_names=NIH_CLASSES,
         multilabel=True,
@@ -87,8 +87,8 @@ def _list_vindr(folder: Path, task: str) -> Listing:
         for name, rows in rows_by_image(sheet, "image_id").items():
             marks = parsed(sheet, rows, "no label", marked)
             label = marks if isinstance(marks, Fault) else tuple(sorted(set().union(*marks)))
-            found.entries.append(Case.of(name, pictures.find(sheet.where(rows[0]), name), classes=label, split=split))
-    hold_out(found, found.entries, {"val": _VINDR_VAL_SHARE})
+            found.cases.append(Case.of(name, pictures.find(sheet.where(rows[0]), name), classes=label, split=split))
+    hold_out(found, found.cases, {"val": _VINDR_VAL_SHARE})
     found.faults = pictures.unclaimed()
     return found
 
@@ -123,7 +123,7 @@ def _list_covidx(folder: Path, task: str) -> Listing:
                     cases[case.id] = case
             elif line.strip():
                 found.faults.append(lost("malformed row", f"{place} is not a patient, a file, a label and a source."))
-    found.entries = list(cases.values())
+    found.cases = list(cases.values())
     return found
 
 

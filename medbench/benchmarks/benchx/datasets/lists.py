@@ -55,12 +55,10 @@ def find_lists(name: str, given: str | None, notes: list[str]) -> Lists | None:
 
 def apply_lists(found: Listing, lists: Lists, *, required: bool) -> dict[int, set[str]]:
     """Sets the cases' splits, and returns the ids in each fraction. Unless `required`, alien lists are passed over."""
-    index = _index(found.entries)
+    index = _index(found.cases)
     named = {part: _films(names, index) for part, names in lists.names.items()}
     if not any(named.values()):
-        example = (
-            f"They have names such as {next(iter(lists.names.values()))[0]}, and the set {found.entries[0].title}."
-        )
+        example = f"They have names such as {next(iter(lists.names.values()))[0]}, and the set {found.cases[0].title}."
         if required:
             raise MedbenchError(f"The lists in {lists.folder} name no case of this set. {example} Unset splits.")
         found.notes.append(f"The lists in {lists.folder} name no case of this set, and are not used. {example}")
@@ -70,7 +68,7 @@ def apply_lists(found: Listing, lists: Lists, *, required: bool) -> dict[int, se
     if not lists.official:
         found.official = False
         found.notes.append(f"The lists in {lists.folder} are not BenchX's own, or have been changed.")
-    training = {case.title for case in found.entries if case.split == "train"}
+    training = {case.title for case in found.cases if case.split == "train"}
     fractions = {
         per_cent: {case.title for case in named[part]} for part, per_cent in FRACTIONS.items() if part in named
     }
@@ -83,19 +81,19 @@ def apply_lists(found: Listing, lists: Lists, *, required: bool) -> dict[int, se
 
 
 def _assign(found: Listing, named: dict[str, list[Case]], lists: Lists) -> None:
-    for case in found.entries:
+    for case in found.cases:
         case.split = None
     for split, cases in named.items():
         for case in cases:
             if case.split not in (None, split):
                 raise MedbenchError(f"{lists.folder} lists {case.title} for both {case.split} and {split}. Keep one.")
             case.split = split
-    if unlisted := [case.title for case in found.entries if case.split is None]:
+    if unlisted := [case.title for case in found.cases if case.split is None]:
         found.notes.append(f"Left out, as no split list names them: {listing(unlisted)}.")
-    found.entries = [case for case in found.entries if case.split]
-    if absent := max(sum(len(set(lists.names[split])) for split in named) - len(found.entries), 0):
+    found.cases = [case for case in found.cases if case.split]
+    if absent := max(sum(len(set(lists.names[split])) for split in named) - len(found.cases), 0):
         found.notes.append(f"The split lists name {absent:,} cases that the set's table does not have.")
-    found.official, found.drawn, found.complete = True, "", len(found.entries) + absent
+    found.official, found.drawn, found.complete = True, "", len(found.cases) + absent
 
 
 def _key(name: str) -> str:
@@ -152,19 +150,19 @@ def _is_official(name: str, part: str, lines: list[str]) -> bool:
 
 
 def _downloaded(name: str) -> Path:
-    folder, entry = settings.cache_folder() / FOLDER / name, OFFICIAL[name]
-    remedy = f"Put the reference's preprocess/datasets/{entry['folder']}/ in {FOLDER}/ in a data folder, or set splits."
-    if "md5" not in entry:
+    folder, case = settings.cache_folder() / FOLDER / name, OFFICIAL[name]
+    remedy = f"Put the reference's preprocess/datasets/{case['folder']}/ in {FOLDER}/ in a data folder, or set splits."
+    if "md5" not in case:
         raise Unavailable(f"They are not downloaded for a credentialed set. {remedy}")
     source = (os.environ.get("MEDBENCH_BENCHX_URL") or SOURCE).rstrip("/")
-    for part, md5 in entry["md5"].items():
+    for part, md5 in case["md5"].items():
         if (target := folder / f"{part}.txt").exists() and files.checksum(target, "md5") == md5:
             continue
         if settings.offline():
             raise Unavailable(f"They are not on disk, and MEDBENCH_OFFLINE is set. {remedy}")
         target.unlink(missing_ok=True)
         try:
-            download(f"{source}/{entry['folder']}/{target.name}", target, md5)
+            download(f"{source}/{case['folder']}/{target.name}", target, md5)
         except Unavailable as error:
             raise Unavailable(f"{str(error).partition('. Fetch ')[0]}. {remedy}") from error
     return folder

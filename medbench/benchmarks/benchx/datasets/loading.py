@@ -39,7 +39,7 @@ _BENCHX = (*labelled.SOURCES, *masked.SOURCES, *reported.SOURCES)
 
 def _list_kermany(folder: Path, task: str) -> Listing:
     found = replace(_KERMANY.listing(folder, task), side=MASKED_SIDE, label_names=("NORMAL", "PNEUMONIA"), complete=0)
-    for case in found.entries:
+    for case in found.cases:
         image, mask, label = case.image, case.mask, str(case.label).upper()
         known = label in found.label_names
         case.name, case.fault = None, None if image.is_file() else lost("missing image", f"{image} does not exist.")
@@ -130,15 +130,15 @@ def _own(located: Located, params: BenchXParameters, choices: Choices) -> Datase
     found.name = own_name(found.name, (*SOURCES, "phantom"))
     own.fit_for(params.task, found, choices)
     dataset = _prepared(found, params, partial(split_listing, choices=choices))
-    refuse_if_most(len(dataset.faults), len(found.entries), f"cases in {located.path}", dataset.faults)
+    refuse_if_most(len(dataset.faults), len(found.cases), f"cases in {located.path}", dataset.faults)
     # Split lists may name cases that the table lacks.
-    return replace(dataset, partial=found.complete > len(found.entries))
+    return replace(dataset, partial=found.complete > len(found.cases))
 
 
 def _public(found: Listing, params: BenchXParameters) -> Dataset:
     dataset = _prepared(found, params, complete_splits)
-    found.complete = max(found.complete, len(found.entries))
-    notes = found.shortfall(sum(not case.fault for case in found.entries))
+    found.complete = max(found.complete, len(found.cases))
+    notes = found.shortfall(sum(not case.fault for case in found.cases))
     dataset = replace(dataset, partial=bool(notes)).noting(*notes)
     if found.source in _BENCHX and not found.official:
         return dataset.noting("The splits are not BenchX's, so its published scores are not comparable.")
@@ -146,10 +146,10 @@ def _public(found: Listing, params: BenchXParameters) -> Dataset:
 
 
 def _prepared(found: Listing, params: BenchXParameters, split: Callable[[Listing], None]) -> Dataset:
-    if not found.entries:
+    if not found.cases:
         raise MedbenchError(f"{found.name} lists no usable case. {summary_of(found.faults) or 'Check its files.'}")
-    found.entries.sort(key=lambda case: case.title)
-    if repeated := [case.title for case, following in pairwise(found.entries) if case.title == following.title]:
+    found.cases.sort(key=lambda case: case.title)
+    if repeated := [case.title for case, following in pairwise(found.cases) if case.title == following.title]:
         raise MedbenchError(
             f"{found.name} lists these cases twice: {listing(repeated)}. Give each one entry, in one split."
         )

@@ -50,7 +50,7 @@ _Parsed = list[tuple[float, ...]] | Fault
 
 def _collection(finding: str, complete: int, cases: list[Case], faults: list[Fault]) -> Listing:
     return Listing(
-        entries=cases,
+        cases=cases,
         side=MASKED_SIDE,
         label_names=(f"no {finding}", finding),
         classes=(finding,),
@@ -75,11 +75,11 @@ def _list_siim(folder: Path, task: str) -> Listing:
     return _collection("pneumothorax", 12_047, cases, images.unclaimed())
 
 
-def _siim_runs(sheet: Table, pictures: Pictures) -> Iterator[Case]:
-    cells = sheet.texts("EncodedPixels")
-    for name, rows in rows_by_image(sheet, "ImageId").items():
-        case = Case.of(name, pictures.find(sheet.where(rows[0]), name))
-        runs = parsed(sheet, rows, "malformed run lengths", lambda row: run_lengths(cells[row]))
+def _siim_runs(table: Table, pictures: Pictures) -> Iterator[Case]:
+    cells = table.texts("EncodedPixels")
+    for name, rows in rows_by_image(table, "ImageId").items():
+        case = Case.of(name, pictures.find(table.where(rows[0]), name))
+        runs = parsed(table, rows, "malformed run lengths", lambda row: run_lengths(cells[row]))
         if isinstance(runs, Fault):
             case.classes = case.drawing = runs
         else:
@@ -93,11 +93,11 @@ def _with_boxes(case: Case, boxes: _Parsed, space: tuple[float, float]) -> Case:
 
 
 def _list_rsna(folder: Path, task: str) -> Listing:
-    sheet, pictures = _RSNA.read(folder), Pictures(folder, "stage_2_test_images")
-    numbers = np.column_stack([sheet.numbers_or_nan(column) for column in _RSNA_BOX])
+    table, pictures = _RSNA.read(folder), Pictures(folder, "stage_2_test_images")
+    numbers = np.column_stack([table.numbers_or_nan(column) for column in _RSNA_BOX])
 
     def target(row: int) -> tuple[int]:
-        if (label := flag(sheet, "Target", row)) == (0,) and np.nan_to_num(numbers[row]).any():
+        if (label := flag(table, "Target", row)) == (0,) and np.nan_to_num(numbers[row]).any():
             raise ValueError("Target is 0, and yet there is a box")
         return label
 
@@ -105,9 +105,9 @@ def _list_rsna(folder: Path, task: str) -> Listing:
         return checked_box(numbers[row].tolist(), _RSNA_SPACE) if target(row) == (1,) else ()
 
     cases = []
-    for name, rows in rows_by_image(sheet, "patientId").items():
-        case = Case.of(name, pictures.find(sheet.where(rows[0]), name), classes=agreed(sheet, rows, target))
-        cases.append(_with_boxes(case, parsed(sheet, rows, "malformed annotation", box), _RSNA_SPACE))
+    for name, rows in rows_by_image(table, "patientId").items():
+        case = Case.of(name, pictures.find(table.where(rows[0]), name), classes=agreed(table, rows, target))
+        cases.append(_with_boxes(case, parsed(table, rows, "malformed annotation", box), _RSNA_SPACE))
     return _collection("pneumonia", 26_684, cases, pictures.unclaimed())
 
 
@@ -115,8 +115,8 @@ def _objects_table(folder: Path, split: str) -> PublishedTable | None:
     return next((table for table in _OBJECTS[split] if table.is_in(folder)), None)
 
 
-def _shapes(sheet: Table, row: int) -> Shapes:
-    return parse_shapes(sheet.columns["annotation"][row])
+def _shapes(table: Table, row: int) -> Shapes:
+    return parse_shapes(table.columns["annotation"][row])
 
 
 def _list_objects(folder: Path, task: str) -> Listing:
@@ -136,8 +136,8 @@ def _list_objects(folder: Path, task: str) -> Listing:
     return replace(_collection("foreign object", 10_000, cases, pictures.unclaimed()), official=True)
 
 
-def _tbx_box(sheet: Table, row: int) -> tuple[float, ...]:
-    target, cell = sheet.columns["target"][row], sheet.columns["bbox"][row]
+def _tbx_box(table: Table, row: int) -> tuple[float, ...]:
+    target, cell = table.columns["target"][row], table.columns["bbox"][row]
     if target.lower() == "no_tb":
         if "xmin" in cell:
             raise ValueError("the target is no_tb, and yet there is a box")
@@ -174,17 +174,17 @@ def _coco_films(path: Path, pictures: Pictures, faults: list[Fault]) -> Iterator
     coco = read_coco(path)
     if coco.images is None or coco.file_names is None:
         raise MedbenchError(f"{path} does not list its images with a file_name each. Download it again.")
-    sheet = coco.objects or Table(str(path), {"image_id": np.empty(0, object)}, np.empty(0, int))
-    rows = rows_by_image(sheet, sheet.require(["imageid"], "image_id"))
-    numbers = np.array([sheet.numbers_or_nan(name) for name in sheet.columns if name.startswith("bbox_")]).T
+    table = coco.objects or Table(str(path), {"image_id": np.empty(0, object)}, np.empty(0, int))
+    rows = rows_by_image(table, table.require(["imageid"], "image_id"))
+    numbers = np.array([table.numbers_or_nan(name) for name in table.columns if name.startswith("bbox_")]).T
     for number, name in zip(coco.images, coco.file_names, strict=True):
         height, width = coco.spaces.get(number) or _TBX_SPACE
         space = (height, width)
         box = partial(_coco_box, numbers, space)
-        boxes = parsed(sheet, rows.pop(number, []), "malformed annotation", box)
+        boxes = parsed(table, rows.pop(number, []), "malformed annotation", box)
         yield _tbx_film(name, str(path), pictures, boxes, space)
     for number, (row, *_) in rows.items():
-        faults.append(Fault("malformed annotation", "box", f"{sheet.where(row)}: there is no image {number}."))
+        faults.append(Fault("malformed annotation", "box", f"{table.where(row)}: there is no image {number}."))
 
 
 def _coco_box(numbers: np.ndarray, space: tuple[float, float], row: int) -> tuple[float, ...]:
@@ -194,10 +194,10 @@ def _coco_box(numbers: np.ndarray, space: tuple[float, float], row: int) -> tupl
 def _list_tbx(folder: Path, task: str) -> Listing:
     pictures, cases, faults = Pictures(folder, "test|extra"), [], list[Fault]()
     if _TBX.is_in(folder):
-        sheet = _TBX.read(folder)
-        for rows in rows_by_image(sheet, "fname").values():
-            boxes = parsed(sheet, rows, "malformed annotation", partial(_tbx_box, sheet))
-            cases.append(_tbx_film(sheet.columns["fname"][rows[0]], sheet.where(rows[0]), pictures, boxes, _TBX_SPACE))
+        table = _TBX.read(folder)
+        for rows in rows_by_image(table, "fname").values():
+            boxes = parsed(table, rows, "malformed annotation", partial(_tbx_box, table))
+            cases.append(_tbx_film(table.columns["fname"][rows[0]], table.where(rows[0]), pictures, boxes, _TBX_SPACE))
     else:
         cases = [case for path in _tbx_coco(folder) for case in _coco_films(path, pictures, faults)]
     return _collection("tuberculosis", 8399, cases, faults)

@@ -6,7 +6,7 @@ import numpy as np
 
 from medbench.benchmarks.benchx.datasets.base import MASKED_SIDE, PLAIN_SIDE, target_for
 from medbench.benchmarks.benchx.datasets.masks import Boxes, MaskFile, check_coded_alike
-from medbench.data.cases import flags_of
+from medbench.data.cases import multi_hot_of
 from medbench.data.choices import Choices
 from medbench.data.classes import says_negative
 from medbench.data.faults import Fault, lost
@@ -23,7 +23,7 @@ _SIZED_BY, _SIDE_STEP = 16, 32
 
 def fit_for(task: str, listed: Listing, choices: Choices) -> None:
     """Give each case its classes and its mask. For a checkpoint, the truth may be absent."""
-    cases, target = listed.entries, target_for(task)
+    cases, target = listed.cases, target_for(task)
     masked, names = any(case.mask for case in cases), {name for case in cases for name in (case.label or "").split("|")}
     listed.side = _side(cases, identify(cases, choices), MASKED_SIDE if masked else PLAIN_SIDE)
     uses_labels = target.classifies or target.ranked
@@ -41,7 +41,7 @@ def fit_for(task: str, listed: Listing, choices: Choices) -> None:
     listed.notes[:0] = encoded.notes
     listed.objections = encoded.objections if target.classifies else ()
     for case, flags in zip(
-        labelled, flags_of(encoded.labels["all"], len(encoded.classes)) if labelled else (), strict=True
+        labelled, multi_hot_of(encoded.labels["all"], len(encoded.classes)) if labelled else (), strict=True
     ):
         case.classes = tuple(np.flatnonzero(flags).tolist())
     truths = {"label": listed.label_names, "region": masked, "text": any(case.text for case in cases)}
@@ -54,24 +54,24 @@ def fit_for(task: str, listed: Listing, choices: Choices) -> None:
         raise MedbenchError(f"{listed.name} has only the class {listed.label_names[0]!r}. Add cases of another.")
 
 
-def _present(entry: Case, kind: str, *paths: Path) -> tuple[Path, ...] | Fault:
+def _present(case: Case, kind: str, *paths: Path) -> tuple[Path, ...] | Fault:
     for path in paths:
         if len(path.name) > 255 or not path.is_file():
-            return lost(f"missing {kind}", f"{entry.place or entry.id}: {path} does not exist.")
+            return lost(f"missing {kind}", f"{case.place or case.id}: {path} does not exist.")
     return tuple(path.resolve() for path in paths)
 
 
-def _mask(entry: Case, names: set[str]) -> MaskFile | Boxes | Fault:
-    if entry.mask is not None:
-        paths = _present(entry, "mask", entry.mask)
+def _mask(case: Case, names: set[str]) -> MaskFile | Boxes | Fault:
+    if case.mask is not None:
+        paths = _present(case, "mask", case.mask)
         return paths if isinstance(paths, Fault) else MaskFile(paths[0])
-    if entry.label is not None and all(not name or says_negative(name, names) for name in entry.label.split("|")):
+    if case.label is not None and all(not name or says_negative(name, names) for name in case.label.split("|")):
         return Boxes()
-    return lost("missing mask", f"{entry.place or entry.image}: the mask is blank.")
+    return lost("missing mask", f"{case.place or case.image}: the mask is blank.")
 
 
-def _side(entries: list[Case], contents: list[Contents], most: int) -> int:
+def _side(cases: list[Case], contents: list[Contents], most: int) -> int:
     """Small images are not enlarged to `most`."""
-    shapes = [each.shape for _, each in sorted(zip((entry.title for entry in entries), contents, strict=True))]
+    shapes = [each.shape for _, each in sorted(zip((case.title for case in cases), contents, strict=True))]
     longest = max((max(shape[:-1]) for shape in [shape for shape in shapes if shape][:_SIZED_BY]), default=most)
     return min(-(-longest // _SIDE_STEP) * _SIDE_STEP, most)

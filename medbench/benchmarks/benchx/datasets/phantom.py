@@ -81,7 +81,7 @@ def phantom(task: str, limit: int | None = None) -> Dataset:
         splits=splits,
         checksum=files.fingerprint(identity, kind, contents),
         reduced=splits is not whole.splits,
-        fractions=fractions_of(splits["train"].flags(len(classes))),
+        fractions=fractions_of(splits["train"].multi_hot(len(classes))),
     )
 
 

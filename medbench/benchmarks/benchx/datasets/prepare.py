@@ -25,7 +25,7 @@ def prepare(found: Listing, task: str, limit: int | None, listed: dict[int, set[
     """`listed` holds the ids in each fraction, where lists give them."""
     faults, target = list(found.faults), target_for(task)
     usable = []
-    for film in found.entries:
+    for film in found.cases:
         if fault := _fault_in(film, target):
             faults += in_split([fault], film.split)
         else:
@@ -38,7 +38,7 @@ def prepare(found: Listing, task: str, limit: int | None, listed: dict[int, set[
 
     kind, classes = kind_and_classes(found, task)
     training = cases.subset(np.flatnonzero(assigned == "train"))
-    fractions = fractions_of(training.flags(len(classes)))
+    fractions = fractions_of(training.multi_hot(len(classes)))
     given = {per_cent: np.flatnonzero([case in ids for case in training.ids]) for per_cent, ids in listed.items()}
     if given and not reduced and all(map(len, given.values())):
         fractions |= given
@@ -71,27 +71,27 @@ def kind_and_classes(found: Listing, task: str) -> tuple[Any, tuple[str, ...]]:
     return task if target_for(task).text else "multilabel" if found.multilabel else single, found.label_names
 
 
-def _fault_in(film: Case, target: Target) -> Fault | None:
-    truth = film.drawing if target.regions else film.classes if target.classifies or target.ranked else None
-    for part in (film.fault, truth):
+def _fault_in(case: Case, target: Target) -> Fault | None:
+    truth = case.drawing if target.regions else case.classes if target.classifies or target.ranked else None
+    for part in (case.fault, truth):
         if isinstance(part, Fault):
             return part
-    if target.text and film.text is not None and not any(map(str.isalnum, film.text)):
-        return lost("empty report", f"{film.place}: {film.title} has no report.")
+    if target.text and case.text is not None and not any(map(str.isalnum, case.text)):
+        return lost("empty report", f"{case.place}: {case.title} has no report.")
     return None
 
 
-def _limited(found: Listing, films: list[Case], limit: int | None) -> list[Case]:
+def _limited(found: Listing, cases: list[Case], limit: int | None) -> list[Case]:
     """Chosen before any image is read, so that a trial run does not prepare the whole set."""
     if limit is None:
-        return films
-    members = ([film for film in films if film.split == split] for split in SPLITS)
+        return cases
+    members = ([case for case in cases if case.split == split] for split in SPLITS)
     chosen = {each[row].title for each in members for row in stratified_order(found.multi_hot(each))[:limit]}
-    return [film for film in films if film.title in chosen]
+    return [case for case in cases if case.title in chosen]
 
 
 def _read(
-    found: Listing, films: list[Case], target: Target, faults: list[Fault]
+    found: Listing, cases: list[Case], target: Target, faults: list[Fault]
 ) -> tuple[list[Case], Split, list[np.ndarray]]:
     """The films that could be read, their cases, and the digests of their images and masks."""
 
@@ -99,39 +99,39 @@ def _read(
         form = Form((found.side, found.side), views)
         result = cached_examples(readable, form, 1, what, np.dtype(np.uint8))
         read = set(result.case_of.tolist())
-        unread = [film for row, film in enumerate(films) if row not in read]
-        faults.extend(fault._replace(split=film.split) for film, fault in zip(unread, result.faults, strict=True))
+        unread = [case for row, case in enumerate(cases) if row not in read]
+        faults.extend(fault._replace(split=case.split) for case, fault in zip(unread, result.faults, strict=True))
         if result.inputs is None:
             raise MedbenchError(f"{found.name} has no usable case. {summary_of(faults)}".strip())
         return result.inputs, result
 
-    readable = [Case.of(film.title, film.files, read=partial(_read_views, film.files)) for film in films]
+    readable = [Case.of(case.title, case.files, read=partial(_read_views, case.files)) for case in cases]
     images, read = cached(readable, len(readable[0].files) if readable else 1, found.name)
-    films, digests, truth = [films[at] for at in read.case_of], [read.digests], None
+    cases, digests, truth = [cases[at] for at in read.case_of], [read.digests], None
     own = read.case_digests
-    if target.regions and films[0].drawing is not None:
-        masks, drawn = cached([_mask_case(film) for film in films], 1, f"{found.name}'s masks")
-        films, images = [films[at] for at in drawn.case_of], images.subset(drawn.case_of)
+    if target.regions and cases[0].drawing is not None:
+        masks, drawn = cached([_mask_case(case) for case in cases], 1, f"{found.name}'s masks")
+        cases, images = [cases[at] for at in drawn.case_of], images.subset(drawn.case_of)
         digests, own = [read.digests[drawn.case_of], drawn.digests], own[drawn.case_of]
         labels: np.ndarray | None = drawn.flags.astype(int)
         truth = lazy([partial(_mask_at, masks, row) for row in range(len(masks))])
     else:
-        labels = _labels(found, films, target)
-    spacing_mm = np.full((len(films), 2), np.nan) if target.regions else None
-    ids, patients = np.array([film.title for film in films]), np.array([film.owner for film in films])
-    texts = None if films[0].text is None else np.array([film.text for film in films], object)
-    return films, Split(images, labels, ids, patients, truth, spacing_mm, texts=texts, digests=own), digests
+        labels = _labels(found, cases, target)
+    spacing_mm = np.full((len(cases), 2), np.nan) if target.regions else None
+    ids, patients = np.array([case.title for case in cases]), np.array([case.owner for case in cases])
+    texts = None if cases[0].text is None else np.array([case.text for case in cases], object)
+    return cases, Split(images, labels, ids, patients, truth, spacing_mm, texts=texts, digests=own), digests
 
 
 def _mask_at(masks: Images, row: int) -> np.ndarray:
     return masks[row][..., 0]
 
 
-def _labels(found: Listing, films: list[Case], target: Target) -> np.ndarray | None:
-    flags = found.multi_hot(films).astype(int)
+def _labels(found: Listing, cases: list[Case], target: Target) -> np.ndarray | None:
+    flags = found.multi_hot(cases).astype(int)
     if target.classifies and found.label_names:
         return flags if found.multilabel else flags.argmax(axis=1)
-    return flags if target.text and films[0].text is not None else None
+    return flags if target.text and cases[0].text is not None else None
 
 
 def _read_views(paths: tuple[Path, ...], form: Form) -> Examples:
@@ -139,10 +139,10 @@ def _read_views(paths: tuple[Path, ...], form: Form) -> Examples:
     return Examples(np.stack(views, axis=-1)[None], np.ones((1, 1), bool), digest=scans[0].digest)
 
 
-def _mask_case(film: Case) -> Case:
-    image, mask = film.image, cast(Drawing, film.drawing)
+def _mask_case(case: Case) -> Case:
+    image, mask = case.image, cast(Drawing, case.drawing)
     sources = (image, mask.path) if isinstance(mask, MaskFile) else (image,)
-    return Case.of(film.title, sources, read=partial(_read_mask, mask, image), detail=repr(mask))
+    return Case.of(case.title, sources, read=partial(_read_mask, mask, image), detail=repr(mask))
 
 
 def _read_mask(mask: Drawing, image: Path, form: Form) -> Examples:

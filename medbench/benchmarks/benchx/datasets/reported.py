@@ -62,15 +62,15 @@ def _from_r2gen(path: Path, pictures: Pictures) -> Listing:
                 name, pictures.find(place, *views[:_VIEWS]), text=tidy(entry.get("report") or ""), place=place
             )
             case.patient, case.split = name.split("_")[0], split
-            found.entries.append(case)
+            found.cases.append(case)
     return found
 
 
-def _is_study(entry: Any) -> bool:
-    views = entry.get("image_path") if isinstance(entry, dict) else None
+def _is_study(case: Any) -> bool:
+    views = case.get("image_path") if isinstance(case, dict) else None
     if not isinstance(views, list) or len(views) < _VIEWS:
         return False
-    return all(isinstance(text, str) for text in (*views, entry.get("id"), entry.get("report") or ""))
+    return all(isinstance(text, str) for text in (*views, case.get("id"), case.get("report") or ""))
 
 
 def _documents(source: Path) -> Iterator[tuple[str, bytes]]:
@@ -102,7 +102,7 @@ def _from_xml(source: Path, pictures: Pictures) -> Listing:
             continue
         name, sections = views[0].split("_")[0], root.iterfind(".//{*}AbstractText[@Label='FINDINGS']")
         text = " ".join(word for section in sections for word in "".join(section.itertext()).split())
-        found.entries.append(Case.of(name, pictures.find(place, *views[:_VIEWS]), text=text, patient=name, place=place))
+        found.cases.append(Case.of(name, pictures.find(place, *views[:_VIEWS]), text=text, patient=name, place=place))
     found.complete = 3955 - single
     found.notes += [f"Studies left out, as they have fewer than two images: {single:,} of {studies:,}."] * bool(single)
     return found
@@ -114,8 +114,8 @@ def _mimic_images() -> Path | None:
     return folder and next((path.parent for path in near_the_top(folder, r"p1\d") if path.is_dir()), None)
 
 
-def _one_finding(sheet: Table, row: int) -> tuple[int, ...]:
-    present = tuple(at for at, name in enumerate(FINDINGS) if flag(sheet, name, row) == (1,))
+def _one_finding(table: Table, row: int) -> tuple[int, ...]:
+    present = tuple(at for at, name in enumerate(FINDINGS) if flag(table, name, row) == (1,))
     if len(present) != 1:
         raise ValueError(f"{len(present)} of the five classes are marked, where the set has exactly one")
     return present
@@ -133,7 +133,7 @@ def _list_mimic(folder: Path, task: str) -> Listing:
         case = Case.of(name, images, classes=agreed(sheet, rows, partial(_one_finding, sheet)))
         case.patient = next((part for part in parts if re.fullmatch(r"p\d{8}", part)), None)
         case.text, case.split, case.place = reports[rows[0]], "test", place
-        found.entries.append(case)
+        found.cases.append(case)
     return found
 
 

@@ -12,12 +12,12 @@ from medbench.data.splitting import SHARES, split_public
 
 def complete_splits(found: Listing) -> None:
     """Draw from a named set's training cases whichever of test and val it does not state."""
-    for case in found.entries:
+    for case in found.cases:
         case.split = case.split or "train"
-    stated = {case.split for case in found.entries}
+    stated = {case.split for case in found.cases}
     # Over every listed case, so that restoring an image moves no other, unless too few would be left in a split.
-    present = [case for case in found.entries if not case.fault]
-    cases = found.entries if 2 * len(present) > len(found.entries) else present
+    present = [case for case in found.cases if not case.fault]
+    cases = found.cases if 2 * len(present) > len(found.cases) else present
     if hold_out(found, cases, {name: share for name, share in SHARES.items() if name not in stated}):
         found.official = False
 

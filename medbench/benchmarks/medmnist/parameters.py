@@ -3,11 +3,11 @@
 from pydantic import Field
 
 from medbench.core.parameters import ClassNames, Parameters
-from medbench.data.cases import Task
+from medbench.data.cases import LabelTask
 
 
 class MedMNISTParameters(Parameters):
-    task: Task | None = None
+    task: LabelTask | None = None
     size: int = Field(28, ge=8, le=1024)
     shape_transform: bool = False
     classes: ClassNames = None

@@ -1,1 +1,0 @@
-"""Classifying small images and volumes, for MedMNIST and OpenMedIA."""

@@ -1,1 +1,0 @@
-"""Finding masks, boxes and ellipses, for OpenMedIA and for MedVision's specialist."""
