@@ -8,10 +8,12 @@ from medbench.errors import MedbenchError, Unavailable
 if TYPE_CHECKING:
     from medbench import plots, stages
     from medbench.core.run import Run
+    from medbench.loading import load
     from medbench.porting.check import check_port
     from medbench.porting.parity.api import parity
     from medbench.reporting.report import report
     from medbench.scoring.api import compare, score
+    from medbench.submission import submit
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,11 +22,13 @@ __all__ = [
     "Unavailable",
     "check_port",
     "compare",
+    "load",
     "parity",
     "plots",
     "report",
     "score",
     "stages",
+    "submit",
 ]
 
 # Imported on first use, so that `medbench --help` pays for none of them.
@@ -36,6 +40,8 @@ _MEMBERS = {
     "report": "medbench.reporting.report",
     "score": "medbench.scoring.api",
     "compare": "medbench.scoring.api",
+    "load": "medbench.loading",
+    "submit": "medbench.submission",
 }
 
 

@@ -58,6 +58,16 @@ _SCORING_OPTIONS: dict[str, dict[str, Any]] = {
     "resamples": {"metavar": "N", "help": "default: 1000; 0 gives no intervals"},
     "seed": {"metavar": "N", "help": "of the resamples; default: 0"},
 }
+_READING_OPTIONS = (
+    "id_column",
+    "score_columns",
+    "recode",
+    "threshold",
+    "box_format",
+    "box_units",
+    "nifti_axes",
+    "class_axis",
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -121,6 +131,24 @@ def _parser() -> argparse.ArgumentParser:
     grid.add_argument("--profile", type=Path, metavar="DIR", help="a Snakemake profile, or ours by name: slurm")
     report = add(commands, "report", _report, "rebuild a grid's tables, or tabulate the runs in a store")
     report.add_argument("dir", type=Path)
+
+    runs = add(commands, "runs", _runs, "list the runs in the store, or remove some")
+    runs.add_argument("--remove", nargs="+", metavar="RUN", help="delete these runs, by id, name or folder")
+    runs.add_argument("--all", action="store_true", help="with --remove, let a name stand for every run that has it")
+    runs.add_argument("--json", action="store_true", help="print a JSON list, with each run's folder")
+    submit = add(commands, "submit", _submit, "store predictions from elsewhere as a run", parameters=True)
+    submit.add_argument("benchmark")
+    submit.add_argument("--name", required=True, help="what tables and plots call it")
+    for split in ("val", "test"):
+        submit.add_argument(f"--{split}", metavar="PATH", help=f"the predictions for the {split} split")
+    submit.add_argument("--split", nargs=2, action="append", default=[], metavar=("NAME", "PATH"), help="for another")
+    submit.add_argument("--by-id", action="store_true", help="join on the ids, although they are in another order")
+    for name in _READING_OPTIONS:
+        submit.add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, **_SCORING_OPTIONS[name])
+    predict = add(commands, "predict", _predict, "apply a run's model to new files", parameters=True)
+    predict.add_argument("run", help="its id, name or folder")
+    predict.add_argument("files", nargs="+", type=Path, help="images or records, or folders of them")
+    predict.add_argument("--output", type=Path, metavar="PATH", help="a CSV file, or a folder for masks")
 
     parity = add(
         commands, "parity", _parity, "compare a network on both frameworks, and name the first layer that differs"
@@ -221,6 +249,25 @@ def _report(options: argparse.Namespace) -> Result:
     if read_plan(options.dir):
         result.save(options.dir)
     return result.markdown(), 0
+
+
+def _runs(options: argparse.Namespace) -> Result:
+    from medbench import run_commands
+
+    return run_commands.list_runs(options), 0
+
+
+def _submit(options: argparse.Namespace) -> Result:
+    from medbench import run_commands
+
+    reading = {name: value for name, value in vars(options).items() if name in _READING_OPTIONS}
+    return run_commands.submit(_configured(options, benchmark=options.benchmark), options, reading), 0
+
+
+def _predict(options: argparse.Namespace) -> Result:
+    from medbench import run_commands
+
+    return run_commands.predict(options), 0
 
 
 def _parity(options: argparse.Namespace) -> Result:

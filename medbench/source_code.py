@@ -21,6 +21,7 @@ Stage = Literal["inference", "scoring", "summary"]
 _NO_BEARING = (
     *("__init__.py", "core/", "tasks/readers/", "io/download.py", "backends/interrupts.py"),
     *("errors.py", "extras.py", "files.py", "settings.py", "source_code.py", "user_code.py"),
+    *("cell_objects.py", "fingerprints.py"),
 )
 # Our files and folders of these names bear on a later stage alone. So editing a metric trains nothing again.
 _SUMMARY = frozenset({"display", "plots", "published"})

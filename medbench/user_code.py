@@ -1,4 +1,4 @@
-"""Users' code, named as "file.py:name" or "package.module:name", or by an entry point.
+"""Users' code, named as "file.py:name" or "package.module:name", by an entry point, or held as an object.
 
 Only parameters and the environment give such references, and never a stored file.
 """
@@ -6,6 +6,7 @@ Only parameters and the environment give such references, and never a stored fil
 import importlib
 import importlib.util
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -15,7 +16,9 @@ from types import ModuleType
 from typing import TypeVar
 
 from medbench import files
-from medbench.errors import MedbenchError, first_line
+from medbench.cell_objects import held, is_held
+from medbench.errors import MedbenchError, first_line, is_out_of_memory
+from medbench.fingerprints import is_library
 from medbench.source_code import file_digest, imported_files
 
 Plugin = TypeVar("Plugin")
@@ -43,6 +46,8 @@ def find_plugin(given: str, kind: type[Plugin], group: str) -> Plugin | None:
 
 def load_plugin(given: str, group: str) -> object:
     """Return whatever a reference or an entry point names. A file is run again only after an edit."""
+    if is_held(given):
+        return held(given)
     if not is_reference(given):
         with _loading(given):
             return installed(group)[given].load()
@@ -69,12 +74,34 @@ def _loading(reference: str) -> Iterator[None]:
 
 def source_checksums(reference: str) -> list[str]:
     """Return a digest of the reference's file, and of each file beside it that it imports."""
-    return [file_digest(path) for path in _sources(reference)[1]]
+    return [reference] if is_held(reference) else [file_digest(path) for path in _sources(reference)[1]]
 
 
 def source_files(reference: str) -> list[Path]:
     """Return the reference's file, and each file beside it that it imports."""
     return _sources(reference)[1]
+
+
+def short_name(given: str) -> str:
+    """Return a reference without the folders that lead to it, and any other name as it is."""
+    source, _, name = given.rpartition(":")
+    return f"{Path(source).name}:{name}" if source else given
+
+
+@contextmanager
+def blamed(subject: str, advice: str) -> Iterator[None]:
+    """Turn a failure in a user's code into one message that says where it happened."""
+    try:
+        yield
+    except MedbenchError:
+        raise
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_library(frame.filename)]
+        frames = [frame for frame in frames if not frame.filename.endswith((".pyx", ".pxd"))]
+        place = f" at line {frames[-1].lineno}" if frames else ""
+        raise MedbenchError(f"{subject} failed{place} ({first_line(error)}). {advice}") from error
 
 
 def _is_file(reference: str) -> bool:

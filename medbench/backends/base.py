@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol
 
 import numpy as np
@@ -92,11 +93,16 @@ class Layers(Protocol):
 class OptimizerConfig:
     """AdamW (Loshchilov and Hutter, 2019) decays the weights themselves, and the other two add the decay to the
     gradients. `clip` is the most that the norm of all gradients together may be, before that.
+
+    `own` is a user's function of some weights and a rate, which makes their optimiser. It is called for each share of
+    `lr`, and the rates that it sets then follow the schedule in proportion.
     """
 
     optimizer: Literal["adamw", "amsgrad", "sgd"] = "adamw"
     clip: float | None = None
     encoder_rate: float = 1.0
+    own: Callable[[list[Any], float], Any] | None = None
+    lr: float = 1.0
 
     def share_of_rate(self, weight_name: str) -> float:
         return self.encoder_rate if "encoder" in weight_name.split(".") else 1.0
@@ -151,6 +157,7 @@ class Backend(ABC):
     name: ClassVar[str]
     layers: ClassVar[Layers]
     network_type: ClassVar[str]
+    index_type: ClassVar[type[np.integer]]  # in which its losses take class indices
 
     def __init__(self, device: str, threads: int) -> None:
         self.require(device)
@@ -252,6 +259,15 @@ class Backend(ABC):
     @abstractmethod
     def _floats(self, value: Any) -> np.ndarray | None:
         """A copy of a floating-point tensor, and None for anything else."""
+
+    def library_network(self, library: str, design: dict[str, Any], output: str, weights: Path | None) -> Network:
+        """Return an image encoder that timm or transformers builds, with the weights of that file if one is given."""
+        raise Unavailable(f'{library} builds networks for PyTorch only. Use backend="pytorch".')
+
+    @staticmethod
+    @abstractmethod
+    def dataset(examples: Sequence[tuple[Any, ...]], columns: Sequence[str]) -> Any:
+        """Return the framework's own kind of dataset, which gives these examples in their order."""
 
     def trace(self, network: Network, batch: np.ndarray) -> Trace:
         calls: list[Call] = []

@@ -35,6 +35,8 @@ def run_inference(
             checkpoint = Checkpoint(read_weights(path)[0], earlier := read_metadata(path))
         context = replace(context, dataset=method.adapt(params, dataset, earlier))
         context.record["parameters"] = parameter_count(checkpoint.weights)
+        if "method" not in plan.settings and (metadata := checkpoint.metadata):
+            context.record["input"] = metadata.input_in_words
         predictions = _predict(method, checkpoint, context)
     stored = {PREDICTIONS: predictions}
     if baseline and (named := method.baseline(checkpoint, predictions, context)):

@@ -6,7 +6,7 @@ from functools import cache, partial
 from medbench import backends, files
 from medbench.core.benchmark import Benchmark
 from medbench.core.method import Plan
-from medbench.core.parameters import Parameters
+from medbench.core.parameters import SCORING, Parameters, names_in
 from medbench.core.registry import get_benchmark, get_task
 from medbench.core.task import Task
 from medbench.data.cases import Dataset
@@ -39,8 +39,11 @@ def stage_keys(benchmark: Benchmark, params: Parameters, dataset: Dataset, plan:
     )
     keys["setup"] = files.fingerprint(keys["data"], *run, code("inference"))
     keys["inference"] = files.fingerprint(keys["setup"], params.seed)
-    keys["scoring"] = files.fingerprint(keys["inference"], dataset.faults, task.environment(), code("scoring"))
-    words = (dataset.read, dataset.notes, plan.notes, benchmark.citation, benchmark.published_as)
+    asked = params.model_dump(include=set(SCORING), exclude_none=True)
+    keys["asked"] = files.fingerprint(asked) if asked else ""
+    scoring = (asked, list(map(plugins.digest, names_in(params.metrics))), code("scoring"))
+    keys["scoring"] = files.fingerprint(keys["inference"], dataset.faults, task.environment(), *scoring)
+    words = (params.name, dataset.read, dataset.notes, plan.notes, benchmark.citation, benchmark.published_as)
     return keys | {"summary": files.fingerprint(keys["scoring"], keys["audit"], *words, code("summary"))}
 
 

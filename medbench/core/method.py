@@ -8,18 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from medbench.backends.base import Backend, Weights
-from medbench.core.parameters import READING
+from medbench.core.parameters import OWN_TRAINING, READING, SCORING
 from medbench.core.registry import get_task
 from medbench.data.cases import Dataset, Split
 from medbench.data.leaks import development_digests
 from medbench.data.predictions import Predicted, Predictions
 from medbench.training.checkpoint import CheckpointMetadata, in_terms_of
 from medbench.training.loop import RESUME_FILE, Training
+from medbench.training.own_code import OwnCode
 from medbench.training.preprocessing import Preprocessing
 from medbench.training.recipe import Recipe
 
 # The run's key covers these parameters in other ways, or they have no bearing on its predictions.
-_KEYED_ELSEWHERE = {"dataset", "model", "seed", "threads", "limit", "timing", "parity", "port", *READING}
+_KEYED_ELSEWHERE = {"dataset", "model", "seed", "threads", "limit", "timing", "parity", "port", "name"}
+_KEYED_ELSEWHERE |= {*READING, *SCORING}
 
 
 @dataclass
@@ -35,9 +37,10 @@ class Plan:
     recipe: str = ""  # as reports show it; by default the recipe's name with the overrides
     notes: tuple[str, ...] = ()
     synthetic: bool = False
-    reduced: bool = False  # it has fewer cases or epochs than its recipe
+    reduced: bool = False  # it has only some of the dataset's cases
     comparable: bool = True  # it may stand beside published figures
     remote: bool = False  # the model runs elsewhere, so this machine's threads have no bearing on it
+    takes: tuple[str, ...] = ()  # those of the parameters in OWN_TRAINING that it obeys. The others are refused
 
 
 @dataclass
@@ -76,7 +79,9 @@ class Context:
     @property
     def training(self) -> Training:
         """What the training loop takes, with the recipe that was planned."""
-        return Training(self.backend, Recipe(**self.plan.settings["training"]), self.seed, self.folder / RESUME_FILE)
+        recipe, params = Recipe(**self.plan.settings["training"]), self.params
+        own = OwnCode(params.loss, params.augment, params.optimizer, bool(params.balanced))
+        return Training(self.backend, recipe, self.seed, self.folder / RESUME_FILE, own)
 
     def describe(self, preprocessing: Preprocessing, **details: Any) -> CheckpointMetadata:
         """Return the metadata of a model that was fitted in this run."""
@@ -104,8 +109,9 @@ class Method(ABC):
 
     name = ""  # by default that of its class, in lower case
     tasks: Collection[str] | None = None  # the names of those that it can predict, or None for any
+    submitted: Collection[str] = ()  # the splits, if it only hands over predictions that were made elsewhere
     # The parameters that a run with a checkpoint has no use for.
-    training_parameters: tuple[str, ...] = ("recipe", "epochs", "lr", "batch_size")
+    training_parameters: tuple[str, ...] = ("recipe", "epochs", "lr", "batch_size", *OWN_TRAINING)
 
     def configure(self, params: Any, dataset: Dataset) -> Plan:
         """Return the plan of a run that trains, without importing a framework.

@@ -1,12 +1,13 @@
 """The parameters that every benchmark takes, converted from whatever papermill, YAML or a shell makes of them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from medbench import settings
+from medbench.cell_objects import hold, is_held
 from medbench.data.classes import canonical
 from medbench.errors import MedbenchError, unknown
 from medbench.user_code import installed
@@ -19,6 +20,10 @@ READING = (
     *("positive", "image_column", "label_column", "patient_column", "blank", "uncertain"),
     *("allow_leaks", "allow_partial", "checkpoint_classes"),
 )
+OWN_CODE = ("loss", "augment", "optimizer")  # each takes a function, or "file.py:name"
+OWN_TRAINING = (*OWN_CODE, "weight_decay", "balanced")
+SCORING = ("metrics",)  # a run that differs from another in these alone takes its predictions
+_OBJECTS = ("model", "port", *OWN_CODE)
 
 
 def names_in(text: str | None) -> tuple[str, ...]:
@@ -50,6 +55,13 @@ class Parameters(BaseModel):
     epochs: int | None = Field(None, ge=1)
     lr: float | None = Field(None, gt=0, le=1e6)
     batch_size: int | None = Field(None, ge=1)
+    weight_decay: float | None = Field(None, ge=0)
+    balanced: bool | None = None
+    loss: str | None = None
+    augment: str | None = None
+    optimizer: str | None = None
+    metrics: str | None = None
+    name: str | None = Field(None, max_length=80)
     threads: int | None = Field(None, ge=1, le=1024)
     limit: int | None = Field(None, ge=2)
     checkpoint: str | None = None
@@ -77,6 +89,20 @@ class Parameters(BaseModel):
             return not os.path.exists(self.model)  # noqa: PTH110 (which, unlike Path's, takes any text)
         return self.model != "auto" and self.model in installed(METHODS)
 
+    @property
+    def objects(self) -> list[str]:
+        """The references of the objects that were given as parameters."""
+        given = [*(getattr(self, name) for name in _OBJECTS), *names_in(self.metrics)]
+        return list(filter(is_held, given))
+
+    def with_objects(self, replaced: Callable[[str], str]) -> Self:
+        """Return the parameters with another reference for each of the `objects`."""
+        given = self.model_dump()
+        for old in self.objects:
+            new = replaced(old)
+            given |= {name: given[name].replace(old, new) for name in (*_OBJECTS, "metrics") if given[name]}
+        return self.parse(given)
+
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
         for name in given:
@@ -99,10 +125,24 @@ class Parameters(BaseModel):
         options = get_args(cls.model_fields[name].annotation)
         return [choice for option in options for choice in get_args(option) or [option] if isinstance(choice, str)]
 
+    @field_validator(*OWN_CODE)
+    @classmethod
+    def _a_reference(cls, given: str | None) -> str | None:
+        if given is not None and ":" not in given:
+            raise ValueError('Give a function, or name one as "file.py:name"')
+        return given
+
     @field_validator("*", mode="before")
     @classmethod
     def _convert(cls, value: Any, info: ValidationInfo) -> Any:
         field = cls.model_fields[str(info.field_name)]
+        if info.field_name in _OBJECTS and (callable(value) or hasattr(value, "predict")):
+            return hold(value)
+        if info.field_name in OWN_CODE and not isinstance(value, str | None):
+            raise ValueError('Give a function, or name one as "file.py:name"')
+        if info.field_name == "metrics" and not isinstance(value, str | None):
+            listed = value if isinstance(value, list | tuple) else [value]
+            return ",".join(each if isinstance(each, str) else hold(each) for each in listed) or None
         if isinstance(value, bool) and info.field_name == "positive":
             value = str(value)  # YAML makes a truth value of the class "yes"
         if isinstance(value, bool) and field.annotation not in (bool, bool | None):

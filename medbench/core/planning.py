@@ -5,15 +5,17 @@ from dataclasses import asdict, replace
 from importlib.metadata import PackageNotFoundError, version
 
 from medbench import backends, files
+from medbench.cell_objects import is_traceless
 from medbench.core.method import Method, Plan
-from medbench.core.parameters import Parameters
+from medbench.core.parameters import OWN_CODE, OWN_TRAINING, Parameters
 from medbench.data.cases import Dataset
 from medbench.data.classes import comparable
-from medbench.errors import MedbenchError, Unavailable
+from medbench.errors import MedbenchError, Unavailable, listing
 from medbench.models.custom import is_custom
 from medbench.targets import TARGETS
 from medbench.training.checkpoint import find_checkpoint, read_metadata
 from medbench.training.recipe import Recipe
+from medbench.user_code import short_name, source_checksums
 
 
 def plan_run(method: Method, params: Parameters, dataset: Dataset, *, published: bool) -> Plan:
@@ -27,6 +29,7 @@ def plan_run(method: Method, params: Parameters, dataset: Dataset, *, published:
         )
     if params.checkpoint is None:
         plan = method.configure(params, dataset)
+        _check_taken(plan, params, dataset)
     else:
         plan = _from_checkpoint(method, params, dataset, params.checkpoint)
     plan.network = _network(plan, method)
@@ -38,9 +41,20 @@ def plan_run(method: Method, params: Parameters, dataset: Dataset, *, published:
     plan.reduced |= dataset.reduced
     whole = dataset.origin == "official" and dataset.official_splits and not dataset.partial and not dataset.leak
     plan.comparable &= published and whole and not plan.reduced
+    if traceless := [short_name(each) for each in params.objects if is_traceless(each)]:
+        plan.notes += (f"No change to {listing(traceless)} could be noticed, so no stored run is reused.",)
     if params.positive and not dataset.positive:
         plan.notes += ("No score here has a positive class, so positive is not used.",)
     return plan
+
+
+def _check_taken(plan: Plan, params: Parameters, dataset: Dataset) -> None:
+    if refused := [name for name in OWN_TRAINING if getattr(params, name) is not None and name not in plan.takes]:
+        takes = f"It takes {listing(plan.takes)}" if plan.takes else "It takes no changes to its training"
+        raise MedbenchError(
+            f"{plan.model or plan.network or params.model} cannot use {refused[0]} for the task {dataset.task}. "
+            f"{takes}. Unset {refused[0]}, or see docs/methods.md for the runs that take it."
+        )
 
 
 def _from_checkpoint(method: Method, params: Parameters, dataset: Dataset, checkpoint: str) -> Plan:
@@ -83,12 +97,24 @@ def _version(framework: str) -> str:
         raise Unavailable(f"The method's framework, {framework}, is not installed. Install it.") from error
 
 
-def set_recipe(plan: Plan, standard: Recipe, params: Parameters, dataset: Dataset, cases: int) -> None:
-    """Plan to train on that many cases by the standard recipe, with the epochs, rate and batch size that were given."""
-    given = {name: getattr(params, name) for name in ("epochs", "lr", "batch_size")}
+def set_recipe(
+    plan: Plan, standard: Recipe, params: Parameters, dataset: Dataset, cases: int, takes: tuple[str, ...] = ()
+) -> None:
+    """Plan to train on that many cases by the standard recipe, with the changes that were given.
+
+    `takes` names those of loss, augment and balanced that the method obeys. The loop sees to the others.
+    """
+    if params.optimizer and params.weight_decay is not None:
+        raise MedbenchError("weight_decay is for medbench's own optimizer. Unset it, and give it to yours.")
+    given = {name: getattr(params, name) for name in ("epochs", "lr", "batch_size", "weight_decay")}
     changes = {name: value for name, value in given.items() if value not in (None, getattr(standard, name))}
     recipe = replace(standard, **changes)
-    plan.reduced |= recipe.epochs < standard.epochs
+    if params.balanced not in (None, standard.balance):
+        recipe, changes["balanced"] = replace(recipe, balance=float(bool(params.balanced))), params.balanced
+    for name in (name for name in OWN_CODE if getattr(params, name)):
+        plan.settings[name] = source_checksums(reference := getattr(params, name))
+        changes[name] = reference.rpartition(":")[2]
+    plan.takes = (*takes, "optimizer", "weight_decay")
     plan.overrides |= changes | limit_override(params, dataset)
     # A recipe that lasts a number of steps keeps to that under another batch size, but not under given epochs.
     if "epochs" in changes:

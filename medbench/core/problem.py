@@ -23,8 +23,13 @@ SCORED_AS = {"segmentation2d": "segmentation", "segmentation3d": "segmentation"}
 
 
 def _names(value: Any) -> Any:
-    values = [value] if isinstance(value, str | os.PathLike | Metric) else value
-    return [item if isinstance(item, Metric) else str(item) for item in values] if np.iterable(values) else values
+    values = [value] if isinstance(value, str | os.PathLike | Metric) or callable(value) else value
+    if not np.iterable(values):
+        return values
+    return [
+        plugins.of_function(item) if callable(item) else item if isinstance(item, Metric) else str(item)
+        for item in values
+    ]
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]

@@ -49,6 +49,7 @@ class _Params(TypedDict):
     seed: _Seed
     device: Literal["cpu", "cuda", "ascend"]
     recipe: Literal["fast", "paper"]
+    name: NotRequired[str | None]
 
 
 class _Dataset(TypedDict):

@@ -8,6 +8,7 @@ from typing import Any
 
 from medbench import backends, settings
 from medbench.backends.interrupts import resumable
+from medbench.cell_objects import held, hold, is_held, is_traceless, renewed, running
 from medbench.core.benchmark import Benchmark
 from medbench.core.keys import benchmark_code, stage_keys
 from medbench.core.method import Method, Plan
@@ -16,7 +17,7 @@ from medbench.core.planning import plan_run
 from medbench.core.registry import get_benchmark
 from medbench.core.user_method import find_method
 from medbench.data.cases import Dataset, mark, task_suffix
-from medbench.display.tables import escape
+from medbench.display.tables import escape, named
 from medbench.errors import MedbenchError
 from medbench.user_code import is_reference
 
@@ -44,13 +45,33 @@ class PlannedRun:
 
     @cached_property
     def plan(self) -> Plan:
-        dataset = self.dataset
-        return plan_run(self.method, self.params, dataset, published=self.benchmark.published is not None)
+        dataset, params = self.dataset, self.params
+        if is_held(params.model) and not backends.can_borrow(params.backend):
+            # Planning builds the network, which no other process can do.
+            backends.open_backend(params.backend, params.device, params.thread_count)
+        with running(params.objects):
+            return plan_run(self.method, params, dataset, published=self.benchmark.published is not None)
+
+    def check_objects(self) -> None:
+        """Refuse objects that their user has changed since the run was made."""
+        self.params.with_objects(renewed)
+
+    def renew(self) -> None:
+        """Make sure that the run's key describes its objects as they are now."""
+        if (params := self.params.with_objects(renewed)) != self.params:
+            self.params = params
+            for name in ("method", "plan", "keys"):
+                vars(self).pop(name, None)
 
     @property
     def timed(self) -> bool:
         """Whether timing was asked for, and the model is a network that medbench can rebuild and time."""
-        return self.params.timing and self.plan.framework == self.params.backend and "method" not in self.plan.settings
+        params, plan = self.params, self.plan
+        return (
+            params.timing
+            and plan.framework == params.backend
+            and not ("method" in plan.settings or is_held(params.model))
+        )
 
     @cached_property
     def keys(self) -> dict[str, str]:
@@ -64,7 +85,7 @@ class PlannedRun:
     def folder(self) -> Path:
         """Where the run's files are, or will be."""
         leaf = f"{self.plan.framework}-{self.params.device}-s{self.params.seed}-{self.keys['inference'][:12]}"
-        return self.data_folder / slug(self.plan.model) / leaf
+        return self.data_folder / slug(self.plan.model) / "-".join(filter(None, [leaf, self.keys["asked"][:6]]))
 
     @property
     def mark(self) -> str:
@@ -75,7 +96,8 @@ class PlannedRun:
     def title(self) -> str:
         where = f"{self.plan.framework} on {self.params.device}"
         task = task_suffix(self.dataset.task)
-        return f"{self.dataset.name}{task}, {self.plan.model}, {self.plan.recipe}, {where}, seed {self.params.seed}"
+        title = f"{self.dataset.name}{task}, {self.plan.model}, {self.plan.recipe}, {where}, seed {self.params.seed}"
+        return named(self.params.name, title)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -88,7 +110,7 @@ class PlannedRun:
             "Real data.": not self.plan.synthetic,
             "PARTIAL DATA: some of the set's cases are missing or were skipped.": self.dataset.partial,
             f"{self.dataset.leak.upper()}: the scores may rest on cases that the model has seen.": self.dataset.leak,
-            "REDUCED RUN: fewer cases or epochs than the recipe's.": self.plan.reduced,
+            "REDUCED RUN: only some of the dataset's cases.": self.plan.reduced,
         }
         return " ".join(text for text, applies in words.items() if applies)
 
@@ -98,9 +120,10 @@ class Run(PlannedRun):
 
     Args:
         benchmark: "medmnist", "openmedia", "benchmd", "benchx" or "medvision", or your own as "file.py:BENCHMARK".
-        **parameters: Most often `dataset` (a name or a path), `model` (a name, "file.py:factory" or
-            "file.py:METHOD"), `backend` ("pytorch" or "mindspore"), `device`, `recipe`, `seed` and `epochs`.
-            docs/parameters.md lists them all.
+        **parameters: Most often `dataset` (a name or a path), `model` (a built-in or hub name, or a network, class
+            or factory of your own), `backend` ("pytorch" or "mindspore"), `device`, `recipe`, `seed`, `epochs` and
+            `name`. `loss(logits, targets)`, `augment(images, rng)` and `optimizer(parameters, lr)` take functions.
+            Any object can also be given as "file.py:name". docs/parameters.md lists them all.
 
     Attributes:
         benchmark: The benchmark, with its `name`.
@@ -129,13 +152,15 @@ class Run(PlannedRun):
 
     def but(self, **changes: Any) -> "Run":
         """Return the same run with some parameters changed."""
-        return Run(self.benchmark, **self.params.model_dump() | changes)
+        params = self.params.with_objects(lambda each: hold(held(each)) if is_traceless(each) else each)
+        return Run(self.benchmark, **params.model_dump() | changes)
 
     def over_seeds(self, count: int) -> list["Run"]:
         """Return this run and those with the seeds that follow its own."""
         if not isinstance(count, int) or count < 1:
             raise MedbenchError(f"The number of seeds is {count!r}. Give a whole number, 1 or more.")
-        return [self.but(seed=self.params.seed + offset) for offset in range(count)]
+        given = self.params.model_dump()
+        return [Run(self.benchmark, **given | {"seed": self.params.seed + offset}) for offset in range(count)]
 
     def __repr__(self) -> str:
         return "\n".join([self.verdict, self.title, *self.dataset.read, *self.notes])

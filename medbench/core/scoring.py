@@ -17,15 +17,18 @@ from medbench.metrics.scores import COLUMNS, score_table
 BASELINE_COLUMNS = ["metric", "split", "baseline", "difference", "low", "high", "n", "p"]
 
 
-def run_metrics(benchmark: Benchmark | None, predictions: Predictions, split: str) -> list[str | Metric]:
+def run_metrics(
+    benchmark: Benchmark | None, predictions: Predictions, split: str, more: Sequence[str] = ()
+) -> list[str | Metric]:
     """Return the metrics that a run reports, with the headline first. Each plug-in is a `Metric`, and not a name."""
     task = get_task(predictions.task)
     listed = benchmark.metrics_for(task.name) if benchmark else ()
-    wanted = listed or task.usual_metrics(predictions.splits[split])
+    wanted = [*(listed or task.usual_metrics(predictions.splits[split])), *more]
     computed: dict[str | Metric, Metric] = {metric.name: metric for metric in task.metrics if metric.compute}
     ours = [metric.name for metric in task.metrics if not metric.compute]
     metrics = plugins.resolve([computed.get(each, each) for each in wanted], ours)
-    if listed and (strangers := [name for name in plugins.names_in(metrics) if name not in ours]):
+    usual = () if listed else wanted[: len(wanted) - len(more)]
+    if strangers := [name for name in plugins.names_in(metrics) if name not in (*ours, *usual)]:
         raise unknown("metric", strangers[0], ours)
     return metrics
 
@@ -37,7 +40,7 @@ def run_scorer(benchmark: Benchmark, predictions: Predictions, split: str, metri
 
 
 def score_splits(
-    benchmark: Benchmark, predictions: Predictions, baseline: Predictions | None
+    benchmark: Benchmark, predictions: Predictions, baseline: Predictions | None, more: Sequence[str] = ()
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the scores, and then the baseline's scores with our differences from them.
 
@@ -49,7 +52,7 @@ def score_splits(
     for name, split in predictions.splits.items():
         if split.labels is None:
             continue
-        metrics = run_metrics(benchmark, predictions, name)
+        metrics = run_metrics(benchmark, predictions, name, more)
         scorer = run_scorer(benchmark, predictions, name, metrics)
         lower_is_better += [metric.name for metric in scorer.plugins.values() if not metric.higher_is_better]
         scores.append(score_table(scorer, split.patients, split=name))

@@ -9,9 +9,11 @@ import pandas as pd
 
 from medbench import files
 from medbench.backends.interrupts import resumable
+from medbench.cell_objects import running
 from medbench.core import store
 from medbench.core.inference import run_inference
 from medbench.core.keys import data_keys
+from medbench.core.parameters import names_in
 from medbench.core.records import AuditRecord, read_record
 from medbench.core.results import Inference
 from medbench.core.run import Run
@@ -80,13 +82,19 @@ def infer(run: Run) -> Inference:
     """
 
     def work() -> Written:
-        with within_memory(run.params.device):
+        if borrowed := store.borrow_inference(run.folder, run.keys["inference"]):
+            return borrowed
+        with within_memory(run.params.device), running(run.params.objects):
             written, record = run_inference(
                 run.method, run.params, run.dataset, run.plan, run.folder, baseline=run.benchmark.baseline
             )
         return written, record | {"hardware": hardware(), "threads": run.params.thread_count}
 
+    if run.params.objects and not store.finished(run.folder, "inference", run.keys["inference"]):
+        run.renew()
     record = _cached(run, "inference", work)
+    if run.params.name not in (None, store.read_manifest(run.folder)["params"].get("name")):
+        store.rename(run.folder, str(run.params.name))
     for name in (RESUME_FILE, JOURNAL):
         with suppress(OSError):  # a finished run may lie in a read-only store
             (run.folder / name).unlink()
@@ -109,7 +117,7 @@ def score(run: Run) -> pd.DataFrame:
 
     def work() -> Written:
         baseline = Predictions.load(run.folder / BASELINE_PREDICTIONS) if "baseline" in inference.record else None
-        scores, differences = score_splits(run.benchmark, inference.predictions, baseline)
+        scores, differences = score_splits(run.benchmark, inference.predictions, baseline, names_in(run.params.metrics))
         optional = {BASELINE_SCORES: differences, SKIPPED: pd.DataFrame(run.dataset.faults)}
         contents = {SCORES: scores, **{name: table for name, table in optional.items() if len(table)}}
         contents |= run.benchmark.export(inference.predictions, scores, run.dataset, run.folder.name)
@@ -149,7 +157,7 @@ def summarize(run: Run) -> Summary:
         scores,
         published,
         citation=f"{run.benchmark.published_as}, from {run.benchmark.citation}",
-        notes=(*run.notes, *audited.warnings, *scores.attrs["notes"]),
+        notes=(*run.notes, *filter(None, [inference.record.get("input")]), *audited.warnings, *scores.attrs["notes"]),
         baseline=stored_baseline(run.folder),
         failures=inference.failures(),
         read=run.dataset.read,
@@ -194,7 +202,7 @@ def _cached(run: Run, stage: str, work: Callable[[], Written]) -> dict[str, Any]
         if not store.finished(run.folder, stage, key):
             written, details = work()
             header = _header(run) if stage == "inference" else {}
-            store.record(run.folder, stage, key, written, details | provenance(), header)
+            store.record(run.folder, stage, key, written, provenance() | details, header)
         return store.read_manifest(run.folder)["stages"][stage]
 
 
@@ -220,5 +228,6 @@ def _header(run: Run) -> dict[str, Any]:
         },
         **{name: getattr(plan, name) for name in ("model", "framework", "framework_version", "recipe", "overrides")},
         "settings": plan.settings,
-        "setup_key": run.keys["setup"],
+        "submitted": bool(run.method.submitted),
+        "setup_key": files.fingerprint(run.keys["setup"], run.keys["asked"]),
     }

@@ -1,5 +1,6 @@
 """A run's folder. A stage counts as done only when the manifest, written last, vouches for each of its files."""
 
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ PREDICTIONS = "predictions.npz"
 STAGES = ("inference", "scoring", "summary")
 PLAN = "plan.json"  # in a grid's report folder
 DONE, FAILED, NOT_RUN = "done", "failed", "not run"  # the status of a grid's cell
+SUBMITTED = "submitted"  # in the place of a recipe, for predictions that were made elsewhere
 EFFICIENCY = "efficiency.json"
 PARITY = "parity.json"
 SCORES, SUMMARY, SKIPPED = "scores.csv", "summary.md", "skipped.csv"
@@ -68,6 +70,25 @@ def record(
         stages[stage]["files"]
     ):
         (folder / name).unlink(missing_ok=True)
+
+
+def rename(folder: Path, name: str) -> None:
+    """Give a stored run another label. A read-only store keeps the old one."""
+    with suppress(MedbenchError), claim(folder):
+        manifest = read_manifest(folder)
+        files.write_json(folder / MANIFEST, manifest | {"params": manifest["params"] | {"name": name}})
+
+
+def borrow_inference(folder: Path, key: str) -> tuple[list[Path], dict[str, Any]] | None:
+    """Copy the files of a neighbour that was only scored differently. Return them with their record."""
+    for other in sorted(folder.parent.glob(f"*-{key[:12]}*")):
+        if other != folder and (entry := finished(other, "inference", key)):
+            names = entry.pop("files")
+            for name in names:
+                with files.atomic(folder / name) as partial:
+                    shutil.copyfile(other / name, partial)
+            return [folder / name for name in names], entry
+    return None
 
 
 def extra(

@@ -7,19 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from medbench.cell_objects import is_held
 from medbench.core.inference import for_development
 from medbench.core.method import Checkpoint, Context, Method, Plan
 from medbench.core.parameters import METHODS, Parameters
 from medbench.core.planning import check_trainable, limit_override, require_cpu
+from medbench.core.store import SUBMITTED
 from medbench.data.cases import OBJECT, Dataset, Split, lazy, packed
 from medbench.data.predictions import Predicted
 from medbench.errors import MedbenchError, listing
-from medbench.models.custom import blamed_on, short_name
+from medbench.models.custom import blamed_on
 from medbench.settings import PACKAGE
 from medbench.source_code import code_digest, imported_files
 from medbench.targets import TARGETS
 from medbench.training.checkpoint import CheckpointMetadata
-from medbench.user_code import installed, is_reference, load_plugin, source_checksums, source_files
+from medbench.user_code import installed, is_reference, load_plugin, short_name, source_checksums, source_files
 
 _GEOMETRY = {"boxes": ("x", "y", "width", "height"), "ellipses": ("x", "y", "semi-axis", "semi-axis", "angle")}
 
@@ -30,10 +32,14 @@ def find_method(params: Parameters) -> tuple[Method, str] | None:
     if not params.names_code:
         return None
     # Only code that imports medbench can define a method. A factory is left unopened, as it imports a framework.
-    if is_reference(model) and not any(
-        imported.is_relative_to(PACKAGE)
-        for path in source_files(model)
-        for imported in imported_files(path, PACKAGE.parent)
+    if (
+        is_reference(model)
+        and not is_held(model)
+        and not any(
+            imported.is_relative_to(PACKAGE)
+            for path in source_files(model)
+            for imported in imported_files(path, PACKAGE.parent)
+        )
     ):
         return None
     found, reference = load_plugin(model, METHODS), model if is_reference(model) else installed(METHODS)[model].value
@@ -51,8 +57,12 @@ class UserMethod(Method):
     """Runs a user's method: keys and labels it, keeps the held-out answers from it, and checks what it returns."""
 
     def __init__(self, method: Method, reference: str) -> None:
-        self.method, self.reference, self.name = method, reference, short_name(reference)
-        self.source = [*source_checksums(reference), code_digest(type(method), type(self))]
+        self.method, self.reference, self.submitted = method, reference, method.submitted
+        self.name = "predictions" if method.submitted else short_name(reference)
+        self.source = [
+            *source_checksums(reference),
+            code_digest(None if is_held(reference) else type(method), type(self)),
+        ]
 
     def configure(self, params: Any, dataset: Dataset) -> Plan:
         self._check_task(dataset)
@@ -62,7 +72,8 @@ class UserMethod(Method):
         plan.overrides |= limit_override(params, dataset)
         changes = [f"{name}={value}" for name, value in plan.overrides.items()]
         own = ", ".join([plan.recipe, *changes] if plan.recipe else changes)
-        plan.recipe = f"own method ({own})" if own else "own method"
+        kind = SUBMITTED if self.submitted else "own method"
+        plan.recipe, plan.takes = f"{kind} ({own})" if own else kind, ("weight_decay", "balanced")
         return plan
 
     def configure_checkpoint(self, params: Any, dataset: Dataset, metadata: CheckpointMetadata) -> Plan:
@@ -73,6 +84,9 @@ class UserMethod(Method):
             return self._completed(
                 self.method.configure_checkpoint(params, for_development(dataset), metadata), params, dataset
             )
+
+    def adapt(self, params: Any, dataset: Dataset, metadata: CheckpointMetadata | None) -> Dataset:
+        return replace(super().adapt(params, dataset, metadata), scored=tuple(self.submitted) or dataset.scored)
 
     def fit(self, train: Split, val: Split, context: Context) -> Checkpoint:
         if context.dataset.target.weak:
@@ -174,6 +188,8 @@ class UserMethod(Method):
             raise self.fault(f"has {what} that JSON cannot hold ({error}). Give plain numbers, text or lists") from None
 
     def fault(self, text: str) -> MedbenchError:
+        if self.submitted:
+            return MedbenchError(f"The submission {text.replace('returned', 'has', 1)}.")
         return MedbenchError(f"The method {self.name} {text}.")
 
     def _blamed(self) -> AbstractContextManager[None]:

@@ -4,11 +4,13 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
+from pkgutil import resolve_name
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
+from medbench.data.as_examples import AsExamples
 from medbench.data.examples import Form
 from medbench.data.faults import Fault
 from medbench.errors import Unavailable
@@ -141,6 +143,27 @@ class Split:
         columns = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
         chosen = {name: column[index] for name, column in columns.items() if column is not None}
         return replace(self, images=self.images.subset(index), **chosen)
+
+    def torch(self) -> Any:
+        """Return the cases as a `torch.utils.data.Dataset`, in their order, for a training loop of your own.
+
+        An item is a float32 image from 0 to 1, shaped (channels, *space), with its mask, boxes, label or report.
+
+        >>> loader = DataLoader(split.torch(), batch_size=32, shuffle=True)
+        """
+        return self._as_dataset("pytorch")
+
+    def mindspore(self) -> Any:
+        """Return the same as `torch`, as a `mindspore.dataset.GeneratorDataset`.
+
+        >>> batches = split.mindspore().shuffle(len(split)).batch(32)
+        """
+        return self._as_dataset("mindspore")
+
+    def _as_dataset(self, backend: str) -> Any:
+        examples = AsExamples(self, normalised=self.images.array.dtype.kind == "f")
+        # By name, since the backends lie above this package.
+        return resolve_name("medbench.backends:backend_class")(backend).dataset(examples, examples.columns)
 
     def divided(self, assigned: np.ndarray) -> dict[str, "Split"]:
         """Into the splits that `assigned` names, one for each case."""

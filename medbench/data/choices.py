@@ -29,6 +29,7 @@ class Seen:
     held_out: frozenset[str] = frozenset()
     tested: frozenset[str] = frozenset()
     by_patient: bool = False
+    side: int = 0  # of the images that it takes
 
     def lists(self, name: str, ids: Collection[str]) -> bool:
         """Whether the held-out ids show these to be the checkpoint's own data."""

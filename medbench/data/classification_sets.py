@@ -52,6 +52,9 @@ def _read(choices: Choices, picture_side: int) -> Dataset:
         return _own_arrays(located.path, size, choices)
     listed = located.listing(choices, "label")
     listed.name = own_name(listed.name, (*BY_STEM, *PHANTOMS))
+    if choices.seen and choices.size in (None, picture_side):
+        # Shrunk to the default size, the pictures would lose what the checkpoint learnt to see.
+        return read_pictures(listed, max(picture_side, choices.seen.side), choices)
     return read_pictures(listed, choices.size or picture_side, choices)
 
 

@@ -29,6 +29,10 @@ def titled(title: str, mark: str) -> str:
     return f"{title} ({mark.upper()})" if mark else title
 
 
+def named(name: str | None, title: str) -> str:
+    return f"{name}: {title}" if name else title
+
+
 def joint_mark(marks: Iterable[str]) -> str:
     """Return one mark that says all that any of these does."""
     return ", ".join(dict.fromkeys(word for mark in marks for word in mark.split(", ") if word))

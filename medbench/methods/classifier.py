@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 from typing import Any
 
+from medbench.backends.base import Network
 from medbench.core.method import Checkpoint, Context, Plan
 from medbench.core.planning import check_trainable, set_recipe
 from medbench.data.cases import Dataset, Split
@@ -11,6 +12,7 @@ from medbench.data.predictions import Predicted
 from medbench.methods.networks import NetworkMethod, add_factory, metadata_of, network_for, network_name
 from medbench.models import catalog, custom
 from medbench.training.augmentation import Augmentation
+from medbench.training.checkpoint import CheckpointMetadata
 from medbench.training.classifier import predict, train_classifier
 from medbench.training.preprocessing import Preprocessing, mean_and_std
 from medbench.training.recipe import Recipe
@@ -56,31 +58,35 @@ class Classifier(NetworkMethod):
         """Tell whether each training image is dimmed by a random factor, and every other image by a half."""
         return False
 
+    def build(self, metadata: CheckpointMetadata, context: Context) -> tuple[CheckpointMetadata, Network]:
+        """Return the network as training starts, with its description."""
+        return metadata, network_for(context.backend, metadata, context.params.model, context.seed)
+
     def configure(self, params: Any, dataset: Dataset) -> Plan:
         check_trainable(dataset)
         plan = Plan(network=self.resolve(params.model, params, dataset), framework=params.backend)
         train = dataset.splits["train"]
-        set_recipe(plan, self.recipe(dataset), params, dataset, len(train))
+        set_recipe(plan, self.recipe(dataset), params, dataset, len(train), ("loss", "augment", "balanced"))
         if custom.is_custom(plan.network):
             add_factory(plan, params, self.preprocessing(train, plan.network).shape, len(dataset.classes))
         return plan
 
     def fit(self, train: Split, val: Split, context: Context) -> Checkpoint:
-        backend, classes, started = context.backend, len(context.dataset.classes), time.process_time()
-        augmentation = replace(self.augmentation(train, classes), fade=self.fades(context.params))
+        backend, own, started = context.backend, context.training.own, time.process_time()
+        augmentation = Augmentation() if own.augment else self.augmentation(train, len(context.dataset.classes))
+        augmentation = replace(augmentation, fade=self.fades(context.params))
         preprocessing = evaluation = self.preprocessing(train, context.plan.network)
         if augmentation.fade:
             # Halving the input is the same as doubling its mean and spread.
             evaluation = evaluation.model_copy(update={"mean": 2 * evaluation.mean, "std": 2 * evaluation.std})
-        metadata = context.describe(evaluation, flips=augmentation.flips)
-        network = network_for(backend, metadata, context.params.model, context.seed)
+        metadata, network = self.build(context.describe(evaluation, flips=augmentation.flips), context)
         predictor, unflipped = backend.predictor(network), metadata.model_copy(update={"flips": ()})
         progress = train_classifier(
             context.training,
             network,
             context.dataset,
             train,
-            inputs=lambda rows, rng: preprocessing(augmentation(train.images[rows], rng)),
+            inputs=lambda rows, rng: preprocessing(augmentation(own.augmented(train.images[rows], rng), rng)),
             predict_val=lambda: Predicted.of(val, predict(predictor, unflipped, val.images)),
         )
         context.record.update(

@@ -33,6 +33,7 @@ def _seen(path: Path, renamed: str | None) -> Seen:
     seen = Seen(
         metadata.trained_on, metadata.data_identity, metadata.data_checksum, metadata.synthetic, metadata.task, classes
     )
+    seen = replace(seen, side=max(metadata.preprocessing.space))
     if (digests := metadata.seen_digests) is None:
         return replace(seen, **_held_out_ids(path, metadata))
     positive = classes[-1] if target_of(metadata.task).binary else None

@@ -22,10 +22,14 @@ from medbench.training.checkpoint import CheckpointMetadata
 from medbench.training.classifier import Predictor
 from medbench.training.dense_head import DenseHead
 from medbench.training.loop import Progress, Selection, fit
+from medbench.training.own_code import OwnCode
+from medbench.training.segmenter import Segmenter
+from medbench.training.views import Jitter, View
 from medbench.training.windows import sliding_window
 
 _MOST_CASES_PER_BATCH, _MOST_PIXELS_PER_BATCH = 16, 200_000
 _WINDOWS_ON_FOREGROUND = 0.5
+_Case = tuple[np.ndarray, Any, View]  # a working image, its prepared truth, and what of them is shown
 
 
 class DensePrediction(NetworkMethod):
@@ -43,26 +47,30 @@ class DensePrediction(NetworkMethod):
         usual, train = RECIPES[dataset.task], dataset.splits["train"]
         size = self.size or usual.size
         plan = Plan({"size": size}, self.resolve(params.model, params, dataset), framework=params.backend)
-        set_recipe(plan, within_views(usual.training, usual.views, len(train)), params, dataset, len(train))
+        head = DENSE_HEADS[dataset.task](len(dataset.classes))
+        set_recipe(plan, within_views(usual.training, usual.views, len(train)), params, dataset, len(train), head.takes)
         if size != usual.size:
             plan.overrides["size"] = size
         if is_custom(plan.network):
-            head = DENSE_HEADS[dataset.task](len(dataset.classes))
             add_factory(plan, params, framing(train, size, plan.network)[0].shape, head.outputs)
         return plan
 
     def fit(self, train: Split, val: Split, context: Context) -> Checkpoint:
         dataset, plan = context.dataset, context.plan
         preprocessing, voxel_mm = framing(train, plan.settings["size"], plan.network)
-        flips = safe_flips(train, dataset.target, len(dataset.classes))
+        flips = () if context.params.augment else safe_flips(train, dataset.target, len(dataset.classes))
         metadata = context.describe(preprocessing, flips=flips, voxel_mm=voxel_mm)
         network = network_for(context.backend, metadata, context.params.model, context.seed)
         progress = _train(context, network, metadata, train, val)
-        context.record.update(progress.record, augmentation=vars(RECIPES[dataset.task].jitter) | {"flips": flips})
+        context.record.update(progress.record, augmentation=vars(_jitter(context)) | {"flips": flips})
         return Checkpoint(context.backend.weights(network), metadata)
 
     def predict(self, checkpoint: Checkpoint, split: Split, context: Context) -> Predicted:
         return predict(checkpoint.model, metadata_of(checkpoint), split, f"predicting {context.split_name}")
+
+
+def _jitter(context: Context) -> Jitter:
+    return Jitter() if context.params.augment else RECIPES[context.dataset.task].jitter
 
 
 def _head(metadata: CheckpointMetadata) -> DenseHead:
@@ -87,7 +95,7 @@ def working_images(metadata: CheckpointMetadata, split: Split) -> Iterator[np.nd
 
 def _train(context: Context, network: Network, metadata: CheckpointMetadata, train: Split, val: Split) -> Progress:
     backend, head, window = context.backend, _head(metadata), metadata.preprocessing.space
-    jitter = RECIPES[metadata.task].jitter
+    jitter, own = _jitter(context), context.training.own
     if context.dataset.target.weak:
         train, val = replace(train, truth=None), replace(val, truth=None)
     assert train.labels is not None
@@ -105,19 +113,38 @@ def _train(context: Context, network: Network, metadata: CheckpointMetadata, tra
         cases = []
         for row in rows:
             centre = _window_centre(images[row].shape[1:], window, prepared[row], rng)
-            view = jitter.view(window, centre, metadata.flips, rng)
-            cases.append([view(images[row]), *head.targets(prepared[row], view, grid)])
-        inputs, *targets = (np.array(column, np.float32, order="C") for column in zip(*cases, strict=True))
+            cases.append((images[row], prepared[row], jitter.view(window, centre, metadata.flips, rng)))
+        cases = _augmented(own, head, cases, rng) if own.augment else cases
+        columns = [[view(image), *head.targets(truth, view, grid)] for image, truth, view in cases]
+        inputs, *targets = (np.array(column, np.float32, order="C") for column in zip(*columns, strict=True))
         return [jitter.shade(metadata.preprocessing.normalise(inputs), rng), *targets]
 
     return fit(
         context.training,
         network,
-        head.objective(backend.layers, network),
+        own.objective(backend, network, type(head).loss_arguments)
+        if own.loss
+        else head.objective(backend.layers, network),
         cases=len(train),
         make_batch=make_batch,
         validate=lambda: selection(context.dataset, predict(predictor, unflipped, val, images=held_out)),
     )
+
+
+def _augmented(own: OwnCode, head: DenseHead, cases: list[_Case], rng: np.random.Generator) -> list[_Case]:
+    """Return each case's window as a user's function leaves it, with a view of the whole of that."""
+    window = cases[0][2].space
+    images = np.array([np.moveaxis(view(image), 0, -1) for image, _, view in cases])
+    truths = [truth for _, truth, _ in cases]
+    if isinstance(head, Segmenter):
+        masks = np.array([head.mask_of(view(truth)) for _, truth, view in cases])
+        images, masks = own.with_masks(images, masks, rng)
+        truths = [head.prepare(mask, window, window) for mask in masks]
+    else:
+        images = own.augmented(images, rng)
+    whole = View(window, np.eye(len(window)), np.zeros(len(window)))
+    channels_first = np.moveaxis(images, -1, 1).astype(np.float32, order="C")
+    return [(image, truth, whole) for image, truth in zip(channels_first, truths, strict=True)]
 
 
 def selection(dataset: Dataset, cases: Predicted, metric: str | None = None) -> Selection:

@@ -8,17 +8,18 @@ from medbench.core.method import Checkpoint, Context, Method, Plan
 from medbench.data.cases import Dataset
 from medbench.errors import unknown
 from medbench.models import catalog, custom
+from medbench.models.backbones import find_backbone
 from medbench.models.factory_weights import weights_digest
 from medbench.targets import target_of
 from medbench.training.checkpoint import CheckpointMetadata
 from medbench.training.dense_head import DenseHead
 from medbench.training.detector import Detector, EllipseDetector
-from medbench.training.encoders import build_encoder, classifier
+from medbench.training.encoders import Encoder, build_encoder, classifier
 from medbench.training.encoding import Encoding
 from medbench.training.localizer import Localizer
 from medbench.training.segmenter import Segmenter
 from medbench.training.vision import part
-from medbench.user_code import source_checksums
+from medbench.user_code import short_name, source_checksums
 
 DENSE_HEADS: dict[str, type[DenseHead]] = {
     "segmentation2d": Segmenter,
@@ -37,6 +38,10 @@ class NetworkMethod(Method):
         """Return a model's name as a checkpoint holds it, or refuse it."""
 
     def configure_checkpoint(self, params: Any, dataset: Dataset, metadata: CheckpointMetadata) -> Plan:
+        if metadata.backbone:
+            metadata.backbone.require(params.backend)
+            network = metadata.model if params.model == "auto" else find_backbone(params.model).name
+            return Plan(network=network, framework=params.backend)
         network = self.resolve(metadata.model if params.model == "auto" else params.model, params, dataset)
         plan = Plan(network=network, framework=params.backend)
         if metadata.encoding:
@@ -49,6 +54,12 @@ class NetworkMethod(Method):
         backend, model = context.backend, context.params.model
         return backend.predictor(trained_network(backend, metadata_of(checkpoint), model, checkpoint.weights))
 
+    def module(self, checkpoint: Checkpoint, context: Context) -> Network:
+        """Return the network as it was trained, for its user to look into."""
+        network = network_for(context.backend, metadata_of(checkpoint), context.params.model)
+        context.backend.load(network, checkpoint.weights)
+        return network
+
 
 def metadata_of(checkpoint: Checkpoint) -> CheckpointMetadata:
     assert checkpoint.metadata is not None
@@ -58,7 +69,7 @@ def metadata_of(checkpoint: Checkpoint) -> CheckpointMetadata:
 def network_name(model: str, default: str, dataset: Dataset, choices: tuple[str, ...]) -> str:
     """Return one of the choices, or a factory's short name. A plain ResNet stands for its ACS form on volumes."""
     if custom.names_factory(model):
-        return custom.short_name(model)
+        return short_name(model)
     name, dims = default if model.lower() == "auto" else model.lower(), len(dataset.shape) - 1
     if dims == 3 and f"{name}-acs" in catalog.RESNETS:
         name = f"{name}-acs"
@@ -91,6 +102,9 @@ def network_for(backend: Backend, metadata: CheckpointMetadata, model: str, seed
     """
     if metadata.vision is not None:
         return metadata.vision.network(backend, model)
+    if metadata.backbone is not None:
+        encoder = Encoder(metadata.backbone.network(backend, metadata.preprocessing.shape), metadata.backbone.width)
+        return classifier(backend, encoder, len(metadata.classes), seed)
     if metadata.encoding is not None:
         return classifier(backend, build_encoder(backend, metadata.encoding, model, seed), len(metadata.classes), seed)
     shape, outputs = metadata.preprocessing.shape, output_count(metadata)
@@ -101,7 +115,7 @@ def network_for(backend: Backend, metadata: CheckpointMetadata, model: str, seed
 
 def trained_network(backend: Backend, metadata: CheckpointMetadata, model: str, weights: Weights) -> Network:
     """Return the network with these weights, in a form that may only predict."""
-    if not custom.is_custom(model) and metadata.encoding is None and metadata.vision is None:
+    if not custom.is_custom(model) and not (metadata.encoding or metadata.vision or metadata.backbone):
         shape = metadata.preprocessing.shape
         return catalog.build_folded(backend, metadata.model, shape, output_count(metadata), weights)
     network = network_for(backend, metadata, model)

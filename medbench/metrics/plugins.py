@@ -1,5 +1,6 @@
 """Users' metrics: finding them, and scoring them beside ours."""
 
+import math
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache
@@ -7,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from medbench.cell_objects import name_of
 from medbench.errors import MedbenchError, first_line
-from medbench.metrics.scorer import ALL, BESIDE, Basis, Cases, Key, Metric, Scorer, StreamedCases, Values
+from medbench.metrics.scorer import ALL, BESIDE, Basis, Cases, Key, Metric, Scorer, StreamedCases, Values, weighted_mean
 from medbench.source_code import code_digest
-from medbench.user_code import find_plugin, installed, is_reference, source_checksums
+from medbench.user_code import installed, is_reference, load_plugin, source_checksums
 
 if TYPE_CHECKING:
     from medbench.data.predictions import Predictions
@@ -37,7 +39,38 @@ def resolve(wanted: Iterable[str | Metric], ours: Collection[str]) -> list[str |
 def _resolve(given: str | Metric, ours: Collection[str]) -> str | Metric:
     if isinstance(given, Metric) or given in ours:
         return given
-    return given.lower() if given.lower() in ours else find_plugin(given, Metric, GROUP) or given.lower()
+    if given.lower() in ours or not (is_reference(given) or given in installed(GROUP)):
+        return given.lower()
+    if not callable(found := load_plugin(given, GROUP)) and not isinstance(found, Metric):
+        raise MedbenchError(f"{given} is a {type(found).__name__}, not a Metric or a function.")
+    return found if isinstance(found, Metric) else of_function(found)
+
+
+def of_function(function: Callable[[Any, Any], float]) -> Metric:
+    """Return the metric of a plain `f(truth, pred)`. It gets whole arrays, or else each case, for a mean over them."""
+
+    def prepare(cases: Cases) -> Cases | np.ndarray:
+        return np.array([float(function(*case)) for case in cases]) if _one_at_a_time(cases) else cases
+
+    def compute(cases: Cases | np.ndarray, weights: np.ndarray) -> Any:
+        if isinstance(cases, np.ndarray):
+            return weighted_mean(weights, cases)
+        values = []
+        for row in weights.astype(int):
+            drawn = np.repeat(np.arange(len(row)), row)
+            try:
+                values.append(float(function(cases.truth[drawn], cases.pred[drawn])))
+            except (ValueError, ZeroDivisionError):
+                if (row == 1).all():
+                    raise
+                values.append(math.nan)  # as when a resample lacks a class
+        return values
+
+    return Metric(name_of(function).lstrip("_"), bounds=(-math.inf, math.inf), compute=compute, prepare=prepare)
+
+
+def _one_at_a_time(cases: Cases) -> bool:
+    return isinstance(cases, StreamedCases) or not isinstance(cases.truth, np.ndarray)
 
 
 def names_in(resolved: Iterable[str | Metric]) -> list[str]:

@@ -1,17 +1,17 @@
-"""A user's own network, named as "package.module:factory" or "file.py:factory"."""
+"""A user's own network, as "package.module:factory", "file.py:factory" or an object."""
 
 import inspect
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from medbench.backends.base import Backend, Network
-from medbench.errors import MedbenchError, first_line, is_out_of_memory, unknown
+from medbench.cell_objects import copied, held, is_held, is_module
+from medbench.errors import MedbenchError, unknown
 from medbench.models.freezing import hold_frozen
-from medbench.user_code import import_source, searching
+from medbench.user_code import blamed, import_source, searching, short_name
 
 _FACTORY_ADVICE = (
     "Its factory may take `channels`, `classes` and `shape`, and its network must take float32 "
@@ -30,12 +30,6 @@ def names_factory(model: str) -> bool:
     return is_custom(model)
 
 
-def short_name(model: str) -> str:
-    """Return a user's model without the folders that lead to it, and a built-in one as it is."""
-    source, _, factory = model.rpartition(":")
-    return f"{Path(source).name}:{factory}" if is_custom(model) else model
-
-
 def call_factory(model: str, shape: tuple[int, ...], outputs: int, **more: object) -> object:
     """Call the factory with whichever of the offered arguments it names."""
     offered = {"shape": shape, **more, **dict.fromkeys(("dims", "spatial_dims"), len(shape) - 1)}
@@ -44,18 +38,28 @@ def call_factory(model: str, shape: tuple[int, ...], outputs: int, **more: objec
     if not names_factory(model):
         raise MedbenchError(f'{model!r} names no network of yours. Give "file.py:factory".')
     with searching(model), blamed_on(model):
-        module, name = import_source(model), model.rpartition(":")[2]
-        if not callable(factory := getattr(module, name, None)):
-            raise unknown("factory", name, [key for key, value in vars(module).items() if callable(value)])
+        factory = held(model) if is_held(model) else _factory_in_file(model)
+        if is_module(factory):
+            return copied(factory)
         accepted = inspect.signature(factory).parameters
-        return factory(**{key: value for key, value in offered.items() if key in accepted})
+        bound = factory.keywords if isinstance(factory, partial) else ()
+        network = factory(**{key: value for key, value in offered.items() if key in accepted and key not in bound})
+        # A function in a cell may return a network that its user goes on using.
+        return copied(network) if is_held(model) and not isinstance(factory, type) else network
+
+
+def _factory_in_file(model: str) -> Any:
+    module, name = import_source(model), model.rpartition(":")[2]
+    if not callable(factory := getattr(module, name, None)):
+        raise unknown("factory", name, [key for key, value in vars(module).items() if callable(value)])
+    return factory
 
 
 def adopt(backend: Backend, model: str, network: object) -> Network:
     """Check what the factory returned, note which of its parts are frozen, and make it ready to run."""
     if not backend.is_network(network):
         raise MedbenchError(
-            f'{model} returned a {type(network).__name__}, but backend="{backend.name}" needs a '
+            f'{short_name(model)} returned a {type(network).__name__}, but backend="{backend.name}" needs a '
             f"{backend.network_type}. Change the backend or the factory."
         )
     hold_frozen(backend, network)
@@ -67,7 +71,7 @@ def try_custom(
 ) -> tuple[Network, np.ndarray]:
     """Return the factory's network, and what it makes of a batch of two."""
     made = call_factory(model, shape, outputs, **more)
-    with searching(model), blamed_on(model):
+    with searching(model), blamed_on(model, f"It was given a batch shaped {(2, *shape)}. {_FACTORY_ADVICE}"):
         network = adopt(backend, model, made)
         return network, backend.predictor(network)(np.zeros((2, *shape), np.float32))
 
@@ -85,23 +89,13 @@ def build_custom(
             else f"one logit per class, {(2, outputs)}"
         )
         raise MedbenchError(
-            f"{model} turns a batch shaped {(2, *shape)} into {output.shape}. It must return {wanted}: "
+            f"{short_name(model)} turns a batch shaped {(2, *shape)} into {output.shape}. It must return {wanted}: "
             "give the factory a `classes` argument."
         )
     return network
 
 
-@contextmanager
-def blamed_on(model: str, advice: str = _FACTORY_ADVICE) -> Iterator[None]:
-    """Turn a failure in the user's code into one message that says where it happened."""
-    try:
-        yield
-    except MedbenchError:
-        raise
-    except Exception as error:
-        if not is_custom(model) or is_out_of_memory(error):
-            raise
-        stem = Path(model.rpartition(":")[0].removesuffix(".py").replace(".", "/")).name
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).stem == stem]
-        place = f" at line {frames[-1].lineno}" if frames else ""
-        raise MedbenchError(f"The model {model} failed{place} ({first_line(error)}). {advice}") from error
+def blamed_on(model: str, advice: str = _FACTORY_ADVICE) -> AbstractContextManager[None]:
+    """Explain any failure as the model's, if that is a user's."""
+    subject = f"The model {short_name(model) if is_held(model) else model}"
+    return blamed(subject, advice) if is_custom(model) else nullcontext()

@@ -19,11 +19,11 @@ STANDARD, _CONFIG = ("model.safetensors", "pytorch_model.bin"), "config.json"
 _SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar")
 
 
-def find_weights(name: str) -> Path:
+def find_weights(name: str, companion: str = _CONFIG) -> Path:
     """Return the file itself, or the checkpoint in a model's folder or under a hub name."""
     path = Path(name).expanduser()
     if not is_local(name):
-        return hub_checkpoint(name, [*STANDARD, *named(path.name)], _CONFIG)
+        return hub_checkpoint(name, [*STANDARD, *named(path.name)], companion)
     if not path.exists():
         raise MedbenchError(f"The weights {path} do not exist. Check the path.")
     if found := next(filter(Path.is_file, [path, *(path / file for file in STANDARD)]), None):
@@ -37,7 +37,7 @@ def named(*stems: str) -> list[str]:
 
 def is_local(name: str) -> bool:
     path = Path(name).expanduser()
-    return path.exists() or _is_checkpoint(path) or path.is_absolute() or name.startswith(".") or len(path.parts) > 2
+    return path.exists() or is_checkpoint(path) or path.is_absolute() or name.startswith(".") or len(path.parts) > 2
 
 
 def hub_checkpoint(name: str, likely: Sequence[str], companion: str | None = None) -> Path:
@@ -125,7 +125,7 @@ def _asking(name: str) -> Iterator[Any]:
         ) from error
 
 
-def _is_checkpoint(path: Path) -> bool:
+def is_checkpoint(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES and not any(part.startswith(".") for part in path.parts)
 
 
@@ -135,7 +135,7 @@ def _files_in(folder: Path) -> list[str]:
 
 def _only(name: str, listed: list[str], likely: Sequence[str] = ()) -> str:
     """Return the one checkpoint in a list of files, or the one among several that has a `likely` name."""
-    checkpoints = [file for file in listed if _is_checkpoint(Path(file)) and not re.search(r"-\d+-of-\d+\.", file)]
+    checkpoints = [file for file in listed if is_checkpoint(Path(file)) and not re.search(r"-\d+-of-\d+\.", file)]
     if not checkpoints:
         raise MedbenchError(
             f"{name} has no checkpoint in a single file that ends in {listing(_SUFFIXES, 6)}. Give another model."

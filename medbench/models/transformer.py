@@ -60,6 +60,7 @@ def encoder_block(
     dropout: float = 0.0,
     epsilon: float = LAYER_NORM_EPSILON,
     quick_gelu: bool = False,
+    layer_scale: bool = False,
     attend: Network | None = None,
 ) -> Network:
     """`attend` takes the place of attention over all tokens."""
@@ -67,15 +68,18 @@ def encoder_block(
     def dropped(*before: Network) -> list[Network]:
         return [*before, *([layers.dropout(dropout)] if dropout else [])]
 
+    def scaled(*branch: Network) -> Network:
+        return layers.sequence(dropped(*branch, *([_layer_scale(layers, width)] if layer_scale else [])))
+
     class Block(layers.Module):  # type: ignore[name-defined]
         def __init__(self) -> None:
             super().__init__()
             mix = attention(layers, width, heads, inner or width, qkv_bias) if attend is None else attend
-            self.attend = layers.sequence(dropped(layers.layer_norm(width, epsilon), mix))
+            self.attend = scaled(layers.layer_norm(width, epsilon), mix)
             # Nested, so that dropout does not change the weights' names.
             activation = layers.sequence(dropped(_quick_gelu(layers) if quick_gelu else layers.gelu()))
             widen, narrow = layers.linear(width, hidden), layers.linear(hidden, width)
-            self.mlp = layers.sequence(dropped(layers.layer_norm(width, epsilon), widen, activation, narrow))
+            self.mlp = scaled(layers.layer_norm(width, epsilon), widen, activation, narrow)
 
         def forward(self, x: Any) -> Any:
             x = x + self.attend(x)
@@ -98,6 +102,20 @@ def post_norm_block(layers: Layers, width: int, heads: int, hidden: int, epsilon
             return self.mlp[0](x + self.mlp[3](self.mlp[2](self.mlp[1](x))))
 
     return PostNormBlock()
+
+
+def _layer_scale(layers: Layers, width: int) -> Network:
+    """Return a learned gain for each channel (Touvron et al., 2021)."""
+
+    class LayerScale(layers.Module):  # type: ignore[name-defined]
+        def __init__(self) -> None:
+            super().__init__()
+            self.gain = layers.offset((width,))
+
+        def forward(self, x: Any) -> Any:
+            return x * self.gain.weight
+
+    return LayerScale()
 
 
 def _quick_gelu(layers: Layers) -> Network:

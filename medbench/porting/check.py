@@ -8,6 +8,7 @@ from medbench import backends, files
 from medbench.backends.base import Network
 from medbench.backends.interrupts import resumable
 from medbench.core import records, stages, store
+from medbench.core.parameters import OWN_TRAINING
 from medbench.core.run import Run
 from medbench.core.store import PARITY
 from medbench.data.leaks import guarded
@@ -22,6 +23,8 @@ from medbench.reporting.pairs import side_by_side
 from medbench.reporting.speed import PAIR_COLUMNS, pairs_markdown
 from medbench.source_code import code_digest
 from medbench.training.checkpoint import FILE_NAME, CheckpointMetadata, read_metadata
+
+_UNTRAINED = dict.fromkeys(("epochs", "lr", *OWN_TRAINING))
 
 
 @dataclass(frozen=True, repr=False)
@@ -78,7 +81,7 @@ def check_port(run: Run) -> Port:
     (backend,) = set(backends.NAMES) - {params.backend}
     try:
         model = params.port if own else "auto"
-        other = run.but(backend=backend, model=model, port=None, checkpoint=run.folder, epochs=None, lr=None)
+        other = run.but(backend=backend, model=model, port=None, checkpoint=run.folder, **_UNTRAINED)
         other.dataset = guarded(run.dataset, choices_of(other.params))
         if other.dataset.objections:  # with no test split, only the cases that selected the weights can be compared
             other = other.but(allow_leaks=True)
@@ -91,7 +94,7 @@ def check_port(run: Run) -> Port:
         stages.infer(other)
     except MedbenchError as error:
         return Port(checked, nothing, f"The port did not predict. {error}")
-    for each in (run, other) if params.timing else ():
+    for each in (run, other) if run.timed and other.timed else ():
         time_run(each.folder, each.params.model_dump(), each.params.thread_count)
     return Port(checked, side_by_side([run.folder, other.folder]))
 
@@ -105,7 +108,7 @@ def _parity(run: Run, other: Run) -> Parity:
         options = {"classes": output_count(metadata) or 1, "device": params.device, "threads": params.thread_count}
         ours, theirs = (
             (_encoder_network(each, metadata) for each in (run, other))
-            if metadata.encoding or metadata.vision
+            if metadata.encoding or metadata.vision or metadata.backbone
             else models
         )
         return {"parity": asdict(parity(ours, theirs, metadata.preprocessing.shape, **options))}  # type: ignore[arg-type]

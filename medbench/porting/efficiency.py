@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from medbench import files, settings
+from medbench.cell_objects import is_held
 from medbench.core import records, store
 from medbench.core.store import EFFICIENCY
 from medbench.errors import MedbenchError
@@ -26,6 +27,8 @@ def time_run(folder: Path, params: dict[str, Any], threads: int) -> dict[str, An
         raise MedbenchError(f"The model {manifest['model']} runs on neither framework, so it is not timed.")
     if "method" in manifest["settings"]:
         raise MedbenchError(f"The method {manifest['model']} builds its own model, so it is not timed.")
+    if is_held(params["model"]):
+        raise MedbenchError('A network is timed in a process of its own. Put it in a file, and give "file.py:name".')
     sizes = _BATCH_SIZES[len(read_metadata(folder / FILE_NAME).preprocessing.space)]
     batch_size = params["batch_size"] or sizes[1]
     request = {name: params[name] for name in ("model", "backend", "device")} | {"threads": threads}

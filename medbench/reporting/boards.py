@@ -66,7 +66,7 @@ def boards_of(setups: Sequence[Setup]) -> list[Board]:
     for key, variant in zip(keys, variants, strict=True):
         boards.append(board := _board(key[0], members[key], variant))
         if dict(key[1])["comparable"] and not board.mark:
-            _add_published(board, members[key][0].manifest, published)
+            _add_published(board, [setup.manifest for setup in members[key]], published)
     return boards
 
 
@@ -122,20 +122,24 @@ def _entry(setup: Setup, split: str, headline: str) -> Entry:
         for row in run.baseline
         if (row["split"], row["metric"]) == (split, headline)
     ]
+    name = manifest["params"].get("name")
     return Entry(
         OURS,
-        manifest["model"],
+        name or manifest["model"],
         {
             metric: Estimate.over([scores[metric][3:6] for scores in seeds])
             for metric in seeds[0]
             if all(metric in scores for scores in seeds)
         },
         setup=setup.name,
-        details=manifest["recipe"],
+        details=f"{manifest['model']}, {manifest['recipe']}" if name else manifest["recipe"],
         framework=manifest["framework"],
         device=manifest["params"]["device"],
         control=bool(manifest["settings"].get("control")),
-        contestant=(str(manifest["settings"].get("encoder") or manifest["model"]), manifest["params"]["recipe"]),
+        contestant=(
+            name or str(manifest["settings"].get("encoder") or manifest["model"]),
+            manifest["params"]["recipe"],
+        ),
         against_baseline=Difference(*Estimate.over(gains)[:3]) if gains else None,
         sources=[_source(run, split) for run in runs],
     )
@@ -187,7 +191,7 @@ def _facts(runs: list[StoredRun]) -> dict[str, str]:
     }
 
 
-def _add_published(board: Board, manifest: Manifest, read: dict[tuple[str, str], pd.DataFrame]) -> None:
+def _add_published(board: Board, manifests: list[Manifest], read: dict[tuple[str, str], pd.DataFrame]) -> None:
     benchmark, source = installed_benchmark(board.benchmark), (board.benchmark, board.dataset)
     assert benchmark.published is not None
     first = source not in read
@@ -195,7 +199,9 @@ def _add_published(board: Board, manifest: Manifest, read: dict[tuple[str, str],
     if "method" not in table:
         board.published_apart = table if first and len(table) else None
     elif board.split == "test":
-        for row in (benchmark.published_beside(manifest) if benchmark.published_beside else table).to_dict("records"):
+        if benchmark.published_beside:
+            table = pd.concat(map(benchmark.published_beside, manifests)).drop_duplicates()
+        for row in table.to_dict("records"):
             if figures := {metric: Estimate(row[metric]) for metric in board.metrics if not pd.isna(row.get(metric))}:
                 board.entries.append(Entry(PUBLISHED, row["method"], figures))
     if board.published_apart is not None or board.entries[-1].kind == PUBLISHED:

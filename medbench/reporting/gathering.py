@@ -12,18 +12,19 @@ from typing import Any
 
 import pandas as pd
 
-from medbench.core import store
+from medbench import files
+from medbench.core import stages, store
 from medbench.core.records import CellRecord, Timing, read_record
 from medbench.core.registry import find_task
 from medbench.core.run import Run
 from medbench.core.store import BASELINE_SCORES, DONE, EFFICIENCY, FAILED, NOT_RUN, PLAN, SCORES
 from medbench.display import tables
 from medbench.display.tables import Score
-from medbench.errors import MedbenchError
+from medbench.errors import MedbenchError, Unavailable
 from medbench.metrics.scorer import ALL
 
 RUN_COLUMNS = [
-    *("benchmark", "dataset", "task", "model", "recipe", "backend", "device"),
+    *("name", "benchmark", "dataset", "task", "model", "recipe", "backend", "device"),
     *("seed", "data", "mark", "comparable", "setup", "run"),
 ]
 Manifest = dict[str, Any]
@@ -93,8 +94,9 @@ class Missing:
 def gather(source: str | os.PathLike[str] | Iterable[Run]) -> tuple[list[StoredRun], list[Missing]]:
     notebooks: dict[Path, Path | None]
     missing: list[Missing] = []
+    names: dict[Path, str] = {}
     if not isinstance(source, str | os.PathLike):
-        notebooks = dict.fromkeys(run.folder for run in source)
+        notebooks, missing, names = _carried_out(source)
     elif plan := store.read_plan(Path(source)):
         notebooks, missing = grid_cells(Path(source).absolute(), plan)
     else:
@@ -105,14 +107,47 @@ def gather(source: str | os.PathLike[str] | Iterable[Run]) -> tuple[list[StoredR
     runs = []
     for folder, executed in notebooks.items():
         run = StoredRun(folder, store.read_manifest(folder), notebook=executed or _existing(folder / "executed.ipynb"))
+        if folder in names:
+            run.manifest["params"]["name"] = names[folder]
         if list(run.manifest.get("stages", ())) == ["inference"]:
             missing.append(Missing(run.name, NOT_RUN, "It has predictions, and has not been scored.", run.notebook))
-        elif _read_scores(run):
+        elif read_scores(run):
             runs.append(run)
         else:
             cause = "Its scores are missing or were altered. Run it again."
             missing.append(Missing(run.name, FAILED, cause, run.notebook))
+    _join_submissions(runs)
     return runs, missing
+
+
+def _carried_out(source: Iterable[Run]) -> tuple[dict[Path, Path | None], list[Missing], dict[Path, str]]:
+    """Train and score the runs that need it. Return their folders, those that this machine cannot run, and names."""
+    folders: dict[Path, Path | None] = {}
+    missing, names = [], {}
+    for run in [source] if isinstance(source, Run) else source:
+        if not isinstance(run, Run):
+            raise MedbenchError(f"A report takes runs or one folder, and not a list with a {type(run).__name__}.")
+        try:
+            stages.score(run)
+        except Unavailable as error:
+            params = run.params
+            missing.append(Missing(tables.named(params.name, f"{params.model}, {params.backend}"), NOT_RUN, str(error)))
+        else:
+            folders[run.folder] = None
+            names |= {run.folder: run.params.name} if run.params.name else {}
+    return folders, missing, names
+
+
+def _join_submissions(runs: list[StoredRun]) -> None:
+    """Submissions under one name are the seeds of one set-up, unless a seed comes twice."""
+    groups: dict[str, list[StoredRun]] = {}
+    for run in (run for run in runs if run.manifest.get("submitted")):
+        alike = describe(run.manifest) | {"seed": None, "data": run.manifest["dataset"]["key"]}
+        groups.setdefault(files.fingerprint(alike), []).append(run)
+    for key, group in groups.items():
+        if len({run.seed for run in group}) == len(group):
+            for run in group:
+                run.manifest["setup_key"] = key
 
 
 def _runs_below(root: Path) -> list[Path]:
@@ -138,7 +173,7 @@ def grid_cells(folder: Path, plan: dict[str, Any]) -> tuple[dict[Path, Path | No
     return notebooks, missing
 
 
-def _read_scores(run: StoredRun) -> bool:
+def read_scores(run: StoredRun) -> bool:
     """Read the run's scores into it, and tell whether they are intact."""
     if (scores := run.vouched("scoring", SCORES)) is None:
         return False
@@ -177,6 +212,7 @@ def describe(manifest: Manifest) -> dict[str, Any]:
     return {
         **{name: manifest[name] for name in ("benchmark", "model", "recipe", "data", "comparable")},
         **{name: manifest["params"][name] for name in ("device", "seed")},
+        "name": manifest["params"].get("name") or "",
         "dataset": manifest["dataset"]["name"],
         "task": manifest["dataset"]["task"],
         "backend": manifest["framework"],
@@ -192,7 +228,7 @@ def setup_names(manifests: list[Manifest]) -> list[str]:
     for run in map(describe, manifests):
         task = "" if (known := find_task(run["task"])) and not known.named_in_reports else f", {run['task']}"
         label = f"{run['dataset']}{task}, {run['model']}, {run['recipe']}, {run['backend']} on {run['device']}"
-        names.append(tables.titled(label, run["mark"]))
+        names.append(tables.titled(tables.named(run["name"], label), run["mark"]))
     endings = telling_apart(names, [setup_details(manifest) for manifest in manifests])
     return [f"{name}, {ending}" if ending else name for name, ending in zip(names, endings, strict=True)]
 

@@ -13,12 +13,13 @@ from medbench.backends.base import DEVICES
 from medbench.core import store
 from medbench.data.predictions import headline_split
 from medbench.display import tables
-from medbench.models.custom import is_custom, short_name
+from medbench.models.custom import is_custom
 from medbench.reporting.gathering import Setup, StoredRun, setups_of
 from medbench.reporting.paired import Contrast, Paired, paired_tests
 from medbench.reporting.publishing.board import mean
 from medbench.reporting.speed import PAIR_COLUMNS, verdict
 from medbench.training.checkpoint import FILE_NAME
+from medbench.user_code import short_name
 
 
 class _Traits(NamedTuple):
@@ -77,11 +78,12 @@ def pair_table(contrasts: Sequence[Contrast], tests: Mapping[Contrast, Paired]) 
 def _names(first: Setup, second: Setup) -> dict[str, Any]:
     manifests = first.manifest, second.manifest
     what = [first.manifest["dataset"][name] for name in ("name", "task")] + [each["model"] for each in manifests]
+    names = " against ".join(dict.fromkeys(filter(None, (each["params"].get("name") for each in manifests))))
     marks = tables.joint_mark(map(store.mark_of, manifests))
     recipes = " against ".join(dict.fromkeys(each["recipe"] for each in manifests))
     places = [f"{each['framework']} on {each['params']['device']}" for each in manifests]
     return {
-        "setup": tables.titled(", ".join(dict.fromkeys(what)), marks),
+        "setup": tables.titled(tables.named(names, ", ".join(dict.fromkeys(what))), marks),
         "weights": "the same"
         if _Traits.of(first).weights == _Traits.of(second).weights
         else f"each trained: {recipes}",

@@ -1,4 +1,4 @@
-"""A report on stored runs: scores, leaderboards, frameworks side by side, and what is missing. No network is run."""
+"""A report on stored runs: scores, leaderboards, frameworks side by side, and what is missing."""
 
 import math
 import os
@@ -173,6 +173,10 @@ class Report:
 
     __repr__ = _repr_markdown_ = markdown
 
+    def latex(self) -> str:
+        """Return the leaderboards as LaTeX tables, for a manuscript."""
+        return "\n".join(map(self.contents.latex_of, self.contents.citations))
+
     def save(
         self, folder: str | os.PathLike[str], *, title: str = "", links: dict[str, str] | None = None, plot: bool = True
     ) -> None:
@@ -209,10 +213,10 @@ def _citation(manifest: Manifest) -> str:
 
 
 def report(source: str | os.PathLike[str] | Iterable[Run], *, in_full: bool = False) -> Report:
-    """Gather stored runs into a report, with scores, leaderboards and paired tests. No network is run.
+    """Gather stored runs into a report, with scores, leaderboards and paired tests.
 
     Args:
-        source: A grid's report folder, any folder with runs below it, or runs that have been scored.
+        source: A grid's report folder, any folder with runs below it, or runs, which are trained and scored if need be.
         in_full: Make every paired test and figure. Otherwise these are bounded beyond 200 runs.
 
     Returns:

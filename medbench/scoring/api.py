@@ -1,6 +1,6 @@
 """`medbench.score` and `medbench.compare`. docs/scoring.md describes their inputs and options."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -26,7 +26,7 @@ def score(
     truth: Any,
     pred: Any,
     task: str | None = None,
-    metrics: Sequence[str | Metric] | None = None,
+    metrics: Sequence[str | Metric | Callable[[Any, Any], float]] | None = None,
     patients: Any = None,
     resamples: int = RESAMPLES,
     *,
@@ -40,7 +40,7 @@ def score(
         truth: An array, a tensor, a DataFrame or a path. None if `pred` holds the truth too.
         pred: The predictions in one of those forms, or a run.
         task: By default, what the inputs imply.
-        metrics: Their names, or metrics of your own. By default, all that suit the task.
+        metrics: Their names, or your own as `f(truth, pred)`. By default, all that suit the task.
         patients: Each case's patient, if no table has them. Intervals resample patients.
         resamples: How many the intervals rest on. 0 gives no intervals.
         groups: For each name, each case's subgroup.
@@ -70,7 +70,7 @@ def compare(
     truth: Any,
     models: Mapping[str, Any],
     task: str | None = None,
-    metrics: Sequence[str | Metric] | None = None,
+    metrics: Sequence[str | Metric | Callable[[Any, Any], float]] | None = None,
     patients: Any = None,
     resamples: int = RESAMPLES,
     *,

@@ -79,21 +79,40 @@ def _fit(folder: Path) -> Callable[[Mask, Mask], Mask] | None:
 
 
 def _scored(folder: Path, predictions: Predictions, pred: Any, options: Options, *, maps: bool) -> Problem:
+    volumes = target_of(predictions.task).dims == 3
+    affines = _affines(folder, options.split) if volumes else None
+    return against_run(str(folder), predictions, pred, options, affines, _fit(folder), maps=maps)
+
+
+def against_run(
+    run: str,
+    predictions: Predictions,
+    pred: Any,
+    options: Options,
+    affines: list[Any] | None,
+    fit: Callable[[Mask, Mask], Mask] | None,
+    *,
+    maps: bool,
+    exactly: bool = False,
+) -> Problem:
+    """Score a folder of masks against a run's truth. With `exactly`, it may hold no other cases."""
     cases, side = predictions.splits[options.split], open_side(pred, "pred", options)
-    ids = cases.ids.tolist()
+    ids = cases.ids.astype(str).tolist()
     if side.names is None:
-        raise MedbenchError(f"{side.source} has no ids to join with those of {folder}. Give a folder of masks.")
+        raise MedbenchError(f"{side.source} has no ids to join with those of {run}. Give a folder of masks.")
     names, read = renamed(ids, side.names)
     if not set(ids) <= set(names) and len(set(last := [case.rpartition("/")[2] for case in ids])) == len(ids):
         # The run's ids may have folders that the predictions lack.
         (names, read), ids = renamed(last, side.names), last
-    rows = locate(Ids(ids, str(folder)), Ids(names, side.source), "has no mask", "Predict each of the run's cases.")
+    rows = locate(Ids(ids, run), Ids(names, side.source), "has no mask", "Predict each of the run's cases.")
     if spare := len(names) - len(ids):
         read.append(f"{side.source} has {spare} more masks, of cases outside the run's {options.split} split.")
-    affines = _affines(folder, options.split) if target_of(predictions.task).dims == 3 else [None] * len(ids)
-    truth = Side(f"the truth of {folder}", [partial(_truth, cases, row, affine) for row, affine in enumerate(affines)])
+        if exactly:
+            raise MedbenchError(f"{read[-1]} Give each split a folder of its own.")
+    grids = affines or [None] * len(ids)
+    truth = Side(f"the truth of {run}", [partial(_truth, cases, row, affine) for row, affine in enumerate(grids)])
     options = options.model_copy(update={"classes": predictions.classes_of(options.split), "ignore": IGNORED})
-    pairs = Pairs(truth, side.take(rows), options, maps, read, _fit(folder))
+    pairs = Pairs(truth, side.take(rows), options, maps, read, fit)
     return localization_of(pairs) if maps else segmentation_of(pairs, of_run=True)
 
 

@@ -4,9 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from medbench.core import store
+from medbench.core import stages, store
 from medbench.core.problem import Options, Problem
 from medbench.core.registry import find_benchmark, get_task
+from medbench.core.run import Run
 from medbench.core.scoring import run_metrics
 from medbench.data.classes import positive_class
 from medbench.data.predictions import Predictions
@@ -18,7 +19,9 @@ from medbench.tasks.readers.joining import as_path
 
 
 def run_folder(pred: Any) -> Path | None:
-    """Return the run's folder, if `pred` is a `Run`, its folder or its predictions file."""
+    """Return the run's folder, if `pred` is a `Run`, its folder or its predictions file. A `Run` is carried out."""
+    if isinstance(pred, Run):
+        stages.infer(pred)
     path = as_path(getattr(pred, "folder", None) if hasattr(pred, "params") else pred)
     if path is not None and path.name == store.PREDICTIONS:
         path = path.parent

@@ -14,6 +14,7 @@ from medbench.data.cases import Dataset
 from medbench.data.classes import comparable
 from medbench.data.labels import MOST_CLASSES
 from medbench.errors import MedbenchError, ask, listing, parameter
+from medbench.models.backbones import Backbone
 from medbench.models.weights import read_weights, write_weights
 from medbench.targets import TARGETS, target_of
 from medbench.training.encoding import Encoding
@@ -29,6 +30,7 @@ class CheckpointMetadata(BaseModel):
     With `voxel_mm`, volumes are resampled to that spacing, and the preprocessing's `space` is a sliding window.
     With `encoding`, the network is an encoder with a head, and the preprocessing gives only its input's shape.
     So too with `vision`, where `head` describes what the task puts on that encoder.
+    With `backbone`, the network is that with a linear head.
 
     `seen_images` holds a 64-bit digest of each image of the train and val splits, in base64.
     """
@@ -43,6 +45,7 @@ class CheckpointMetadata(BaseModel):
     voxel_mm: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
     encoding: Encoding | None = None
     vision: ImageEncoderConfig | None = None
+    backbone: Backbone | None = None
     head: dict[str, Any] = {}
     variant: str = ""  # what follows the model's name in reports
     recipe: str
@@ -58,6 +61,23 @@ class CheckpointMetadata(BaseModel):
     def seen_digests(self) -> np.ndarray | None:
         return None if self.seen_images is None else np.frombuffer(base64.b64decode(self.seen_images), "<u8")
 
+    @property
+    def input_in_words(self) -> str:
+        """A sentence on the size, the channels and the scaling of what the network is given."""
+        (channels, *space), ours = self.preprocessing.shape, self.preprocessing
+        scaling = _scaling([ours.mean], [ours.std])
+        if self.vision and self.vision.kind == "stored":
+            return f"The network was given precomputed features of width {self.vision.width}."
+        if pretrained := self.backbone or self.vision:
+            channels, space, scaling = 3, [pretrained.side] * 2, _scaling(pretrained.mean, pretrained.std)
+        if self.encoding:
+            each = ", and then each to unit variance" if self.encoding.standardise else ""
+            scaling = f"normalised as the dataset's reader does{each}"
+        size = f"{'×'.join(map(str, space))} in {channels} channel{'' if channels == 1 else 's'}"
+        if self.voxel_mm:
+            size += f", at {'×'.join(f'{side:.3g}' for side in self.voxel_mm)} mm"
+        return f"The network was given inputs of size {size}, {scaling}."
+
     @model_validator(mode="after")
     def _consistent(self) -> "CheckpointMetadata":
         if not set(self.flips) <= set(range(len(self.preprocessing.space))):
@@ -66,6 +86,14 @@ class CheckpointMetadata(BaseModel):
             raise ValueError("classes")
         _ = self.seen_digests
         return self
+
+
+def _scaling(mean: Sequence[float], std: Sequence[float]) -> str:
+    less, over = (
+        ", ".join(f"{value:.3g}" for value in (values if len(set(values)) > 1 else values[:1]))
+        for values in (mean, std)
+    )
+    return f"scaled to 0–1 and then by the mean {less} and the standard deviation {over}"
 
 
 def save_checkpoint(path: Path, weights: Weights, metadata: CheckpointMetadata) -> None:

@@ -35,14 +35,14 @@ def train_classifier(
 
     The epoch is selected by `select`, or else by the validation AUC.
     """
-    recipe, multilabel, classes = training.recipe, dataset.target.multilabel, len(dataset.classes)
+    backend, recipe, own = training.backend, training.recipe, training.own
+    multilabel, multi_hot = dataset.target.multilabel, train.multi_hot(len(dataset.classes))
     # Smoothing would drown a rare label's few positives, so multi-label targets stay as they are.
     smoothing = 0.0 if multilabel else recipe.label_smoothing
-    targets = (train.multi_hot(classes) * (1 - smoothing) + smoothing / classes).astype(np.float32)
-    sample_weights = None
-    if recipe.balance and not multilabel and train.labels is not None:
-        sample_weights = np.bincount(train.labels)[train.labels] ** -recipe.balance
-        sample_weights /= sample_weights.sum()
+    targets = (multi_hot * (1 - smoothing) + smoothing / multi_hot.shape[1]).astype(np.float32)
+    if own.loss and not multilabel:
+        targets = multi_hot.argmax(axis=1).astype(backend.index_type)
+    balances = recipe.balance and (own.balanced or not multilabel)
 
     def validate() -> Selection:
         cases = predict_val()
@@ -51,12 +51,21 @@ def train_classifier(
     return fit(
         training,
         network,
-        losses.cross_entropy(training.backend.layers, network, multilabel=multilabel),
+        own.objective(backend, network)
+        if own.loss
+        else losses.cross_entropy(backend.layers, network, multilabel=multilabel),
         cases=len(train),
-        sample_weights=sample_weights,
+        sample_weights=_sample_weights(multi_hot, recipe.balance) if balances else None,
         make_batch=lambda rows, rng: [inputs(rows, rng), targets[rows]],
         validate=validate,
     )
+
+
+def _sample_weights(multi_hot: np.ndarray, balance: float) -> np.ndarray:
+    """Weigh each case by its rarest class. Cases with no class form one more."""
+    groups = np.column_stack([multi_hot, ~multi_hot.any(axis=1)])
+    weights = np.where(groups, groups.sum(axis=0), np.inf).min(axis=1) ** -balance
+    return weights / weights.sum()
 
 
 def validation(task: str, labels: np.ndarray | None, scores: np.ndarray) -> Selection:
@@ -69,13 +78,18 @@ def validation(task: str, labels: np.ndarray | None, scores: np.ndarray) -> Sele
     return (-loss, {"val_loss": loss}) if math.isnan(auc) else (auc, {"val_loss": loss, "val_auc": auc})
 
 
+def largest_batch(metadata: CheckpointMetadata, images: Images) -> int:
+    enlarged = (metadata.backbone.side,) * 2 if metadata.backbone else metadata.preprocessing.shape[1:]
+    pixels = max(math.prod(images.shape[:-1]), math.prod(enlarged))
+    return min(_MOST_CASES_PER_BATCH, max(1, _MOST_PIXELS_PER_BATCH // pixels))
+
+
 def predict(
     predictor: Predictor, metadata: CheckpointMetadata, images: Images, progress: str | None = None
 ) -> np.ndarray:
     """Return probabilities shaped (cases, classes)."""
     multilabel = target_of(metadata.task).multilabel
-    pixels = max(math.prod(images.shape[:-1]), math.prod(metadata.preprocessing.shape[1:]))
-    batches = math.ceil(len(images) / min(_MOST_CASES_PER_BATCH, max(1, _MOST_PIXELS_PER_BATCH // pixels)))
+    batches = math.ceil(len(images) / largest_batch(metadata, images))
 
     def scores(rows: np.ndarray) -> np.ndarray:
         batch = metadata.preprocessing(images[rows])

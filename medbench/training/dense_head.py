@@ -1,7 +1,7 @@
 """What a task with masks, boxes or ellipses adds to a network that maps an image to a grid of outputs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +14,9 @@ class DenseHead(ABC):
     """`truth` and what is found are at the image's own resolution, `space`; `working` is the size that is shown."""
 
     mirrors: ClassVar[bool] = True  # whether the outputs of a mirrored image can simply be mirrored back
+    takes: ClassVar[tuple[str, ...]] = ()  # those of a user's loss and augment that suit it
+    # From the network's output and a batch's targets to what that loss takes.
+    loss_arguments: ClassVar[Callable[..., Any]]
 
     def __init__(self, classes: int) -> None:
         self.classes = self.outputs = classes

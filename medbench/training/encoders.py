@@ -7,8 +7,10 @@ import numpy as np
 from medbench.backends.base import Backend, Network
 from medbench.errors import MedbenchError
 from medbench.models import catalog, custom
+from medbench.models.backbones import Backbone, Pretrained
 from medbench.models.encoder import encoder, with_drawn_tokens, with_head
 from medbench.training.encoding import Encoding
+from medbench.user_code import blamed
 
 
 class Encoder(NamedTuple):
@@ -30,6 +32,17 @@ def build_encoder(backend: Backend, encoding: Encoding, model: str, seed: int) -
     weights = catalog.initial_weights(backend.weights(network), seed)
     backend.load(network, with_drawn_tokens(weights, encoding.design, seed))
     return Encoder(network, encoding.design.width)
+
+
+def pretrained_encoder(
+    backend: Backend, found: Pretrained, backbone: Backbone, shape: tuple[int, ...]
+) -> tuple[Backbone, Encoder]:
+    """Return the backbone with its width, and its network with the pretrained weights."""
+    network, width = found.network(backend, backbone, shape), backbone.width
+    if not width:
+        with blamed(f"At side {backbone.side}, {found.name}", "Choose another size."):
+            width = backend.predictor(network)(np.zeros((2, *shape), np.float32)).shape[1]
+    return backbone.model_copy(update={"width": width}), Encoder(network, width)
 
 
 def classifier(backend: Backend, features: Encoder, classes: int, seed: int) -> Network:

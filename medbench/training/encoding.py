@@ -51,7 +51,7 @@ class Encoding(BaseModel):
         elif self.shift:
             moves = rng.integers(-self.shift, self.shift + 1, (len(examples), 2))
             examples = np.array([np.roll(each, move, (0, 1)) for each, move in zip(examples, moves, strict=True)])
-        return self._batch(examples)
+        return self.as_batch(examples)
 
     def outputs(
         self, predictor: Callable[[np.ndarray], np.ndarray], examples: Images, progress: str | None = None
@@ -62,11 +62,11 @@ class Encoding(BaseModel):
 
         def averaged(rows: np.ndarray) -> np.ndarray:
             block = examples[rows]
-            return np.mean([predictor(self._batch(block[:, at : at + window])) for at in starts], axis=0)
+            return np.mean([predictor(self.as_batch(block[:, at : at + window])) for at in starts], axis=0)
 
         return np.concatenate(list(in_batches(averaged, len(examples), self.batch_size, progress)))
 
-    def _batch(self, examples: np.ndarray) -> np.ndarray:
+    def as_batch(self, examples: np.ndarray) -> np.ndarray:
         x = np.moveaxis(examples, -1, 1).astype(np.float32, order="C")
         if self.standardise:
             x -= x.mean(axis=tuple(range(2, x.ndim)), keepdims=True)

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -126,6 +127,26 @@ class Extractor:
         size = dtype.itemsize * self.vision.views * sum(int(np.prod(shape)) for shape in self.vision.shapes)
         block = min(_MOST_PER_BATCH, max(1, _BYTES_PER_SHARD // size))
         return self.cache.rows(digests_of(images), lambda rows: self.encode(images[rows]).astype(dtype), block)
+
+
+def shared_features(
+    backend: Backend, identity: object, encode: Callable[[Images], np.ndarray], block: int, record: dict[str, Any]
+) -> Callable[[Images], Rows]:
+    """Return a reader of any images' features, which all runs with this identity share. It counts them in `record`."""
+    cache, counts = FeatureCache.shared(backend, identity), record.setdefault("features", {"computed": 0, "reused": 0})
+
+    def features(images: Images) -> Rows:
+        def computed(rows: np.ndarray) -> np.ndarray:
+            if not np.isfinite(block := encode(images.subset(rows))).all():
+                raise MedbenchError("The encoder's output is not finite for some images. Check its weights.")
+            counts["computed"] += len(rows)
+            return block
+
+        rows = cache.rows(digests_of(images), computed, block)
+        counts["reused"] = cache.reused
+        return rows
+
+    return features
 
 
 def digests_of(images: Images) -> list[bytes]:

@@ -13,7 +13,15 @@ from medbench.training.views import View
 _LARGEST_LOGIT = 60.0  # whose exponential float32 still holds
 
 
+def _pooled(output: Any, labels: Any) -> tuple[Any, Any]:
+    """Log-mean-exp pooling (Pinheiro and Collobert, 2015): a small finding counts, and all of it is trained."""
+    logits = output.reshape((labels.shape[0], labels.shape[1], -1))
+    return logits.clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT).exp().mean(2).log(), labels
+
+
 class Localizer(DenseHead):
+    takes, loss_arguments = ("loss", "augment"), staticmethod(_pooled)
+
     def prepare(self, truth: np.ndarray, space: Sequence[int], working: Sequence[int]) -> np.ndarray:
         return truth.astype(np.float32)
 
@@ -22,15 +30,12 @@ class Localizer(DenseHead):
 
     def objective(self, layers: Layers, network: Network) -> Network:
         class PooledCrossEntropy(layers.Module):  # type: ignore[name-defined]
-            """Log-mean-exp pooling (Pinheiro and Collobert, 2015): a small finding counts, and all of it is trained."""
-
             def __init__(self) -> None:
                 super().__init__()
                 self.network, self.softplus = network, layers.softplus()
 
             def forward(self, x: Any, labels: Any) -> Any:
-                logits = self.network(x).reshape((labels.shape[0], labels.shape[1], -1))
-                pooled = logits.clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT).exp().mean(2).log()
+                pooled, _ = _pooled(self.network(x), labels)
                 return (self.softplus(pooled) - pooled * labels).mean()
 
         return PooledCrossEntropy()

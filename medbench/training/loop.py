@@ -15,6 +15,7 @@ from medbench.backends.base import Backend, Network, Trainer, Weights
 from medbench.errors import Diverged, MedbenchError
 from medbench.models.freezing import hold_cut_off
 from medbench.models.weights import read_weights, write_weights
+from medbench.training.own_code import OwnCode
 from medbench.training.recipe import Recipe
 
 RESUME_FILE = "resume.safetensors"
@@ -33,6 +34,7 @@ class Training(NamedTuple):
     recipe: Recipe
     seed: int
     resume_file: Path
+    own: OwnCode = OwnCode()
 
 
 @dataclass
@@ -67,11 +69,12 @@ def fit(
     An epoch is a shuffle of the cases, or as many draws by `sample_weights`. Each step's randomness depends only on
     the seed and the step's number, so a run that continues from its resume file ends exactly as an undisturbed one.
     """
-    backend, recipe, seed, resume_file = training
-    first_rows = np.arange(min(cases, recipe.batch_size))
-    hold_cut_off(backend, objective, lambda: make_batch(first_rows, np.random.default_rng(0)))
-    trainer = backend.trainer(objective, recipe.weight_decay, recipe.optimizer_config)
-    progress, best = _resume(resume_file, backend, network, trainer)
+    backend, recipe, seed, resume_file, own = training
+    trainer = _trainer(
+        training, objective, lambda: make_batch(np.arange(min(cases, recipe.batch_size)), np.random.default_rng(0))
+    )
+    saved = objective if own.loss else network  # a user's loss may have weights of its own
+    progress, best = _resume(resume_file, backend, saved, trainer)
     per_epoch = recipe.steps_per_epoch(cases)
     total = recipe.total_steps(per_epoch)
     next_save = time.monotonic() + SAVE_EVERY_SECONDS
@@ -83,10 +86,12 @@ def fit(
                 order = _order(np.random.default_rng([seed, 1, epoch]), recipe, cases, sample_weights)
             rows = order[position * recipe.batch_size : (position + 1) * recipe.batch_size]
             rate = recipe.rate(progress.step, per_epoch, progress.selection_scores)
-            loss = trainer.step(make_batch(rows, np.random.default_rng([seed, 2, progress.step])), rate)
+            batch = make_batch(rows, np.random.default_rng([seed, 2, progress.step]))
+            with own.blamed("loss", "optimizer"):
+                loss = trainer.step(batch, rate)
             if not math.isfinite(loss):
                 resume_file.unlink(missing_ok=True)
-                raise diverged(recipe.lr)
+                raise own.diverged(progress.step, recipe.lr) if own.loss else diverged(recipe.lr)
             progress.step += 1
             progress.loss_sum += loss * len(rows)
 
@@ -102,7 +107,7 @@ def fit(
                     progress.best_score, progress.selected_epoch, best = score, epoch + 1, backend.weights(network)
                 bar.set_postfix({"epoch": epoch + 1, **figures}, refresh=False)
             if (started := time.monotonic()) >= next_save:
-                parts = {"current": backend.weights(network), "best": best, "trainer": trainer.state()}
+                parts = {"current": backend.weights(saved), "best": best, "trainer": trainer.state()}
                 arrays = {f"{part}/{name}": array for part, named in parts.items() for name, array in named.items()}
                 write_weights(resume_file, arrays, asdict(progress))
                 next_save = started + max(SAVE_EVERY_SECONDS, (time.monotonic() - started) / _MOST_TIME_SAVING)
@@ -111,6 +116,16 @@ def fit(
         raise diverged(recipe.lr)
     backend.load(network, best)
     return progress
+
+
+def _trainer(training: Training, objective: Network, first_batch: Callable[[], Sequence[np.ndarray]]) -> Trainer:
+    backend, recipe, own = training.backend, training.recipe, training.own
+    if own.loss:
+        own.check_loss(backend, objective, first_batch())
+    with own.blamed("loss"):
+        hold_cut_off(backend, objective, first_batch)
+    with own.blamed("optimizer"):
+        return backend.trainer(objective, recipe.weight_decay, own.configured(recipe.optimizer_config, recipe.lr))
 
 
 def _order(rng: np.random.Generator, recipe: Recipe, cases: int, sample_weights: np.ndarray | None) -> np.ndarray:

@@ -13,15 +13,32 @@ from medbench.training.dense_head import DenseHead
 from medbench.training.views import View
 
 _PRIOR = -2.0  # added to every logit, so that training starts from "mostly background"
+_CERTAIN = 30.0
+
+
+def where_scored(logits: Any, scored: Any) -> Any:
+    """Make pixels that are not scored certain background, so that they add nothing to a user's loss."""
+    return logits * scored - _CERTAIN * (1 - scored)
+
+
+def _loss_arguments(output: Any, truth: Any, scored: Any) -> tuple[Any, Any]:
+    return where_scored(output + _PRIOR, scored), truth
 
 
 class Segmenter(DenseHead):
+    takes, loss_arguments = ("loss", "augment"), staticmethod(_loss_arguments)
+
     def prepare(self, truth: np.ndarray, space: Sequence[int], working: Sequence[int]) -> np.ndarray:
         """How much of each working pixel each class covers, out of 255; then the same for unscored pixels, if any."""
         values = list(range(1, self.classes + 1))
         if (truth == IGNORED).any():
             values.append(IGNORED)
         return np.stack([np.rint(255 * resize(truth == value, working)).astype(np.uint8) for value in values])
+
+    def mask_of(self, shares: np.ndarray) -> np.ndarray:
+        """Return the class that covers most of each pixel, from what `prepare` gives or from a view of that."""
+        values = np.array([*range(self.classes + 1), IGNORED], np.uint8)
+        return values[np.concatenate([255 - shares.sum(axis=0, dtype=int)[None], shares]).argmax(axis=0)]
 
     def targets(self, prepared: np.ndarray, view: View, grid: Sequence[int]) -> list[np.ndarray]:
         shares = resize(view(prepared), grid) / np.float32(255)

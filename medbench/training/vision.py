@@ -10,12 +10,13 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 from medbench.backends.base import Backend, Layers, Network, Weights
 from medbench.errors import MedbenchError
 from medbench.models import custom
+from medbench.models.backbones import Backbone
+from medbench.models.pretrained import api
 from medbench.models.small_tower import small_tower
 
 Output = Literal["pooled", "tokens", "stages", "embedding"]
 Jitter = Literal["resized_crop", "slight_crop", "crop"]
 X_RAY = ((0.4978,) * 3, (0.2449,) * 3)
-IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 _CROP_SHARE = 224 / 256
 _SMALLEST_AREA = {"resized_crop": 0.08, "slight_crop": 0.8}
 _WIDEST = {"resized_crop": 4 / 3, "slight_crop": 1.1}
@@ -23,13 +24,13 @@ _CROP_ATTEMPTS = 10
 
 
 class ImageEncoderConfig(BaseModel):
-    """`shapes` are those of one view's output. `design` is a pretrained tower's. "stored" stands for a file of
-    embeddings, and has no network.
+    """`shapes` are those of one view's output. `design` is a pretrained tower's, or the `Backbone` that a library builds.
+    "stored" stands for a file of embeddings, and has no network.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    kind: Literal["pretrained", "small", "custom", "stored"]
+    kind: Literal["pretrained", "library", "small", "custom", "stored"]
     output: Output
     side: int = Field(ge=1, le=8192)
     views: PositiveInt = 1
@@ -61,10 +62,12 @@ class ImageEncoderConfig(BaseModel):
             raise MedbenchError("Precomputed embeddings come with no network to train, time or port.")
         if self.kind == "custom":
             return self.users_network(backend, model)[0]
+        if self.kind == "library":
+            return self.formed(
+                backend, Backbone.model_validate(self.design).network(backend, (3, self.side, self.side))
+            )
         if self.kind == "small":
             return backend.place(small_tower(backend.layers, self.side, self.output), built_in=True)
-        from medbench.models.pretrained import api
-
         design = api.ImageDesign.model_validate(self.design)
         return backend.place(api.image_tower(backend.layers, design, self.side, self.output), built_in=True)
 
@@ -73,7 +76,11 @@ class ImageEncoderConfig(BaseModel):
         backend.seed(0)
         network, output = custom.try_custom(backend, model, (3, self.side, self.side), 0)
         shape = output_shape(output[:2], self.output, model)
-        return backend.place(_in_form(backend.layers, network, self.output), built_in=False), shape
+        return self.formed(backend, network), shape
+
+    def formed(self, backend: Backend, network: Network) -> Network:
+        """Return a network of others' making, with its output in the form that the task takes."""
+        return backend.place(_in_form(backend.layers, network, self.output), built_in=False)
 
 
 def in_form(features: Any, output: str) -> Any:

@@ -87,6 +87,7 @@ class MindSpore(base.Backend):
     name = "mindspore"
     layers = Layers()
     network_type = "mindspore.nn.Cell"
+    index_type = np.int32
 
     def __init__(self, device: str, threads: int) -> None:
         global _process_settings
@@ -228,6 +229,10 @@ class MindSpore(base.Backend):
         self, objective: Network, weight_decay: float, optimizer_config: base.OptimizerConfig = base.ADAMW
     ) -> base.Trainer:
         return Trainer(self, objective, weight_decay, optimizer_config)
+
+    @staticmethod
+    def dataset(examples: Sequence[tuple[Any, ...]], columns: Sequence[str]) -> Any:
+        return ms.dataset.GeneratorDataset(examples, list(columns), shuffle=False)
 
     def gradients(
         self, networks: Mapping[str, Network], inputs: Sequence[np.ndarray], cotangents: Sequence[np.ndarray]

@@ -36,9 +36,17 @@ class _Step(nn.Cell):
             norm = ops.addn([gradient.square().sum() for gradient in gradients]).sqrt()
             scale = ops.minimum(self.clip / (norm + base.CLIP_EPSILON), 1.0)
             gradients = [gradient * scale for gradient in gradients]
+        self.update(gradients, lr, epsilon, decay)
+        return loss
+
+    def update(self, gradients: Sequence[ms.Tensor], lr: ms.Tensor, epsilon: ms.Tensor, decay: ms.Tensor) -> bool:
         for i in range(len(self.trained)):
             self.descend(i, gradients[i], lr if self.shares[i] == 1 else lr * self.shares[i], epsilon, decay)
-        return loss
+        return True
+
+    def kept(self) -> dict[str, ms.Parameter]:
+        """Return the optimiser's state."""
+        return {f"{name}.{index}": each for name in self.moments for index, each in enumerate(getattr(self, name))}
 
 
 class _AdamW(_Step):
@@ -72,25 +80,58 @@ class _SGD(_Step):
         return ops.assign_sub(self.trained[i], lr * velocity)
 
 
-_STEPS = {"adamw": _AdamW, "amsgrad": _AMSGrad, "sgd": _SGD}
+class _Own(_Step):
+    """Steps with a user's optimisers. A rate that they schedule themselves is left to them."""
+
+    moments = ()
+
+    def __init__(self, objective: Network, config: base.OptimizerConfig) -> None:
+        super().__init__(objective, config)
+        assert config.own is not None
+        place_of, optimizers = {id(weight): at for at, weight in enumerate(self.trained)}, []
+        for share in sorted(set(self.shares)):
+            weights = [weight for weight, own in zip(self.trained, self.shares, strict=True) if own == share]
+            optimizers.append(made := config.own(weights, config.lr * share))
+            if not isinstance(made, nn.Cell) or not hasattr(made, "parameters"):
+                raise TypeError(f"it returned a {type(made).__name__}, and not a mindspore.nn.Optimizer")
+        self.optimizers = nn.CellList(optimizers, auto_prefix=False)
+        self.places = tuple(tuple(place_of[id(weight)] for weight in each.parameters) for each in optimizers)
+        # Graph mode needs unique names, and each optimiser uses the same.
+        for name, parameter in self.kept().items():
+            parameter.name = f"{name}.{parameter.name}"
+        rates = [each for each in self.kept().values() if "learning_rate" in each.name and not each.shape]
+        self.rates, self.rate_shares = ms.ParameterTuple(rates), tuple(float(each) / config.lr for each in rates)
+
+    def update(self, gradients: Sequence[ms.Tensor], lr: ms.Tensor, epsilon: ms.Tensor, decay: ms.Tensor) -> bool:
+        for i in range(len(self.rates)):
+            ops.assign(self.rates[i], lr * self.rate_shares[i])
+        for i in range(len(self.places)):
+            self.optimizers[i](tuple([gradients[at] for at in self.places[i]]))
+        return True
+
+    def kept(self) -> dict[str, ms.Parameter]:
+        trained = set(map(id, self.trained))
+        own = (each for optimizer in self.optimizers for each in optimizer.get_parameters() if id(each) not in trained)
+        return {f"own.{index}": parameter for index, parameter in enumerate(own)}
+
+
+_STEPS = {"own": _Own, "adamw": _AdamW, "amsgrad": _AMSGrad, "sgd": _SGD}
 
 
 class Trainer:
     def __init__(
         self, backend: base.Backend, objective: Network, weight_decay: float, optimizer_config: base.OptimizerConfig
     ) -> None:
-        cell = _STEPS[optimizer_config.optimizer](objective, optimizer_config)
-        self.graph = Graph(backend, cell, training=True)
-        self.weight_decay, self.optimizer, self.steps = weight_decay, optimizer_config.optimizer, 0
-        self.moments = {
-            f"{name}.{index}": moment for name in cell.moments for index, moment in enumerate(getattr(cell, name))
-        }
+        self.optimizer = "own" if optimizer_config.own else optimizer_config.optimizer
+        cell = _STEPS[self.optimizer](objective, optimizer_config)
+        self.graph, self.moments = Graph(backend, cell, training=True), cell.kept()
+        self.weight_decay, self.steps = weight_decay, 0
 
     def step(self, batch: Sequence[np.ndarray], lr: float) -> float:
         self.steps += 1
         # The fused kernel has no bias correction, so that is folded into its rate, epsilon and decay.
         first, second = (1 - beta**self.steps for beta in base.ADAM_BETAS)
-        gain = 1.0 if self.optimizer == "sgd" else math.sqrt(second) / first
+        gain = 1.0 if self.optimizer in ("sgd", "own") else math.sqrt(second) / first
         decay = self.weight_decay / gain if self.optimizer == "adamw" else self.weight_decay
         scalars = (lr * gain, base.ADAM_EPSILON * math.sqrt(second), decay)
         return float(self.graph(np.array(scalars, np.float32), *batch).asnumpy())

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,18 +12,32 @@ from torch import nn
 
 from medbench.backends import base
 from medbench.backends.base import Network, Weights
+from medbench.backends.pytorch import libraries
 from medbench.backends.pytorch.devices import generator_of, to_array
 from medbench.backends.pytorch.layers import Layers
 from medbench.backends.pytorch.obstacles import ascend_obstacle, cuda_obstacle
-from medbench.backends.pytorch.trainer import Trainer, start_training
+from medbench.backends.pytorch.trainer import OwnTrainer, Trainer, start_training
 
 _DEVICE_TYPES = {"cpu": "cpu", "cuda": "cuda", "ascend": "npu"}
+
+
+class _Examples(torch.utils.data.Dataset):
+    def __init__(self, examples: Sequence[tuple[Any, ...]]) -> None:
+        self.examples = examples
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def __getitem__(self, row: int) -> tuple[Any, ...]:
+        parts = (part if isinstance(part, str) else torch.tensor(part) for part in self.examples[row])
+        return tuple(part.long() if getattr(part, "dtype", None) == torch.int32 else part for part in parts)
 
 
 class PyTorch(base.Backend):
     name = "pytorch"
     layers = Layers()
     network_type = "torch.nn.Module"
+    index_type = np.int64
 
     def __init__(self, device: str, threads: int) -> None:
         super().__init__(device, threads)
@@ -137,7 +152,14 @@ class PyTorch(base.Backend):
     def trainer(
         self, objective: Network, weight_decay: float, optimizer_config: base.OptimizerConfig = base.ADAMW
     ) -> base.Trainer:
-        return Trainer(objective, weight_decay, optimizer_config, self.target)
+        return (OwnTrainer if optimizer_config.own else Trainer)(objective, weight_decay, optimizer_config, self.target)
+
+    def library_network(self, library: str, design: dict[str, Any], output: str, weights: Path | None) -> Network:
+        return libraries.encoder(library, design, output, weights)
+
+    @staticmethod
+    def dataset(examples: Sequence[tuple[Any, ...]], columns: Sequence[str]) -> Any:
+        return _Examples(examples)
 
     def gradients(
         self, networks: Mapping[str, Network], inputs: Sequence[np.ndarray], cotangents: Sequence[np.ndarray]

@@ -1,5 +1,6 @@
 """PyTorch's training step."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,22 +45,28 @@ class Trainer:
             {"params": [named[name] for name in named if optimizer_config.share_of_rate(name) == share], "share": share}
             for share in sorted(set(map(optimizer_config.share_of_rate, named)))
         ]
-        self.optimizer = _optimizer(groups, weight_decay, optimizer_config.optimizer, fused=target.type != "npu")
+        self.optimizers = self._optimizers(groups, weight_decay, optimizer_config)
         self.generator = generator_of(target)
         start_training(objective)
         self.switched = [layer for layer in (objective, *objective.children()) if layer.training]
 
+    def _optimizers(self, groups: list[dict[str, Any]], weight_decay: float, config: base.OptimizerConfig) -> list[Any]:
+        self.optimizer = _optimizer(groups, weight_decay, config.optimizer, fused=self.target.type != "npu")
+        return [self.optimizer]
+
     def step(self, batch: Sequence[np.ndarray], lr: float) -> float:
         if not all(layer.training for layer in self.switched):
             start_training(self.objective)
-        for group in self.optimizer.param_groups:
-            group["lr"] = lr * group["share"]
-        self.optimizer.zero_grad()
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = lr * group["share"]
+            optimizer.zero_grad()
         loss = self.objective(*(torch.from_numpy(array).to(self.target) for array in batch))
         loss.backward()
         if self.clip:
             nn.utils.clip_grad_norm_(self.parameters, self.clip)
-        self.optimizer.step()
+        for optimizer in self.optimizers:
+            optimizer.step()
         return loss.item()
 
     def state(self) -> Weights:
@@ -79,4 +86,42 @@ class Trainer:
                     theirs: torch.empty_like(parameter).copy_(torch.tensor(state[f"{ours}.{index}"]))
                     for ours, theirs in kept.items()
                 } | {"step": torch.tensor(float(steps), device=self.target)}
+        self.generator.set_rng_state(torch.tensor(state["generator"]))
+
+
+class OwnTrainer(Trainer):
+    """Steps with a user's optimisers. Their state is kept as far as it is tensors and numbers."""
+
+    def _optimizers(self, groups: list[dict[str, Any]], weight_decay: float, config: base.OptimizerConfig) -> list[Any]:
+        assert config.own is not None
+        optimizers = [config.own(group["params"], config.lr * group["share"]) for group in groups]
+        for optimizer in optimizers:
+            if not isinstance(optimizer, torch.optim.Optimizer):
+                raise TypeError(f"it returned a {type(optimizer).__name__}, and not a torch.optim.Optimizer")
+            for group in optimizer.param_groups:
+                group["share"] = float(group["lr"]) / config.lr
+        return optimizers
+
+    def state(self) -> Weights:
+        arrays = {"generator": to_array(self.generator.get_rng_state())}
+        for at, optimizer in enumerate(self.optimizers):
+            kept = optimizer.state_dict()
+            for part, entries in (("state", kept["state"].items()), ("param_groups", enumerate(kept["param_groups"]))):
+                for index, name, value in ((index, *item) for index, values in entries for item in values.items()):
+                    if isinstance(value, torch.Tensor):
+                        arrays[f"{at}.{part}.{index}.tensor.{name}"] = to_array(value)
+                    elif isinstance(value, int | float):
+                        arrays[f"{at}.{part}.{index}.number.{name}"] = np.array(value)
+        return arrays
+
+    def restore(self, state: Weights, steps: int) -> None:
+        kept = [optimizer.state_dict() | {"state": defaultdict(dict)} for optimizer in self.optimizers]
+        for key in set(state) - {"generator"}:
+            at, part, index, kind, name = key.split(".", 4)
+            kept[int(at)][part][int(index)][name] = torch.tensor(state[key]) if kind == "tensor" else state[key].item()
+        for optimizer, own in zip(self.optimizers, kept, strict=True):
+            optimizer.load_state_dict(own)
+            for parameter, values in optimizer.state.items():
+                for name in [name for name in values if getattr(values[name], "shape", ()) == parameter.shape != ()]:
+                    values[name] = torch.empty_like(parameter, dtype=values[name].dtype).copy_(values[name])
         self.generator.set_rng_state(torch.tensor(state["generator"]))

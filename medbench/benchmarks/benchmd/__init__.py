@@ -16,6 +16,7 @@ BENCHMARK = Benchmark(
         "label_files",
         "recipe",
         "pretrain",
+        "model",
         "size",
         "limit",
         "checkpoint",

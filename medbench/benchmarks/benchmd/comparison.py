@@ -9,9 +9,10 @@ import pandas as pd
 from medbench.benchmarks.benchmd.parameters import METHODS
 from medbench.benchmarks.benchmd.recipes import MODELS
 from medbench.benchmarks.benchmd.scoring import published_table
-from medbench.display.tables import joint_mark, titled
-from medbench.models.custom import is_custom, short_name
+from medbench.display.tables import joint_mark, named, titled
+from medbench.models.custom import is_custom
 from medbench.reporting.publishing.contents import Comparison, Section
+from medbench.user_code import short_name
 
 METHOD = ["pretrain", "transfer", "labels"]
 COLUMNS = ["modality", "source", "kind", *METHOD, "examples", "split", "value", "low", "high", "mark"]
@@ -76,12 +77,15 @@ def transfer_table(scores: pd.DataFrame, manifests: Mapping[str, dict[str, Any]]
 def _kind(manifest: dict[str, Any]) -> str:
     params = manifest["params"]
     model = short_name(params["model"]) if is_custom(params["model"]) else params["model"].lower()
-    usual = model in ("auto", MODELS[params["recipe"]]) or manifest["settings"]["pretrain"] == "imagenet"
+    usual = model in ("auto", MODELS[params["recipe"]]) or (model, manifest["settings"]["pretrain"]) == (
+        "vit",
+        "imagenet",
+    )
     words = [params["recipe"]] if usual else [model, params["recipe"]]
     words += [f"{name}={value}" for name, value in manifest["overrides"].items() if name not in _OF_THE_METHOD]
     if params["label_files"]:
         words.append("the reference's labels")
-    return ", ".join([*words, manifest["framework"]])
+    return named(params.get("name"), ", ".join([*words, manifest["framework"]]))
 
 
 def ranks(table: pd.DataFrame) -> pd.DataFrame:

@@ -16,6 +16,8 @@ class PretrainedViT:
         image = self.source.image
         if not image or not isinstance(image.trunk, ViT) or image.trunk.clip or image.pooling != "token":
             raise MedbenchError(f"{self.source.name} is not a plain ViT with a class token. Give other weights.")
+        if image.trunk.layer_scale:
+            raise MedbenchError(f"{self.source.name} is not a plain ViT. Give it as model, and leave weights unset.")
         self.trunk = image.trunk
 
     @property

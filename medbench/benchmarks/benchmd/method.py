@@ -18,13 +18,16 @@ from medbench.data.cases import Dataset, Split
 from medbench.data.predictions import Predicted
 from medbench.errors import MedbenchError, listing, unknown
 from medbench.methods.networks import NetworkMethod, add_encoder_factory, metadata_of
+from medbench.methods.probe import Probe
 from medbench.models import custom
+from medbench.models.backbones import Backbone, Pretrained, find_backbone, names_backbone
 from medbench.models.encoder import DESIGNS
 from medbench.models.freezing import freeze
 from medbench.training.checkpoint import CheckpointMetadata
-from medbench.training.encoders import build_encoder, classifier
+from medbench.training.encoders import build_encoder, classifier, pretrained_encoder
 from medbench.training.encoding import Encoding
 from medbench.training.preprocessing import Preprocessing, sample_rows
+from medbench.user_code import short_name
 
 _SHIFT_SHARE = 12  # a fast run moves training images by up to this fraction of a side
 
@@ -34,27 +37,33 @@ class Transfer(NetworkMethod):
 
     def resolve(self, model: str, params: Any, dataset: Dataset) -> str:
         if custom.names_factory(model):
-            return custom.short_name(model)
+            return short_name(model)
         if model.lower() not in DESIGNS:
             raise unknown("model", model, DESIGNS)
         return model.lower()
 
     def configure(self, params: BenchMDParameters, dataset: Dataset) -> Plan:
         check_trainable(dataset)
-        usual, budget = _usual_network(params), _budget(params, dataset)
-        network = usual if params.model == "auto" or usual == "vit" else self.resolve(params.model, params, dataset)
+        found, budget = _backbone(params, dataset), _budget(params, dataset)
+        network = usual = found[0].name if found else _usual_network(params)
+        if params.model != "auto" and params.pretraining != "imagenet":
+            network = self.resolve(params.model, params, dataset)
         encoding = _encoding(params, dataset, network)
         plan = Plan(
             {"encoding": encoding.model_dump(mode="json")}
-            | params.model_dump(include={"pretrain", "transfer", "labels"}),
+            | {"pretrain": params.pretraining, "transfer": params.transfer, "labels": params.labels},
             network,
-            model=f"{network}, {params.pretrain}, {params.transfer}-{params.labels}",
+            model=f"{network}, {'pretrained' if found else params.pretrain}, {params.transfer}-{params.labels}",
             framework=params.backend,
             notes=_notes(params, dataset, budget),
         )
         standard = recipes.transfer_recipe(params, dataset.modality, len(budget), len(dataset.classes))
-        set_recipe(plan, standard, params, dataset, len(budget))
-        _plan_pretraining(plan, params, dataset)
+        takes = ("loss", "balanced") if _probes(params) else ("loss", "augment", "balanced")
+        set_recipe(plan, standard, params, dataset, len(budget), takes)
+        if found:
+            plan.settings["backbone"] = found[0].checksum
+        else:
+            _plan_pretraining(plan, params, dataset)
         add_encoder_factory(plan, params, encoding)
         if dataset.form.space != recipes.form_for(dataset.modality, params.model_copy(update={"size": None})).space:
             plan.overrides["size"] = params.size
@@ -72,31 +81,41 @@ class Transfer(NetworkMethod):
         backend, params, dataset = context.backend, context.params, context.dataset
         encoding = Encoding(**context.plan.settings["encoding"])
         channels, *space = encoding.shape
-        metadata = context.describe(Preprocessing(space=tuple(space), channels=channels), encoding=encoding)
-        encoder = build_encoder(backend, encoding, params.model, context.seed)
-        if params.pretrain == "imagenet":
+        backbone = None
+        if found := _backbone(params, dataset):
+            backend.seed(context.seed)
+            backbone, encoder = pretrained_encoder(backend, *found, encoding.shape)
+        else:
+            encoder = build_encoder(backend, encoding, params.model, context.seed)
+        preprocessing = Preprocessing(space=tuple(space), channels=channels)
+        metadata = context.describe(preprocessing, encoding=encoding, backbone=backbone)
+        if params.pretrain == "imagenet" and not found:
             backend.load(encoder.network, PretrainedViT(params.weights).weights(space[0]))
-        elif params.pretrain in OBJECTIVES:
+        elif params.pretraining in OBJECTIVES:
             context.record["pretraining"] = pretrain_once(context, encoder, encoding, train.images)
             # A reused pretraining drew no random numbers, and the run must end alike either way.
             backend.seed(context.seed)
         network, budget = classifier(backend, encoder, len(dataset.classes), context.seed), _budget(params, dataset)
-        teach = transfer.finetune
-        if params.transfer == "linear" and params.recipe == "fast":
-            teach = transfer.probe
-        elif params.transfer == "linear":
-            freeze(backend, encoder.network)
-        val = _for_selection(val, recipes.MOST_VALIDATION_EXAMPLES[params.recipe])
-        progress = teach(context, network, metadata, budget, val)
-        context.record.update(
-            progress.record, budget={"examples": len(budget), "positives": _positives(dataset, budget)}
-        )
-        return Checkpoint(backend.weights(network), metadata)
+        val, probe = _for_selection(val, recipes.MOST_VALIDATION_EXAMPLES[params.recipe]), None
+        if _probes(params):
+            probe = transfer.probe(context, network, metadata, budget, val)
+        else:
+            if params.transfer == "linear":
+                freeze(backend, encoder.network)
+            transfer.finetune(context, network, metadata, budget, val)
+        context.record["budget"] = {"examples": len(budget), "positives": _positives(dataset, budget)}
+        return Checkpoint(backend.weights(network), metadata, probe if backbone else None)
+
+    def load(self, checkpoint: Checkpoint, context: Context) -> Any:
+        return checkpoint.model or super().load(checkpoint, context)
 
     def predict(self, checkpoint: Checkpoint, split: Split, context: Context) -> Predicted:
         dataset, name = context.dataset, context.split_name
         context.record["modality"] = dataset.modality
-        cases = transfer.predict(checkpoint.model, metadata_of(checkpoint), split, f"predicting {name}")
+        if isinstance(checkpoint.model, Probe):
+            cases = checkpoint.model.predict(split)
+        else:
+            cases = transfer.predict(checkpoint.model, metadata_of(checkpoint), split, f"predicting {name}")
         return transfer.merge_classes(cases, dataset.classes, dataset.merged.get(name))
 
 
@@ -117,6 +136,23 @@ class OnBudget(UserMethod):
         return transfer.merge_classes(cases, dataset.classes, dataset.merged.get(context.split_name))
 
 
+def _probes(params: BenchMDParameters) -> bool:
+    """Tell whether the head is trained on features that are computed once."""
+    return params.transfer == "linear" and (params.recipe == "fast" or names_backbone(params.model))
+
+
+def _backbone(params: BenchMDParameters, dataset: Dataset) -> tuple[Pretrained, Backbone] | None:
+    if not names_backbone(params.model):
+        return None
+    if params.pretrain not in ("shed", "imagenet") or params.weights:
+        raise MedbenchError(f"{params.model} comes pretrained. Leave pretrain and weights unset.")
+    found, side = find_backbone(params.model), dataset.form.space[0]
+    # The readers have normalised the images already.
+    backbone = found.at(found.fixed_side or -(-side // found.step) * found.step, mean=(0,) * 3, std=(1,) * 3)
+    backbone.require(params.backend)
+    return found, backbone
+
+
 def _usual_network(params: BenchMDParameters) -> str:
     if params.pretrain == "imagenet":
         if params.model.lower() not in ("auto", "vit"):
@@ -135,7 +171,6 @@ def _plan_pretraining(plan: Plan, params: BenchMDParameters, dataset: Dataset) -
         usual = recipes.pretraining_recipe(params, dataset.modality, cases)
         chosen = recipes.pretraining_recipe(params, dataset.modality, cases, params.pretrain_steps)
         plan.settings["pretraining"] = asdict(chosen)
-        plan.reduced |= (chosen.most_steps or 0) < (usual.most_steps or 0)
         if chosen != usual:
             plan.overrides["pretrain_steps"] = params.pretrain_steps
     elif params.pretrain == "imagenet":
@@ -160,7 +195,7 @@ def _positives(dataset: Dataset, budget: Split) -> dict[str, int]:
 def _encoding(params: BenchMDParameters, dataset: Dataset, network: str) -> Encoding:
     geometry, form, fast = recipes.GEOMETRY[params.recipe][dataset.modality], dataset.form, params.recipe == "fast"
     design, patch = DESIGNS.get(network, DESIGNS[recipes.MODELS[params.recipe]]), geometry.patch
-    if params.pretrain == "imagenet":
+    if params.pretrain == "imagenet" and not names_backbone(params.model):
         vit = PretrainedViT(params.weights)
         design, side = vit.design, vit.trunk.patch
         patch = (side, side)
@@ -172,7 +207,7 @@ def _encoding(params: BenchMDParameters, dataset: Dataset, network: str) -> Enco
         patch=patch,
         **asdict(form),
         window=geometry.window,
-        standardise=fast and params.pretrain != "imagenet",
+        standardise=fast and params.pretraining != "imagenet",
         shift=form.space[0] // _SHIFT_SHARE if fast and not form.rate_hz else 0,
         softmax=fast,
     )
@@ -186,7 +221,7 @@ def _notes(params: BenchMDParameters, dataset: Dataset, budget: Split) -> tuple[
         notes.append(
             f"No training example has {listing(unseen)}, so an AUC for that is chance. It still counts in the means."
         )
-    idle = {"pretrain_steps": params.pretrain not in OBJECTIVES, "size": bool(dataset.form.rate_hz)}
+    idle = {"pretrain_steps": params.pretraining not in OBJECTIVES, "size": bool(dataset.form.rate_hz)}
     notes += unused(params, "This run", (name for name, applies in idle.items() if applies))
     return (*notes, "The epoch is selected on val, so its scores are a little optimistic. The targets' are not.")
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from medbench.core.parameters import Parameters
+from medbench.models.backbones import names_backbone
 
 METHODS = ("scratch", "emix", "shed", "mae", "imagenet")
 BUDGETS = ("8", "64", "256", "full")
@@ -26,6 +27,11 @@ class BenchMDParameters(Parameters):
     @property
     def per_class(self) -> int | None:
         return None if self.labels == "full" else int(self.labels)
+
+    @property
+    def pretraining(self) -> str:
+        """The same as `pretrain`, except that a backbone comes pretrained on natural images."""
+        return "imagenet" if names_backbone(self.model) else self.pretrain
 
     @field_validator("modality", "pretrain", mode="before")
     @classmethod

@@ -48,7 +48,7 @@ _IMAGENET_STEPS, _IMAGENET_LR, _IMAGENET_BATCH = 100, 1e-4, 16
 def form_for(modality: str, params: BenchMDParameters) -> Form:
     geometry, channels = GEOMETRY[params.recipe][modality], MODALITIES[modality].channels
     side = params.size
-    if params.pretrain == "imagenet" and len(geometry.space) == 2:
+    if params.pretraining == "imagenet" and len(geometry.space) == 2:
         side, channels = side or IMAGENET_SIDE, 3
     space = (side, side, *geometry.space[2:]) if side and len(geometry.space) > 1 else geometry.space
     return Form(space, channels, geometry.rate_hz)
@@ -58,7 +58,9 @@ def pretraining_recipe(params: BenchMDParameters, modality: str, cases: int, ste
     base = _PAPER if params.recipe == "paper" else _FAST
     recipe = replace(base, batch_size=GEOMETRY[params.recipe][modality].batch_size, validations=1)
     # e-Mix encodes each batch twice.
-    standard = _PRETRAINING_STEPS[params.recipe] // (2 if (params.recipe, params.pretrain) == ("fast", "emix") else 1)
+    standard = _PRETRAINING_STEPS[params.recipe] // (
+        2 if (params.recipe, params.pretraining) == ("fast", "emix") else 1
+    )
     return recipe.lasting(steps or standard, cases)
 
 
@@ -70,7 +72,7 @@ def transfer_recipe(params: BenchMDParameters, modality: str, cases: int, classe
     recipe, steps = replace(_FAST, batch_size=batch_size, validations=10, select_after=0.3), _FINETUNING_STEPS
     if params.transfer == "linear":
         recipe, steps = replace(recipe, lr=3e-3, select_after=0.0), _PROBING_STEPS
-    elif params.pretrain == "imagenet":
+    elif params.pretraining == "imagenet":
         recipe, steps = (
             replace(recipe, lr=_IMAGENET_LR, batch_size=min(batch_size, _IMAGENET_BATCH), validations=4),
             _IMAGENET_STEPS,

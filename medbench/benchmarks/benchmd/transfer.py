@@ -1,7 +1,9 @@
 """Teaching an encoder's classifier the labels, and turning its outputs into scores."""
 
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,67 +14,44 @@ from medbench.backends.base import Network
 from medbench.core.method import Context
 from medbench.data.cases import Images, Split
 from medbench.data.predictions import Predicted
-from medbench.models.catalog import initial_weights
+from medbench.methods.probe import Probe
+from medbench.models.backbones import Backbone
+from medbench.source_code import code_digest
 from medbench.targets import target_of
 from medbench.training import losses
 from medbench.training.checkpoint import CheckpointMetadata
 from medbench.training.classifier import Predictor, train_classifier
 from medbench.training.encoding import Encoding
-from medbench.training.features import FeatureCache, Rows
-from medbench.training.loop import Progress
-
-_ROWS_FOR_STATISTICS = 4096
-_SPREAD_FLOOR = 1e-4
+from medbench.training.features import FeatureCache, Rows, shared_features
 
 
-def finetune(context: Context, network: Network, metadata: CheckpointMetadata, train: Split, val: Split) -> Progress:
+def finetune(context: Context, network: Network, metadata: CheckpointMetadata, train: Split, val: Split) -> None:
     """Train every weight that is not frozen."""
     predictor, encoding = context.backend.predictor(network), _encoding(metadata)
-    return train_classifier(
+    if (own := context.training.own).augment:
+        encoding = encoding.model_copy(update={"shift": 0})
+    progress = train_classifier(
         context.training,
         network,
         context.dataset,
         train,
-        inputs=lambda rows, rng: encoding.training_batch(train.images[rows], rng),
+        inputs=lambda rows, rng: encoding.training_batch(own.augmented(train.images[rows], rng), rng),
         predict_val=lambda: predict(predictor, metadata, val),
     )
+    context.record.update(progress.record)
 
 
-def probe(context: Context, network: Network, metadata: CheckpointMetadata, train: Split, val: Split) -> Progress:
-    """Train the head alone, on features that are computed once and standardised by the training examples'."""
-    backend, recipe, seed, _ = context.training
-    if recipe.most_steps and len(train) > (seen := recipe.most_steps * recipe.batch_size):
-        # No more are encoded than the steps can draw.
-        train = train.subset(np.sort(np.random.default_rng([seed, 4]).choice(len(train), seen, replace=False)))
-    encode, encoding, dataset = backend.predictor(network.encoder), _encoding(metadata), context.dataset
-    features = _features(encode, encoding, train.images)
-    held_out = _features(encode, encoding, val.images)(np.arange(len(val)))
-    sample = features(np.arange(0, len(train), max(1, len(train) // _ROWS_FOR_STATISTICS)))
-    mean, spread = sample.mean(axis=0), np.maximum(sample.std(axis=0), np.float32(_SPREAD_FLOOR))
-    layer = backend.layers.linear(len(mean), len(dataset.classes))
-    head = backend.place(backend.layers.sequence([layer]), built_in=True)
-    # Small, since the features have unit variance.
-    backend.load(head, {name: array / 10 for name, array in initial_weights(backend.weights(head), seed).items()})
-
-    def folded() -> dict[str, np.ndarray]:
-        weights = backend.weights(head)
-        scaled = weights["0.weight"] / spread
-        return {"head.weight": scaled, "head.bias": weights["0.bias"] - scaled @ mean}
-
-    def predict_val() -> Predicted:
-        weight, bias = folded().values()
-        return _predicted(np.einsum("nf,cf->nc", held_out, weight) + bias, metadata, val)
-
-    progress = train_classifier(
-        context.training,
-        head,
-        dataset,
-        train,
-        inputs=lambda rows, rng: (features(rows) - mean) / spread,
-        predict_val=predict_val,
-    )
-    backend.load(network, backend.weights(network) | folded())
-    return progress
+def probe(context: Context, network: Network, metadata: CheckpointMetadata, train: Split, val: Split) -> Probe:
+    """Train the head alone. A backbone's features are kept for other runs, and any other encoder's for this one."""
+    encode, encoding = context.backend.predictor(network.encoder), _encoding(metadata)
+    features: Callable[[Images], Rows] = partial(_features, encode, encoding)
+    if metadata.backbone:
+        identity = [context.plan.settings["backbone"], metadata.backbone.side, code_digest(Backbone, Encoding)]
+        outputs = partial(encoding.outputs, encode)
+        features = shared_features(context.backend, identity, outputs, encoding.batch_size, context.record)
+    fitted = Probe(features, lambda logits, split: _predicted(logits, metadata, split))
+    fitted.fit(context, network, train, val)
+    return fitted
 
 
 def predict(predictor: Predictor, metadata: CheckpointMetadata, split: Split, progress: str | None = None) -> Predicted:

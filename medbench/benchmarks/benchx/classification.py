@@ -53,7 +53,8 @@ class Classification(HeadMethod):
             raise MedbenchError(
                 "At size=32 a pretrained encoder's last map is one pixel, too few to finetune. Raise size."
             )
-        self.plan_training(plan, params, dataset, lambda cases: standard(cases)[0])
+        takes = ["loss", "balanced", *(["augment"] if transfer == "finetune" else [])]
+        self.plan_training(plan, params, dataset, lambda cases: standard(cases)[0], *takes)
         usual = standard(len(self.training_cases(params, dataset)))[1]
         # What the user gave is fixed in every setting that is tried.
         tuned = [each.name for each in fields(Tuning) if transfer == "finetune" or each.name != "encoder_rate"]
@@ -73,6 +74,8 @@ class Classification(HeadMethod):
         jitter: Jitter = "slight_crop" if context.params.recipe == "fast" else "resized_crop"
 
         def images(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+            if training.own.augment:
+                return vision.batch(training.own.augmented(train.images[rows], rng).astype(np.float32))
             return vision.batch(train.images[rows], jitter, rng)
 
         inputs, scale = (images, Weights()) if finetunes else training_features(encoder, train, "resized_crop", context)
@@ -113,6 +116,27 @@ class Classification(HeadMethod):
         network = _linear(backend.layers, encoder.vision.width, len(dataset.classes), layer_norm)
         logits = backend.predictor(loaded(backend, network, checkpoint))
         return lambda split: _predicted(applied(logits, scaled(encoder.rows(split), scale), len(split)), split, dataset)
+
+    def module(self, checkpoint: Checkpoint, context: Context) -> Network:
+        """Return the encoder with its head."""
+        backend, metadata, scale = context.backend, metadata_of(checkpoint), part(checkpoint.weights, "scale")
+        assert metadata.vision is not None
+        head = _linear(backend.layers, metadata.vision.width, len(metadata.classes), metadata.head["layer_norm"])
+        parts = [*([_standardising(backend.layers, scale)] if scale else []), loaded(backend, head, checkpoint)]
+        network = with_head(backend.layers, super().module(checkpoint, context), backend.layers.sequence(parts))
+        return backend.place(network, built_in=False)
+
+
+def _standardising(layers: Layers, scale: Weights) -> Network:
+    class Standardising(layers.Module):  # type: ignore[name-defined]
+        def __init__(self) -> None:
+            super().__init__()
+            self.mean, self.spread = layers.constant(scale["mean"]), layers.constant(scale["spread"])
+
+        def forward(self, x: Any) -> Any:
+            return (x - self.mean()) / self.spread()
+
+    return Standardising()
 
 
 def _predicted(logits: np.ndarray, split: Split, dataset: Dataset) -> Predicted:

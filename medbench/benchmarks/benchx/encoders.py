@@ -89,12 +89,21 @@ def open_encoder(context: Context, choice: Choice, output: Output, normalisation
         elif choice.kind == "custom":
             network, shape = vision.users_network(backend, model)
             vision, own = vision.model_copy(update={"shapes": (shape,)}), backend.weights(network)
+        elif found := choice.pretrained:
+            # The protocol has normalised the images already.
+            backbone = found.at(found.fixed_side or vision.side, mean=(0,) * 3, std=(1,) * 3, output=output)
+            network = found.network(backend, backbone, inputs := (3, vision.side, vision.side))
+            shape = output_shape(backend.predictor(network)(np.zeros((2, *inputs), np.float32)), output, model)
+            vision = vision.model_copy(update={"shapes": (shape,), "design": backbone.model_dump(mode="json")})
+            own = backend.weights(vision.formed(backend, network))
         elif choice.name == SMALL:
             both, context.record["pretraining"] = _pretrained(context, vision)
             own, aligner = part(both, "encoder"), part(both, "head")
         else:
             own = initial_weights(backend.weights(vision.network(backend, model)), 0)
-        identity, weights = [identity, files.array_digest(*(own[name] for name in sorted(own)))], cache(lambda: own)
+        weights = cache(lambda: own)
+        if not choice.pretrained:
+            identity = [identity, files.array_digest(*(own[name] for name in sorted(own)))]
     fast = context.params.recipe == "fast"
     features = FeatureCache.shared(backend, identity, vision.model_dump(mode="json")) if fast else None
     return Encoder(backend, vision, model, weights, features, aligner)

@@ -20,8 +20,7 @@ from medbench.core.planning import limit_override, set_recipe, unused
 from medbench.data.cases import Dataset, Split, stratified_order
 from medbench.data.predictions import Predicted
 from medbench.errors import MedbenchError
-from medbench.methods.networks import NetworkMethod, metadata_of
-from medbench.models import custom
+from medbench.methods.networks import NetworkMethod, metadata_of, trained_network
 from medbench.models.weights import parameter_count
 from medbench.training.batches import in_batches
 from medbench.training.checkpoint import CheckpointMetadata, in_terms_of
@@ -29,6 +28,7 @@ from medbench.training.classifier import Inputs
 from medbench.training.features import Rows
 from medbench.training.preprocessing import Preprocessing, sample_rows
 from medbench.training.vision import X_RAY, Jitter, Output, joined, part
+from medbench.user_code import short_name
 
 _VECTORS_FOR_STATISTICS, _SPREAD_FLOOR, _VECTORS_PER_BATCH = 4096, 1e-4, 256
 # The parameters that only some runs use, in the order in which a note names them.
@@ -79,15 +79,20 @@ class HeadMethod(NetworkMethod):
         return dataset.splits["train"].subset(dataset.fractions[params.fraction])
 
     def plan_training(
-        self, plan: Plan, params: BenchXParameters, dataset: Dataset, standard: Callable[[int], recipes.Recipe]
+        self,
+        plan: Plan,
+        params: BenchXParameters,
+        dataset: Dataset,
+        standard: Callable[[int], recipes.Recipe],
+        *takes: str,
     ) -> None:
         """Add the head's recipe to the plan. `standard` gives it for a number of cases."""
         cases = len(self.training_cases(params, dataset))
-        set_recipe(plan, standard(cases), params, dataset, cases)
+        set_recipe(plan, standard(cases), params, dataset, cases, takes)
         plan.notes += (f"Training cases: {cases:,}.",)
 
     def resolve(self, model: str, params: Any, dataset: Dataset) -> str:
-        return custom.short_name(model)
+        return short_name(model)
 
     def configure(self, params: BenchXParameters, dataset: Dataset) -> Plan:
         choice = self._choose(params)
@@ -115,7 +120,7 @@ class HeadMethod(NetworkMethod):
         if resolve_encoder.is_stored(params.model):
             plan.network = metadata.model
             plan.settings["embeddings"] = files.checksum(Path(params.model).expanduser())
-        elif params.model != "auto" and (choice := self._choose(params)).source:
+        elif params.model != "auto" and ((choice := self._choose(params)).source or choice.pretrained):
             # A pretrained model may have moved or been renamed since.
             plan.network = metadata.model if choice.identity == metadata.head["identity"] else choice.name
         # Checkpoints keep the setting only as the end of their variant, which may begin with a text encoder's name.
@@ -187,6 +192,10 @@ class HeadMethod(NetworkMethod):
 
         return predict
 
+    def module(self, checkpoint: Checkpoint, context: Context) -> Network:
+        """Return the image encoder."""
+        return trained_network(context.backend, metadata_of(checkpoint), context.params.model, checkpoint.weights)
+
     def predict(self, checkpoint: Checkpoint, split: Split, context: Context) -> Predicted:
         return checkpoint.model(split)
 
@@ -216,7 +225,6 @@ def _plan_pretraining(plan: Plan, params: BenchXParameters, dataset: Dataset) ->
     plan.notes += (f"The small encoder is pretrained on {corpus}.",)
     if params.pretrain_steps:
         plan.overrides["pretrain_steps"] = params.pretrain_steps
-        plan.reduced = params.pretrain_steps < (recipes.pairing(len(pairs) if pairs else 10**6).most_steps or 0)
 
 
 def _departures(params: BenchXParameters, dataset: Dataset, choice: Choice, settings: dict[str, Any]) -> dict[str, Any]:

@@ -125,7 +125,7 @@ def train_reporter(
 
     The reports are already cleaned.
     """
-    backend, recipe, seed, _ = training
+    backend, recipe, seed, *_ = training
     for split, reports in (("training", train_reports), ("validation", val_reports)):
         if not len(reports):
             raise MedbenchError(f"There are no {split} reports. Give each split at least one image with a report.")

@@ -21,7 +21,8 @@ from medbench.data.cases import Dataset, Split
 from medbench.data.predictions import Predicted, Predictions
 from medbench.data.report_text import Vocabulary, clean
 from medbench.methods.networks import metadata_of
-from medbench.training.vision import IMAGENET, part
+from medbench.models.backbones import IMAGENET
+from medbench.training.vision import part
 
 
 class ReportGeneration(HeadMethod):

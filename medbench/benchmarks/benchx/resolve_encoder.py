@@ -15,10 +15,11 @@ from medbench.errors import MedbenchError, listing
 from medbench.io.archive import Archive
 from medbench.io.text import tidy
 from medbench.models import custom
+from medbench.models.backbones import Pretrained, built_by_library
 from medbench.models.factory_weights import weights_digest
 from medbench.models.pretrained.api import Source, identify
 from medbench.training.features import Rows
-from medbench.user_code import source_checksums
+from medbench.user_code import short_name, source_checksums
 
 PHRASES, STORED = "phrases", "stored"  # where texts' features come from, unless that is a pretrained encoder
 NO_PROMPTS = 'Precomputed embeddings cannot embed a prompt. Use transfer="linear".'
@@ -32,6 +33,7 @@ class Choice:
     name: str
     find_identity: Callable[[], object] = lambda: None
     source: Source | None = None
+    pretrained: Pretrained | None = None  # where a library builds it
 
     @cached_property
     def identity(self) -> object:
@@ -67,7 +69,10 @@ def choose(params: BenchXParameters, side: int) -> Choice:
     if is_stored(model):
         return Choice("stored", Path(model).name, partial(files.checksum, Path(model).expanduser()))
     if not Path(model).exists() and custom.names_factory(model):
-        return Choice("custom", custom.short_name(model), partial(_factory_identity, params, side))
+        return Choice("custom", short_name(model), partial(_factory_identity, params, side))
+    if not params.mapping and (found := built_by_library(model)):
+        found.at(found.fixed_side or side).require(params.backend)
+        return Choice("library", found.name, lambda: found.checksum, pretrained=found)
     source = identify(model, params.mapping)
     if source.image is None:
         raise MedbenchError(f"{source.name} encodes only text. Give it as text_model, and an image encoder as model.")

@@ -19,13 +19,14 @@ from medbench.data.cases import Dataset, Split
 from medbench.data.predictions import Predicted, Predictions
 from medbench.errors import MedbenchError, listing
 from medbench.methods.networks import metadata_of
+from medbench.models.backbones import IMAGENET
 from medbench.models.pretrained import api
 from medbench.models.small_tower import aligner
 from medbench.source_code import code_digest
 from medbench.training import losses
 from medbench.training.checkpoint import CheckpointMetadata
 from medbench.training.features import FeatureCache, Rows
-from medbench.training.vision import IMAGENET, joined, part
+from medbench.training.vision import joined, part
 
 
 class SharedSpace(HeadMethod):

@@ -27,6 +27,7 @@ from medbench.models.catalog import initial_weights
 from medbench.training.batches import in_batches
 from medbench.training.features import Rows
 from medbench.training.loop import fit
+from medbench.training.segmenter import where_scored
 
 _AUXILIARY_WEIGHT = 0.4
 _CASES_PER_BATCH, _MASKS_KEPT = 8, 4096
@@ -42,7 +43,7 @@ class Segmentation(HeadMethod):
             raise MedbenchError(
                 "UPerNet normalises over the batch, so batch_size and the training cases must be 2 or more."
             )
-        self.plan_training(plan, params, dataset, partial(recipes.segmentation, params, dataset.name))
+        self.plan_training(plan, params, dataset, partial(recipes.segmentation, params, dataset.name), "loss")
         plan.settings["setting"] = f"UPerNet, {params.fraction}%"
         return set()
 
@@ -72,10 +73,11 @@ class Segmentation(HeadMethod):
             images[flipped], targets[flipped] = images[flipped, :, ::-1], targets[flipped, ..., ::-1]
             return [encoder.extractor.encode(images), targets]
 
+        own = context.training.own
         progress = fit(
             context.training,
             network,
-            _objective(backend.layers, network),
+            own.objective(backend, network, _loss_arguments) if own.loss else _objective(backend.layers, network),
             cases=len(train),
             make_batch=make_batch,
             validate=lambda: selection(context.dataset, _predicted(margins_of, held_out, val), "mdice"),
@@ -98,6 +100,10 @@ def _predicted(margins_of: Callable[[np.ndarray], np.ndarray], features: Rows, s
         masks += [packed((resize(margin[0], split.images.shape[:2]) > 0).view(np.uint8)) for margin in margins]
         peaks.append(special.expit(margins.max(axis=(2, 3)).astype(float)))
     return Predicted.of(split, np.concatenate(peaks), lazy(masks))
+
+
+def _loss_arguments(logits: Any, targets: Any) -> tuple[Any, Any]:
+    return where_scored(logits, targets[:, 1:]), targets[:, :1]
 
 
 def _objective(layers: Layers, network: Network) -> Network:

@@ -14,6 +14,7 @@ BENCHMARK = Benchmark(
     metrics=scoring.METRICS,
     export=scoring.standard_files,
     published=scoring.published,
+    published_beside=scoring.published_beside,
     published_as="test results on the 28-pixel data",
     citation='Yang et al., "MedMNIST v2", Scientific Data 10:41 (2023)',
 )

@@ -5,6 +5,7 @@ from dataclasses import replace
 from medbench.benchmarks.medmnist.parameters import MedMNISTParameters
 from medbench.core.method import Method, Plan
 from medbench.data.cases import Dataset, Split
+from medbench.methods.backbone import or_backbone
 from medbench.methods.classifier import Classifier
 from medbench.methods.logistic import Logistic
 from medbench.models import catalog
@@ -22,8 +23,8 @@ _TRAINING_PARAMETERS = (*Method.training_parameters, "shape_transform")
 def method_for(params: MedMNISTParameters) -> Method:
     model = find_metadata(params.checkpoint).model if params.checkpoint and params.model == "auto" else params.model
     if model.lower() == Baseline.name:
-        return Baseline()
-    return PaperClassifier() if params.recipe == "paper" else FastClassifier()
+        return or_backbone(params, Baseline())
+    return or_backbone(params, PaperClassifier() if params.recipe == "paper" else FastClassifier())
 
 
 class Baseline(Logistic):

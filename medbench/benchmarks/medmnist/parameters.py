@@ -2,11 +2,12 @@
 
 from pydantic import Field
 
-from medbench.core.parameters import ClassNames, Parameters
+from medbench.core.parameters import ClassNames
 from medbench.data.cases import LabelTask
+from medbench.methods.backbone import BackboneParameters
 
 
-class MedMNISTParameters(Parameters):
+class MedMNISTParameters(BackboneParameters):
     task: LabelTask | None = None
     size: int = Field(28, ge=8, le=1024)
     shape_transform: bool = False

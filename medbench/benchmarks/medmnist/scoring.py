@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -21,6 +22,15 @@ def published(dataset: str) -> pd.DataFrame:
     """The authors' test results, which all come from the 28-pixel files."""
     table = pd.read_csv(Path(__file__).with_name("published.csv"))
     return table[table["dataset"] == BY_STEM[dataset].title].drop(columns="dataset").reset_index(drop=True)
+
+
+def published_beside(manifest: dict[str, Any]) -> pd.DataFrame:
+    """Return those, and for a backbone also MedMNIST+'s at the run's size and kind of transfer."""
+    name, table = manifest["dataset"]["name"], pd.read_csv(Path(__file__).with_name("plus.csv"))
+    wanted = BY_STEM[name].title, manifest["settings"].get("transfer"), manifest["dataset"]["shape"][0]
+    rows = table[(table[["dataset", "transfer", "size"]] == wanted).all(axis=1)]
+    plus = rows.assign(method=rows["model"] + f", {wanted[1]} (MedMNIST+, model-transcribed)")[["method", "auc", "acc"]]
+    return pd.concat([published(name), plus]) if len(plus) else published(name)
 
 
 def standard_files(predictions: Predictions, scores: pd.DataFrame, dataset: Dataset, run: str) -> dict[str, bytes]:

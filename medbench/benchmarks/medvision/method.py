@@ -102,7 +102,7 @@ class Specialist(Answering):
     """Segments the images, and then measures its masks as the truth was measured."""
 
     def __init__(self, segmenter: Method) -> None:
-        self.segmenter = segmenter
+        self.segmenter, self.submitted = segmenter, segmenter.submitted
 
     def configure(self, params: MedVisionParameters, dataset: Any) -> Plan:
         return _as_specialist(self.segmenter.configure(_for_segmenter(params), _regions(dataset)), params)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
+from medbench.cell_objects import is_held
 from medbench.core.parameters import METHODS, ClassNames, Parameters
 from medbench.medvision.eval_utils import parse_range
 from medbench.medvision.scorer.tasks import PLANES
@@ -76,7 +77,7 @@ class MedVisionParameters(Parameters):
         kind, _, name = model.partition(":")
         if model.lower() in ("auto", SPECIALIST):
             return model.lower()
-        if model in installed(METHODS):
+        if is_held(model) or model in installed(METHODS):
             return model
         known = kind.lower() in (HUB, SERVER) or "." in kind or (kind.isidentifier() and find_spec(kind))
         if not known or not name.strip():

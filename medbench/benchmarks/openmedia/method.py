@@ -3,6 +3,7 @@
 from medbench.benchmarks.openmedia.parameters import OpenMedIAParameters
 from medbench.core.method import Method, Plan
 from medbench.data.cases import Dataset
+from medbench.methods.backbone import or_backbone
 from medbench.methods.classifier import Classifier
 from medbench.methods.dense import DensePrediction
 from medbench.methods.dense_recipes import within_views
@@ -13,7 +14,9 @@ _VIEWS = {2: 150_000, 3: 15_000}  # the most cases that a classifier is shown, b
 
 
 def method_for(params: OpenMedIAParameters) -> Method:
-    return DensePrediction(params.size) if target_of(params.task).regions else ResNetClassifier()
+    if target_of(params.task).regions:
+        return or_backbone(params, DensePrediction(params.size), classifies=False)
+    return or_backbone(params, ResNetClassifier())
 
 
 class ResNetClassifier(Classifier):

@@ -4,10 +4,11 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from medbench.core.parameters import ClassNames, Parameters, names_in
+from medbench.core.parameters import ClassNames, names_in
+from medbench.methods.backbone import BackboneParameters
 
 
-class OpenMedIAParameters(Parameters):
+class OpenMedIAParameters(BackboneParameters):
     task: Literal["classification", "segmentation2d", "segmentation3d", "localization", "detection", "ellipse"] = (
         "segmentation2d"
     )

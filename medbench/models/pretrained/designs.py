@@ -9,7 +9,7 @@ from medbench.models.resnet import EXPANSION
 
 Output = Literal["pooled", "tokens", "stages", "embedding"]
 HeadKind = Literal["linear", "unbiased", "mlp", "normed", "thrice"]
-Pooling = Literal["mean", "token", "patches"]
+Pooling = Literal["mean", "token", "patches", "both"]
 TextPooling = Literal["masked", "padded", "words", "token", "pooler"]
 
 
@@ -37,7 +37,10 @@ class ResNet(_Frozen):
 
 
 class ViT(_Frozen):
-    """`grid` is the side, in patches, of the stored positions. `clip` has a norm before the blocks and QuickGELU."""
+    """`grid` is the side, in patches, of the stored positions. `clip` has a norm before the blocks and QuickGELU.
+
+    `layer_scale` is DINOv2's learned gain on each branch of a block.
+    """
 
     kind: Literal["vit"] = "vit"
     width: int
@@ -48,6 +51,7 @@ class ViT(_Frozen):
     grid: int
     epsilon: float = LAYER_NORM_EPSILON
     clip: bool = False
+    layer_scale: bool = False
 
     @property
     def channels(self) -> list[int]:
@@ -67,8 +71,8 @@ class Swin(_Frozen):
 
 
 class ImageDesign(_Frozen):
-    """The pooling "patches" is the mean of a ViT's patch tokens before its last norm. For the output "embedding", the
-    tower first resizes its images to `embedding_side`.
+    """The pooling "patches" is the mean of a ViT's patch tokens before its last norm. "both" joins its class token
+    to their mean after that norm. For the output "embedding", the tower first resizes its images to `embedding_side`.
     """
 
     trunk: ResNet | ViT | Swin = Field(discriminator="kind")

@@ -26,7 +26,7 @@ def output_shapes(design: ImageDesign, side: int, output: Output) -> list[Shape]
     if output == "tokens":
         return [(grids[-1] ** 2 + (design.kind == "vit"), design.width)]
     if output == "pooled":
-        return [(design.width,)]
+        return [(design.width * (2 if design.pooling == "both" else 1),)]
     if design.head is None:
         raise MedbenchError("This encoder has no projection head for images. Choose an image-text model that has one.")
     return [(design.head.width,)]
@@ -113,7 +113,15 @@ def _trunk(layers: Layers, trunk: ResNet | ViT | Swin, side: int) -> tuple[list[
     stem += [layers.class_token(width), layers.offset((grids[0] ** 2 + 1, width))]
     stem += [layers.layer_norm(width, trunk.epsilon)] if clip else []
     return stem, [
-        encoder_block(layers, width, trunk.heads, trunk.hidden, epsilon=trunk.epsilon, quick_gelu=clip)
+        encoder_block(
+            layers,
+            width,
+            trunk.heads,
+            trunk.hidden,
+            epsilon=trunk.epsilon,
+            quick_gelu=clip,
+            layer_scale=trunk.layer_scale,
+        )
         for _ in range(trunk.depth)
     ]
 
@@ -126,4 +134,6 @@ def _end(layers: Layers, design: ImageDesign, side: int, output: Output) -> Netw
         return layers.sequence(as_tokens) if output == "tokens" else layers.global_pool(2, "mean")
     if output == "tokens":
         return reshaped(layers, tokens, width)
+    if design.pooling == "both":
+        return layers.concatenation([token_mean(layers, 0, 1), token_mean(layers, 1, tokens - 1)])
     return token_mean(layers, *{"mean": (0, tokens), "token": (0, 1), "patches": (1, tokens - 1)}[design.pooling])

@@ -137,7 +137,10 @@ def _vit(view: View, config: dict[str, Any]) -> ViT:
     width, depth, heads, hidden = _transformer(view, config)
     clip, theirs = view.part.naming.kind == "clip", view.locate("end.0.weight")
     by_transformers = theirs is not None and theirs[0].endswith("layernorm.weight")
-    usual = _TORCH_EPSILON if clip else _TRANSFORMERS_EPSILON if by_transformers else LAYER_NORM_EPSILON
+    layer_scale = bool(view.shape("blocks.0.attend.2.gain.weight"))
+    usual = (
+        _TORCH_EPSILON if clip else _TRANSFORMERS_EPSILON if by_transformers and not layer_scale else LAYER_NORM_EPSILON
+    )
     return ViT(
         width=width,
         depth=depth,
@@ -147,6 +150,7 @@ def _vit(view: View, config: dict[str, Any]) -> ViT:
         grid=max(1, round(math.sqrt(view.size("stem.3.weight", axis=-2, default=197) - 1))),
         epsilon=config.get("layer_norm_eps", usual),
         clip=clip,
+        layer_scale=layer_scale,
     )
 
 

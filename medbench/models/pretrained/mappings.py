@@ -107,12 +107,13 @@ MAPPINGS = (
     Mapping("ptunifier", _by_token(naming.CLIP_VIT, "vision_encoder.visual.", depth=11)),
     *(Mapping(name, ImagePart(naming.RESNET), spare="") for name in ("torchvision", "timm")),
     *(Mapping("torchvision", _by_token(names), spare="") for names in naming.TORCHVISION_VITS),
-    Mapping("timm", _by_token(naming.TIMM_VIT), spare=""),
+    *(Mapping("timm", _by_token(names), spare="") for names in (naming.TIMM_VIT, naming.TIMM_DINOV2)),
     *(
         Mapping("transformers", part, spare=_HF_HEADS)
         for part in (
             *(ImagePart(naming.HF_RESNET, prefix) for prefix in ("", "resnet.")),
             *(_by_token(*form) for form in product(naming.HF_VITS, ("", "vit."))),
+            *(_by_token(*form) for form in product(naming.HF_DINOV2S, ("", "dinov2."))),
             *(ImagePart(*form) for form in product(naming.HF_SWINS, ("", "swin."))),
         )
     ),

@@ -138,6 +138,19 @@ HF_VITS = tuple(
     Naming("vit", _vit(_HF_PATCH, *_EMBEDDINGS, "layernorm", block, names), r"pooler\..*|embeddings\.mask_token")
     for block, names in (("encoder.layer.#.", _SAVED_BLOCK.format("attention")), ("layers.#.", _LIVE_BLOCK))
 )
+_GAINS = ("blocks.#.attend.2.gain.weight", "blocks.#.mlp.4.gain.weight")
+TIMM_DINOV2 = replace(
+    TIMM_VIT, rules={**TIMM_VIT.rules, **{ours: f"blocks.#.ls{at}.gamma" for at, ours in enumerate(_GAINS, 1)}}
+)
+HF_DINOV2S = tuple(
+    Naming(
+        "vit",
+        _vit(_HF_PATCH, *_EMBEDDINGS, "layernorm", "encoder.layer.#.", f"norm1 {attention} norm2 mlp.fc1 mlp.fc2")
+        | {ours: f"encoder.layer.#.layer_scale{at}.lambda1" for at, ours in enumerate(_GAINS, 1)},
+        r"embeddings\.mask_token",
+    )
+    for attention in (" ".join(_SAVED_BLOCK.format("attention").split()[1:5]), " ".join(_LIVE_BLOCK.split()[1:5]))
+)
 REFERS_VIT = Naming(
     "vit",
     _vit(

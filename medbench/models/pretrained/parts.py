@@ -7,6 +7,8 @@ import numpy as np
 from medbench.backends.base import Layers, Network
 from medbench.models.pretrained.designs import Head
 
+_CUBIC = -0.75
+
 
 def reshaped(layers: Layers, *shape: int) -> Network:
     """To `shape` for each example."""
@@ -75,3 +77,12 @@ def projection(layers: Layers, inputs: int, head: Head) -> list[Network]:
     if head.kind == "mlp":
         return [widen, layers.relu(), narrow]
     return [widen, normed(head.hidden), layers.relu(), narrow, normed(head.width)]
+
+
+def bicubic(old: int, new: int) -> np.ndarray:
+    """The (new, old) matrix of Keys's kernel as PyTorch applies it: corners unaligned, edges repeated."""
+    centres = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
+    taps = np.floor(centres).astype(int) + np.arange(-1, 3)
+    gap = np.abs(taps - centres)
+    near, far = ((_CUBIC + 2) * gap - (_CUBIC + 3)) * gap**2 + 1, _CUBIC * (((gap - 5) * gap + 8) * gap - 4)
+    return np.einsum("nt,nto->no", np.where(gap <= 1, near, far), np.eye(old)[taps.clip(0, old - 1)])

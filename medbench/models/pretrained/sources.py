@@ -14,9 +14,11 @@ from medbench.models.pretrained.designs import ImageDesign, Output, TextDesign, 
 from medbench.models.pretrained.fitting import Fit, choose, stored_tower
 from medbench.models.pretrained.image import output_shapes
 from medbench.models.pretrained.mappings import LIBRARIES, NAMES, RETRAINED
+from medbench.models.pretrained.parts import bicubic
 from medbench.models.pretrained.stored import open_stored
 
-_POSITIONS, _CUBIC = "stem.3.weight", -0.75
+_POSITIONS = "stem.3.weight"
+_LATER_FIELDS = {"trunk": {"layer_scale"}}  # checkpoints keep the checksum, and the weights show this anyway
 _PUBLISHED = [name for name in NAMES if name not in LIBRARIES]
 
 
@@ -50,7 +52,7 @@ def identify(model: str, mapping: str | None = None) -> Source:
             path.parent.resolve().name if name in hub_files.STANDARD else path.stem if Path(model).is_file() else name
         )
     fit = choose(open_stored(path), model, mapping)
-    designs = [design and design.model_dump_json() for design in (fit.image, fit.text)]
+    designs = [design and design.model_dump_json(exclude=_LATER_FIELDS) for design in (fit.image, fit.text)]
     part = fit.mapping.text if fit.text else None
     tokenizer = (part.tokenizer or (str(path.parent.absolute()) if local else model)) if part else None
     checksum = files.fingerprint(fit.stored.checksum, designs)
@@ -75,16 +77,7 @@ def image_weights(source: Source, side: int, output: Output) -> Weights:
     weights = source.fit.weights(part, stored_tower(design, output))
     if isinstance(trunk := design.trunk, ViT) and side // trunk.patch != trunk.grid:
         first, rest = np.split(weights[_POSITIONS], [1])
-        resize = _bicubic(trunk.grid, side // trunk.patch)
+        resize = bicubic(trunk.grid, side // trunk.patch)
         grid = np.einsum("ai,bj,ijc->abc", resize, resize, rest.reshape(trunk.grid, trunk.grid, -1), optimize=True)
         weights[_POSITIONS] = np.vstack([first, grid.reshape(-1, trunk.width)]).astype(np.float32)
     return weights
-
-
-def _bicubic(old: int, new: int) -> np.ndarray:
-    """The (new, old) matrix of Keys's kernel as PyTorch applies it: corners unaligned, edges repeated."""
-    centres = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
-    taps = np.floor(centres).astype(int) + np.arange(-1, 3)
-    gap = np.abs(taps - centres)
-    near, far = ((_CUBIC + 2) * gap - (_CUBIC + 3)) * gap**2 + 1, _CUBIC * (((gap - 5) * gap + 8) * gap - 4)
-    return np.einsum("nt,nto->no", np.where(gap <= 1, near, far), np.eye(old)[taps.clip(0, old - 1)])

@@ -93,7 +93,7 @@ class Contents:
         for name in self.citations:
             yield f"leaderboards/{name}.md", f"{self._markdown_of(name)}\n\n{tables.bullets(self.notes)}\n"
             yield f"leaderboards/{name}.csv", tables.csv(tidy(self.boards_of(name)))
-            yield f"leaderboards/{name}.tex", self._latex_of(name)
+            yield f"leaderboards/{name}.tex", self.latex_of(name)
 
     def _markdown_of(self, benchmark: str, most: int | None = None) -> str:
         parts = [f"### {benchmark}"]
@@ -110,7 +110,7 @@ class Contents:
                 parts.append(tables.markdown(board.published_apart.fillna("")))
         return "\n\n".join(filter(None, parts))
 
-    def _latex_of(self, benchmark: str) -> str:
+    def latex_of(self, benchmark: str) -> str:
         floats = [(f"{title}. {rankings.NOTE}", table) for title, table in self.rankings_of(benchmark)]
         for board in self.boards_of(benchmark):
             published = f" Published: {board.published_as}." if board.published_as else ""

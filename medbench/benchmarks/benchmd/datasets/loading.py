@@ -139,8 +139,10 @@ def _modality(params: BenchMDParameters, metadata: CheckpointMetadata | None) ->
     if trained and params.modality not in (None, trained):
         raise MedbenchError(f"The checkpoint is for {trained}, and the modality is {params.modality}. Leave it unset.")
     name = params.modality or trained or catalog.modality_of(params.dataset) or "ecg"
-    if params.pretrain == "imagenet" and len(recipes.GEOMETRY["paper"][name].space) != 2 and metadata is None:
-        raise Unavailable(f"ImageNet weights are for 2D images, and {name} is none. Choose another pretrain.")
+    if params.pretraining == "imagenet" and len(recipes.GEOMETRY["paper"][name].space) != 2 and metadata is None:
+        raise Unavailable(
+            f"ImageNet weights and backbones are for 2D images, and {name} is none. Choose another pretrain or model."
+        )
     if params.label_files is not None and name != "ecg":
         raise MedbenchError(f"label_files are the reference's for ECG, and the modality is {name}. Leave it unset.")
     return MODALITIES[name]
