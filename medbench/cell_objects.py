@@ -15,7 +15,7 @@ from typing import Any
 from medbench.errors import MedbenchError, first_line
 from medbench.fingerprints import fingerprint
 
-_REFERENCE = re.compile(r"(unknown-)?[0-9a-f]{24}/cell:\w+")
+_REFERENCE = re.compile(r"(unknown-)?[0-9a-f]{24}/cell:[\w()=.+ -]+")
 _DIGITS = 24
 _objects: dict[str, Any] = {}
 _left_as: dict[int, str] = {}  # each object's reference after medbench last ran it
@@ -86,8 +86,10 @@ def running(references: Iterable[str]) -> Iterator[None]:
 
 
 def name_of(value: Any) -> str:
-    while isinstance(value, partial):
-        value = value.func
+    """Return a function's or a class's name, followed by any numbers that `functools.partial` has bound."""
+    if isinstance(value, partial):
+        bound = " ".join(f"{name}={each}" for name, each in value.keywords.items() if isinstance(each, int | float))
+        return name_of(value.func).partition("(")[0] + (f"({bound})" if bound else "")
     return re.sub(r"\W", "", str(getattr(value, "__name__", type(value).__name__))) or "object"
 
 

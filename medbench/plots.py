@@ -3,14 +3,31 @@
 from importlib import import_module
 from typing import Any
 
+import pandas as pd
+
+from medbench.core import stages
 from medbench.core.registry import all_benchmarks, get_task
 from medbench.core.results import Inference
+from medbench.core.run import Run
 from medbench.data.cases import Dataset
-from medbench.display.canvas import Canvas
+from medbench.display.canvas import Canvas, short
 from medbench.display.figures import intervals, learning_curves, seeds
-from medbench.tasks.plots.classes import confusion, roc, worst_errors
+from medbench.errors import MedbenchError
+from medbench.tasks.plots.classes import calibration, confusion, roc, worst_errors
 
-__all__ = ["best_to_worst", "confusion", "intervals", "learning_curves", "roc", "samples", "seeds", "worst_errors"]
+__all__ = [
+    "best_to_worst",
+    "calibration",
+    "cases",
+    "confusion",
+    "intervals",
+    "learning_curves",
+    "roc",
+    "samples",
+    "seeds",
+    "worst_errors",
+]
+_MOST_CASES = 40
 
 
 def samples(dataset: Dataset) -> Canvas:
@@ -41,6 +58,35 @@ def best_to_worst(inference: Inference, dataset: Dataset, split: str | None = No
     >>> plots.best_to_worst(stages.infer(run), stages.data(run))
     """
     return inference.task.best_to_worst(inference, dataset, split)
+
+
+def cases(run: Run, selection: pd.DataFrame) -> Canvas:
+    """Draw some of a run's cases, with what was predicted.
+
+    Args:
+        run: The run.
+        selection: Up to 40 rows of `stages.cases(run)`, from one split.
+
+    Returns:
+        A matplotlib figure.
+
+    >>> plots.cases(run, stages.cases(run).query("split == 'test'").nlargest(10, "loss"))
+    """
+    inference = stages.infer(run)
+    split, rows = inference.rows_of(selection)
+    if len(rows) > _MOST_CASES:
+        raise MedbenchError(f"The selection has {len(rows):,} cases, and the limit is {_MOST_CASES}. Use .head().")
+    headline = inference.task.usual_metrics(inference.split(split)[1])[0]
+    shown = [name for name in ([headline] if headline in selection else ["truth", "prediction"]) if name in selection]
+    captions = {
+        row: "\n".join([str(case["id"])[-24:], *(f"{name}: {_cell(case[name])}" for name in shown)])
+        for row, case in zip(rows.tolist(), selection.to_dict("records"), strict=True)
+    }
+    return inference.task.draw_cases(inference, run.dataset, split, captions)
+
+
+def _cell(value: object) -> str:
+    return f"{value:.3f}" if isinstance(value, float) else short(str(value), 14)
 
 
 def _of_benchmarks() -> dict[str, Any]:

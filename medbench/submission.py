@@ -37,7 +37,7 @@ def submit(run: Run, predictions: Mapping[str, Any], *, name: str, by_id: bool =
     Args:
         run: Any run on the same data. It gives the cases, the seed and the scoring, and is not trained.
         predictions: For each held-out split, its probabilities, masks, boxes or reports. The val split may be left out.
-            Give a sequence in the order of the split's cases, a dict by id, or a table, file or folder as `score` reads.
+            Give a sequence in the order of the split's cases, a dict by id, or what `score` reads.
         name: What tables and plots call it.
         by_id: Join a table or a dict on its ids, although they are in another order than the split's.
         **options: How to read a table or a file, as in `score`.

@@ -1,80 +1,65 @@
-"""Do 95% intervals cover a known truth 95% of the time, and does the paired test raise 5% false alarms?
+"""Do 95% intervals cover a known truth, are they no wider than they need be, and are paired tests honest?
 
-Scores are binormal, so the true AUC, accuracy and sensitivity are known. A patient's images share most of their noise.
+Each setting draws its patients from a large population, whose own score is the truth.
 """
 
+from collections.abc import Callable
+
 import numpy as np
-from scipy.special import expit, ndtr, ndtri
 
-from medbench.metrics.classification import Classification
 from medbench.metrics.comparison import comparison_table
-from medbench.metrics.scores import score_table
+from medbench.metrics.intervals import bca_interval, interval
+from medbench.metrics.resampling import Sample
+from medbench.metrics.scorer import ALL, Scorer
+from medbench.metrics.scores import RESAMPLES
+from perf.populations import EASY, HARD, Population
 
-TARGET = "Per cent of 2,000 simulations. Targets: coverage 93-97 from 50 patients a class; false alarms 3-7."
-PARTS = ("coverage", "false alarms")
-SIMULATIONS = 2000
-_WITHIN_PATIENT = 0.7
-# Patients per class, images per patient, true AUC. The last lies outside the target, and is only reported.
-COVERAGE = ((50, 1, 0.7), (50, 1, 0.9), (50, 4, 0.9), (17, 1, 0.95))
-# Images per patient, seeds a side.
-FALSE_ALARMS = ((1, 1), (4, 1), (1, 3))
+TARGET = (
+    "Per cent of simulations. Targets: coverage of 93 from 30 patients and of 90 at 20; in easy settings at 100 "
+    "patients, at most 1.5 times the width of the plain BCa interval; under 7 false alarms."
+)
+PARTS = ("easy", "hard", "false alarms")
+SIMULATIONS = 1000
+SIZES = (20, 30, 50, 100)
+PAIRED = ("auc", "acc", "dice", "dice, 5% missed", "auc, a class of 4%", "mre, skewed", "auc, 4 images each")
 
 
 def measure(part: str) -> list[dict[str, object]]:
-    if part == "coverage":
-        return [row for setting in COVERAGE for row in _coverage(*setting)]
-    return [row for setting in FALSE_ALARMS for row in _false_alarms(*setting)]
+    if part == "false alarms":
+        rows = [_false_alarms(name, (EASY | HARD)[name], size, 1) for name in PAIRED for size in (20, 100)]
+        return [*rows, _false_alarms("auc, 3 seeds a side", EASY["auc"], 100, 3)]
+    settings = EASY if part == "easy" else HARD
+    return [coverage(name, make(), SIMULATIONS, easy=part == "easy") for name, make in settings.items()]
 
 
-def _cohort(per_class: int, images: int) -> tuple[np.ndarray, np.ndarray]:
-    patients = np.repeat(np.arange(2 * per_class), images)
-    return patients, patients % 2
+def coverage(name: str, population: Population, simulations: int, *, easy: bool) -> dict[str, object]:
+    row: dict[str, object] = {"setting": name}
+    met = True
+    for size in SIZES:
+        rng = np.random.default_rng([0, size])
+        limits = np.array([_limits(population, *population.draw(rng, size), seed) for seed in range(simulations)])
+        limits = limits[~np.isnan(limits[:, 0])]  # a sample with one patient in a class has no interval
+        covered = 100 * np.mean((limits[:, 0] <= population.truth) & (population.truth <= limits[:, 1]))
+        row[f"of {size}"] = covered
+        met = met and covered >= (93 if size >= 30 else 90) and (limits[:, 1] > limits[:, 0]).all()
+    row["width"] = width = np.diff(limits[:, :2]).mean() / np.diff(limits[:, 2:]).mean()
+    return row | {"met": bool(met and (width <= 1.5 or not easy))}
 
 
-def _noise(rng: np.random.Generator, patients: np.ndarray) -> np.ndarray:
-    shared = rng.normal(size=patients.max() + 1)[patients]
-    return np.sqrt(_WITHIN_PATIENT) * shared + np.sqrt(1 - _WITHIN_PATIENT) * rng.normal(size=len(patients))
+def _limits(population: Population, scorer: Scorer, patients: np.ndarray, seed: int) -> tuple[float, ...]:
+    """Return our interval and the plain one, as `score_table` does for the overall row."""
+    sample, key = Sample.of(patients, seed), (population.metric.name, ALL)
+    figures = sample.observed(scorer)[key], sample.bootstrap(scorer, RESAMPLES)[key], sample.jackknife(scorer)[key]
+    size = sample.size_of(scorer.basis(key))
+    return *interval(*figures, size, population.metric.bounds), *bca_interval(*figures, size)
 
 
-def _scorer(labels: np.ndarray, noise: np.ndarray, auc: float, metrics: list[str]) -> Classification:
-    scores = expit(noise + (labels - 0.5) * np.sqrt(2) * ndtri(auc))
-    return Classification("binary", labels, np.column_stack([1 - scores, scores]), metrics)
-
-
-def _row(setting: str, figure: str, outcomes: np.ndarray, bounds: tuple[float, float] | None) -> dict[str, object]:
-    percent = 100 * outcomes.mean()
-    return {"setting": setting, "figure": figure, "%": percent, "met": bounds and bounds[0] <= percent <= bounds[1]}
-
-
-def _coverage(per_class: int, images: int, auc: float) -> list[dict[str, object]]:
-    rng, (patients, labels) = np.random.default_rng(0), _cohort(per_class, images)
-    right = ndtr(ndtri(auc) / np.sqrt(2))
-    truths = {"auc": auc, "acc": right, "sensitivity": right}
-    covered = []
-    for seed in range(SIMULATIONS):
-        table = score_table(_scorer(labels, _noise(rng, patients), auc, list(truths)), patients, seed=seed)
-        covered.append([row.low <= truths[row.metric] <= row.high for row in table.itertuples()])
-    setting, bounds = f"{per_class} a class, {images} images, AUC {auc}", (93, 97) if per_class >= 50 else None
-    return [
-        _row(setting, f"{name} covered", column, bounds)
-        for name, column in zip(truths, np.array(covered).T, strict=True)
-    ]
-
-
-def _false_alarms(images: int, seeds: int) -> list[dict[str, object]]:
-    rng, (patients, labels) = np.random.default_rng(0), _cohort(50, images)
-    p_values = []
-    for simulation in range(SIMULATIONS):
-        common = _noise(rng, patients)
-        # Equally good methods. With several seeds, each seed's own true AUC varies too.
-        aucs = 0.85 + 0.02 * rng.normal(size=(2, seeds)) * (seeds > 1)
-        models = {
-            name: [_scorer(labels, (common + _noise(rng, patients)) / np.sqrt(2), auc, ["auc"]) for auc in side]
-            for name, side in zip("ab", aucs, strict=True)
-        }
-        p_values.append(
-            comparison_table(models, patients, seed=simulation, resamples=500).loc[0, ["p", "p_delong"]].tolist()
-        )
-    setting, alarms = f"50 a class, {images} images, {seeds} seeds", np.array(p_values).T < 0.05
-    tests = ("bootstrap", "DeLong") if seeds == 1 else ("bootstrap",)
-    return [_row(setting, f"{test} false alarms", column, (3, 7)) for test, column in zip(tests, alarms, strict=False)]
+def _false_alarms(name: str, make: Callable[[], Population], size: int, seeds: int) -> dict[str, object]:
+    """Equally good methods, which share half of each case's luck."""
+    population, rng, p_values = make(), np.random.default_rng(1), []
+    for simulation in range(2 * SIMULATIONS):
+        scorers, patients = population.draw_several(rng, size, 2 * seeds)
+        models = {"a": scorers[:seeds], "b": scorers[seeds:]}
+        p_values.append(comparison_table(models, patients, seed=simulation, resamples=300)["p"][0])
+    percent = 100 * np.mean(np.array(p_values) < 0.05)
+    return {"setting": f"false alarms: {name}", f"of {size}": percent, "met": percent < 7}

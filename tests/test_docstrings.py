@@ -11,6 +11,7 @@ from medbench.benchmarks.benchmd.comparison import Transfers
 from medbench.core.results import Inference
 from medbench.data.audit import Audit
 from medbench.display.summary import Summary
+from medbench.loading import Model
 from medbench.reporting.report import Report
 
 NAMES = {
@@ -26,15 +27,16 @@ NAMES = {
 FUNCTIONS = [name for name, value in NAMES.items() if inspect.isfunction(value)]
 # What docs/api.md lists under each result.
 MEMBERS = {
-    medbench.Run: "params benchmark mark folder but over_seeds from_notebook",
+    medbench.Run: "params benchmark mark folder but over_seeds over_folds from_notebook",
     plugins.Dataset: "task classes splits balance faults skipped",
-    plugins.Split: "images labels ids patients truth spacing_mm texts subset",
+    plugins.Split: "images labels ids patients truth spacing_mm texts columns subset torch mindspore",
+    Model: "predict module inputs classes",
     Audit: "counts findings",
-    Inference: "history table search failures",
+    Inference: "history table thresholds search failures",
     Summary: "scores baseline published notes markdown",
     inspect.signature(medbench.parity).return_annotation: "passed first_layer verdict table",
     inspect.signature(medbench.check_port).return_annotation: "parity pairs markdown",
-    Report: "scores leaderboards rankings reproduction missing pairs timings table markdown save",
+    Report: "scores leaderboards sweeps latex rankings reproduction missing pairs timings table markdown save",
     Transfers: "transfers ranks published_ranks published_transfers",
 }
 

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from helpers import ROOT
 
-from medbench import Run, report, score, stages
+from medbench import Run, load, report, score, stages
 from medbench.cli import main
 
 RELEASE = "e242897"
@@ -76,6 +76,11 @@ def test_runs_checkpoints_and_a_grid_open_whole_and_are_left_as_they_were(store)
         old, new = (np.load(each / "predictions.npz") for each in (folder, again.folder))
         assert new[f"{split}_ids"].tolist() == old[f"{split}_ids"].tolist()
         np.testing.assert_allclose(new[f"{split}_scores"], old[f"{split}_scores"], atol=1e-6)
+        if benchmark != "medvision":  # whose stored predictions are measurements of its model's masks
+            predictions = load(folder).predictions(again.dataset.splits[split])[0]
+            np.testing.assert_allclose(predictions.splits["test"].scores, old[f"{split}_scores"], atol=1e-5)
+        else:
+            assert len(load(folder).predict(again.dataset.splits[split])) == len(again.dataset.splits[split])
         assert stages.score(again).query(f"split == '{split}'")["value"].iloc[0] == pytest.approx(
             headline.value, abs=1e-6
         )

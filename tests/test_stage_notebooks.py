@@ -205,6 +205,8 @@ def test_each_pitfall_shows_whatever_the_seed(seed):
     common, rare, tuned = rows("thresholds", "f1")
     assert common.low > tuned.high and tuned.value > rare.value
     assert np.ptp([each.value for each in rows("thresholds", "auc")]) < 0.05
+    on_test, on_val = rows("choosing", "auc")
+    assert on_test.value >= on_val.value and on_test.value > 0.55
     whole_at_home, whole_away, centre_at_home, centre_away = rows("hospitals", "auc")
     assert whole_at_home.value > centre_at_home.value and centre_away.low > whole_away.high
 

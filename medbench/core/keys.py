@@ -40,7 +40,7 @@ def stage_keys(benchmark: Benchmark, params: Parameters, dataset: Dataset, plan:
     keys["setup"] = files.fingerprint(keys["data"], *run, code("inference"))
     keys["inference"] = files.fingerprint(keys["setup"], params.seed)
     asked = params.model_dump(include=set(SCORING), exclude_none=True)
-    keys["asked"] = files.fingerprint(asked) if asked else ""
+    keys["asked"] = files.fingerprint(asked, code_digest("medbench.metrics.thresholds")) if asked else ""
     scoring = (asked, list(map(plugins.digest, names_in(params.metrics))), code("scoring"))
     keys["scoring"] = files.fingerprint(keys["inference"], dataset.faults, task.environment(), *scoring)
     words = (params.name, dataset.read, dataset.notes, plan.notes, benchmark.citation, benchmark.published_as)

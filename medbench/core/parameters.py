@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, Self, get_args
+from contextlib import suppress
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
@@ -10,6 +11,7 @@ from medbench import settings
 from medbench.cell_objects import hold, is_held
 from medbench.data.classes import canonical
 from medbench.errors import MedbenchError, unknown
+from medbench.metrics.thresholds import RULES, is_rule
 from medbench.user_code import installed
 
 METHODS = "medbench.methods"  # the group of entry points
@@ -18,11 +20,11 @@ _ALIASES = {"torch": "pytorch", "multi-class": "multiclass", "multi-label": "mul
 # Those that bear on how every benchmark reads a user's files.
 READING = (
     *("positive", "image_column", "label_column", "patient_column", "blank", "uncertain"),
-    *("allow_leaks", "allow_partial", "checkpoint_classes"),
+    *("allow_leaks", "allow_partial", "checkpoint_classes", "folds", "fold"),
 )
 OWN_CODE = ("loss", "augment", "optimizer")  # each takes a function, or "file.py:name"
 OWN_TRAINING = (*OWN_CODE, "weight_decay", "balanced")
-SCORING = ("metrics",)  # a run that differs from another in these alone takes its predictions
+SCORING = ("metrics", "threshold")  # a run that differs from another in these alone takes its predictions
 _OBJECTS = ("model", "port", *OWN_CODE)
 
 
@@ -45,6 +47,8 @@ class Parameters(BaseModel):
     """None leaves a setting to the recipe or the dataset."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    # Runs that differ in these alone are a sweep, from which a report chooses on validation.
+    hyperparameters: ClassVar[tuple[str, ...]] = ("epochs", "lr", "batch_size", "weight_decay", "balanced")
 
     backend: Literal["pytorch", "mindspore"] = "pytorch"
     device: Literal["cpu", "cuda", "ascend"] = "cpu"
@@ -61,6 +65,9 @@ class Parameters(BaseModel):
     augment: str | None = None
     optimizer: str | None = None
     metrics: str | None = None
+    threshold: float | str | None = None
+    folds: int | None = Field(None, ge=2, le=100)
+    fold: int | None = Field(None, ge=0)
     name: str | None = Field(None, max_length=80)
     threads: int | None = Field(None, ge=1, le=1024)
     limit: int | None = Field(None, ge=2)
@@ -109,7 +116,8 @@ class Parameters(BaseModel):
             if name not in cls.model_fields:
                 raise unknown("parameter", name, cls.model_fields)
         try:
-            return cls.model_validate(given)
+            params = cls.model_validate(given)
+            return params.model_copy(update={"fold": 0}) if params.folds and params.fold is None else params
         except ValidationError as error:
             fault = error.errors()[0]
             name = str(fault["loc"][0])
@@ -124,6 +132,25 @@ class Parameters(BaseModel):
     def _choices(cls, name: str) -> list[str]:
         options = get_args(cls.model_fields[name].annotation)
         return [choice for option in options for choice in get_args(option) or [option] if isinstance(choice, str)]
+
+    @field_validator("threshold")
+    @classmethod
+    def _a_threshold(cls, given: float | str | None) -> float | str | None:
+        if given is None:
+            return None
+        if is_rule(rule := "".join(str(given).lower().replace("≥", ">=").split())):
+            return rule
+        with suppress(ValueError):
+            if 0 <= float(given) <= 1:
+                return float(given)
+        raise ValueError(f"Give {RULES}")
+
+    @field_validator("fold")
+    @classmethod
+    def _one_of_the_folds(cls, fold: int | None, info: ValidationInfo) -> int | None:
+        if fold is not None and fold >= (info.data.get("folds") or 0):
+            raise ValueError("It counts from 0, and must be below folds. Set that too")
+        return fold
 
     @field_validator(*OWN_CODE)
     @classmethod

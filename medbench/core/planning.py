@@ -8,6 +8,7 @@ from medbench import backends, files
 from medbench.cell_objects import is_traceless
 from medbench.core.method import Method, Plan
 from medbench.core.parameters import OWN_CODE, OWN_TRAINING, Parameters
+from medbench.core.thresholds import check_threshold
 from medbench.data.cases import Dataset
 from medbench.data.classes import comparable
 from medbench.errors import MedbenchError, Unavailable, listing
@@ -27,6 +28,7 @@ def plan_run(method: Method, params: Parameters, dataset: Dataset, *, published:
             f"{dataset.name} keeps its own positive class, {dataset.positive!r}. Leave positive unset; "
             "`medbench score RUN --positive CLASS` scores a finished run by another."
         )
+    check_threshold(params, dataset)
     if params.checkpoint is None:
         plan = method.configure(params, dataset)
         _check_taken(plan, params, dataset)

@@ -50,6 +50,8 @@ class _Params(TypedDict):
     device: Literal["cpu", "cuda", "ascend"]
     recipe: Literal["fast", "paper"]
     name: NotRequired[str | None]
+    folds: NotRequired[Annotated[int, msgspec.Meta(ge=2, le=100)] | None]
+    fold: NotRequired[int | None]
 
 
 class _Dataset(TypedDict):
@@ -64,6 +66,11 @@ class _Dataset(TypedDict):
     cases: dict[str, int]
 
 
+class _Folds(TypedDict):
+    data: str
+    code: str
+
+
 class Manifest(TypedDict):
     benchmark: Annotated[str, msgspec.Meta(pattern=r"^\w{1,40}\Z")]
     params: _Params
@@ -72,6 +79,7 @@ class Manifest(TypedDict):
     partial: NotRequired[bool]
     leak: NotRequired[str]
     comparable: bool
+    folds: NotRequired[_Folds]
     dataset: _Dataset
     model: str
     framework: str

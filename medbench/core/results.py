@@ -1,8 +1,9 @@
 """What the inference stage hands back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from medbench.core.registry import get_task
@@ -10,7 +11,7 @@ from medbench.core.task import Task
 from medbench.data.cases import marked
 from medbench.data.predictions import Predicted, Predictions
 from medbench.display import tables
-from medbench.errors import unknown
+from medbench.errors import MedbenchError, listing, unknown
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,6 +39,29 @@ class Inference:
         if len(table):
             table["chosen"] = [self.record["chosen"].items() <= each.items() for each in self.record["search"]]
         return marked(table, self.mark)
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """The run's threshold for each judged class, as given or as fitted on val. It is empty if the run has none."""
+        return self.record.get("thresholds", {})
+
+    def rows_of(self, selection: pd.DataFrame) -> tuple[str, np.ndarray]:
+        """Return the split and the rows of a selection of `stages.cases`, in the selection's order."""
+        if not {"id", "split"} <= set(selection.columns) or selection["split"].nunique() != 1:
+            raise MedbenchError("Give rows of stages.cases(run) from one split, as by .query(\"split == 'test'\").")
+        name, cases = self.split(selection["split"].iloc[0])
+        rows = pd.Index(cases.ids.astype(str)).get_indexer(selection["id"].astype(str))
+        if (rows < 0).any():
+            raise MedbenchError(f"{listing(selection['id'][rows < 0])} is not among this run's {name} cases.")
+        return name, rows
+
+    def of(self, cases: "str | pd.DataFrame | None") -> tuple["Inference", str]:
+        """Return the inference on a selection of `stages.cases`, or all of it for a split's name, with that name."""
+        if not isinstance(cases, pd.DataFrame):
+            return self, self.split(cases)[0]
+        name, rows = self.rows_of(cases)
+        predictions = replace(self.predictions, splits={name: self.predictions.splits[name].subset(rows)})
+        return replace(self, title=f"{len(rows)} chosen cases of {self.title}", predictions=predictions), name
 
     def split(self, name: str | None = None) -> tuple[str, Predicted]:
         """Return the named split, or else the test split or the first target."""

@@ -13,10 +13,13 @@ from medbench.core.benchmark import Benchmark
 from medbench.core.keys import benchmark_code, stage_keys
 from medbench.core.method import Method, Plan
 from medbench.core.notebook import parameters_in
+from medbench.core.parameters import names_in
 from medbench.core.planning import plan_run
 from medbench.core.registry import get_benchmark
+from medbench.core.thresholds import DECISIONS
 from medbench.core.user_method import find_method
 from medbench.data.cases import Dataset, mark, task_suffix
+from medbench.data.folds import folded
 from medbench.display.tables import escape, named
 from medbench.errors import MedbenchError
 from medbench.user_code import is_reference
@@ -34,7 +37,9 @@ class PlannedRun:
 
     @cached_property
     def dataset(self) -> Dataset:
-        return self.benchmark.load(self.params)
+        dataset, params = self.benchmark.load(self.params), self.params
+        # Our loaders draw the folds themselves, since they go on to derive things from the splits.
+        return folded(dataset, params.folds, params.fold or 0) if params.folds and not dataset.folded_from else dataset
 
     @cached_property
     def method(self) -> Method:
@@ -93,10 +98,22 @@ class PlannedRun:
         return mark(self.plan.synthetic, self.plan.reduced, self.dataset.partial, self.dataset.leak)
 
     @property
+    def recipe(self) -> str:
+        """The recipe as reports show it, with the threshold and the fold."""
+        params, parts = self.params, [self.plan.recipe]
+        parts += [] if params.threshold is None else [f"threshold={params.threshold}"]
+        return ", ".join([*parts, f"fold {params.fold} of {params.folds}"] if params.folds else parts)
+
+    @property
+    def further_metrics(self) -> tuple[str, ...]:
+        """Those that it reports beyond its benchmark's."""
+        return (*(() if self.params.threshold is None else DECISIONS), *names_in(self.params.metrics))
+
+    @property
     def title(self) -> str:
         where = f"{self.plan.framework} on {self.params.device}"
         task = task_suffix(self.dataset.task)
-        title = f"{self.dataset.name}{task}, {self.plan.model}, {self.plan.recipe}, {where}, seed {self.params.seed}"
+        title = f"{self.dataset.name}{task}, {self.plan.model}, {self.recipe}, {where}, seed {self.params.seed}"
         return named(self.params.name, title)
 
     @property
@@ -161,6 +178,12 @@ class Run(PlannedRun):
             raise MedbenchError(f"The number of seeds is {count!r}. Give a whole number, 1 or more.")
         given = self.params.model_dump()
         return [Run(self.benchmark, **given | {"seed": self.params.seed + offset}) for offset in range(count)]
+
+    def over_folds(self, count: int) -> list["Run"]:
+        """Return the runs of a cross-validation. A report pools their test cases into one row."""
+        given = self.params.model_dump() | {"folds": count, "fold": 0}
+        folds = self.benchmark.parameters.parse(given).folds or 0
+        return [Run(self.benchmark, **given | {"fold": fold}) for fold in range(folds)]
 
     def __repr__(self) -> str:
         return "\n".join([self.verdict, self.title, *self.dataset.read, *self.notes])

@@ -18,7 +18,7 @@ BASELINE_COLUMNS = ["metric", "split", "baseline", "difference", "low", "high", 
 
 
 def run_metrics(
-    benchmark: Benchmark | None, predictions: Predictions, split: str, more: Sequence[str] = ()
+    benchmark: Benchmark | None, predictions: Predictions, split: str, more: Sequence[str | Metric] = ()
 ) -> list[str | Metric]:
     """Return the metrics that a run reports, with the headline first. Each plug-in is a `Metric`, and not a name."""
     task = get_task(predictions.task)
@@ -35,6 +35,7 @@ def run_metrics(
 
 def run_scorer(benchmark: Benchmark, predictions: Predictions, split: str, metrics: Sequence[str | Metric]) -> Scorer:
     scorer = benchmark.scorer(predictions, split, plugins.names_in(metrics))
+    scorer.declaring(get_task(predictions.task).metrics)
     scorer.inputs = scorer.inputs or partial(plugins.stored_cases, predictions, split)
     return plugins.with_plugins(scorer, metrics)
 

@@ -12,19 +12,21 @@ from medbench.backends.interrupts import resumable
 from medbench.cell_objects import running
 from medbench.core import store
 from medbench.core.inference import run_inference
-from medbench.core.keys import data_keys
-from medbench.core.parameters import names_in
+from medbench.core.keys import code_of, data_keys
+from medbench.core.parameters import OWN_CODE
 from medbench.core.records import AuditRecord, read_record
+from medbench.core.registry import get_task
 from medbench.core.results import Inference
 from medbench.core.run import Run
 from medbench.core.scoring import score_splits
 from medbench.core.store import BASELINE_PREDICTIONS, BASELINE_SCORES, PREDICTIONS, SCORES, SKIPPED, SUMMARY
+from medbench.core.thresholds import with_threshold
 from medbench.data import audit as auditing
 from medbench.data.cases import Dataset, marked
 from medbench.data.predictions import Predictions
 from medbench.display import tables
 from medbench.display.summary import Summary
-from medbench.errors import within_memory
+from medbench.errors import listing, within_memory
 from medbench.provenance import hardware, provenance
 from medbench.training.loop import JOURNAL, RESUME_FILE
 
@@ -83,12 +85,19 @@ def infer(run: Run) -> Inference:
 
     def work() -> Written:
         if borrowed := store.borrow_inference(run.folder, run.keys["inference"]):
-            return borrowed
-        with within_memory(run.params.device), running(run.params.objects):
-            written, record = run_inference(
-                run.method, run.params, run.dataset, run.plan, run.folder, baseline=run.benchmark.baseline
+            written, record = borrowed
+        else:
+            with within_memory(run.params.device), running(run.params.objects):
+                written, record = run_inference(
+                    run.method, run.params, run.dataset, run.plan, run.folder, baseline=run.benchmark.baseline
+                )
+            record |= {"hardware": hardware(), "threads": run.params.thread_count}
+        if record.pop("thresholds", None) or run.params.threshold is not None:
+            predictions, record["thresholds"] = with_threshold(
+                Predictions.load(run.folder / PREDICTIONS), run.params.threshold
             )
-        return written, record | {"hardware": hardware(), "threads": run.params.thread_count}
+            predictions.save(run.folder / PREDICTIONS)
+        return written, record
 
     if run.params.objects and not store.finished(run.folder, "inference", run.keys["inference"]):
         run.renew()
@@ -103,21 +112,13 @@ def infer(run: Run) -> Inference:
 
 @resumable()
 def score(run: Run) -> pd.DataFrame:
-    """Score the run's predictions.
-
-    Args:
-        run: The run, which is trained first if need be.
-
-    Returns:
-        One row for each metric, split and group, with its 95% interval.
-
-    >>> stages.score(run).query("split == 'test' and group == 'all'")
-    """
+    """Score the run's predictions, and return one row for each metric, split and group."""
     inference = infer(run)
 
     def work() -> Written:
         baseline = Predictions.load(run.folder / BASELINE_PREDICTIONS) if "baseline" in inference.record else None
-        scores, differences = score_splits(run.benchmark, inference.predictions, baseline, names_in(run.params.metrics))
+        scores, differences = score_splits(run.benchmark, inference.predictions, baseline, run.further_metrics)
+        scores.attrs["notes"] += _threshold_note(run, inference.thresholds)
         optional = {BASELINE_SCORES: differences, SKIPPED: pd.DataFrame(run.dataset.faults)}
         contents = {SCORES: scores, **{name: table for name, table in optional.items() if len(table)}}
         contents |= run.benchmark.export(inference.predictions, scores, run.dataset, run.folder.name)
@@ -177,6 +178,13 @@ def summarize(run: Run) -> Summary:
     return summary
 
 
+def _threshold_note(run: Run, thresholds: dict[str, float]) -> list[str]:
+    if not isinstance(rule := run.params.threshold, str):
+        return [] if rule is None else [f"A case is positive if its score is above {rule:g}."]
+    fitted = listing((f"{value:.6g} for {name!r}" for name, value in thresholds.items()), 20)
+    return [f"A case is positive from a score of {fitted}, fitted on val by {rule}. So val's scores are optimistic."]
+
+
 def stored_baseline(folder: Path) -> pd.DataFrame:
     """Return the baseline's name and scores, and the run's paired differences from them, if it has a baseline."""
     entries = store.read_manifest(folder)["stages"]
@@ -226,8 +234,17 @@ def _header(run: Run) -> dict[str, Any]:
             "shape": dataset.shape,
             "cases": {name: len(split) for name, split in dataset.splits.items()},
         },
-        **{name: getattr(plan, name) for name in ("model", "framework", "framework_version", "recipe", "overrides")},
+        **{name: getattr(plan, name) for name in ("model", "framework", "framework_version", "overrides")},
+        "recipe": run.recipe,
+        **({"folds": _folds(run)} if dataset.folded_from else {}),
         "settings": plan.settings,
         "submitted": bool(run.method.submitted),
         "setup_key": files.fingerprint(run.keys["setup"], run.keys["asked"]),
     }
+
+
+def _folds(run: Run) -> dict[str, str]:
+    """Return what the runs of one cross-validation share: their data, and their code."""
+    own = [] if run.method.submitted else [run.plan.settings.get(name) for name in ("source", "backbone", *OWN_CODE)]
+    code = code_of("inference", run.benchmark, get_task(run.dataset.task))
+    return {"data": run.dataset.folded_from, "code": files.fingerprint(code, run.plan.framework_version, own)}

@@ -1,10 +1,11 @@
 """What a task gives the stages: how its predictions are scored, read, exported and shown."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from medbench.data.cases import Dataset
 from medbench.data.predictions import Predicted, Predictions
 from medbench.errors import MedbenchError
 from medbench.metrics.plugins import stored_cases
-from medbench.metrics.scorer import Metric, Scorer
+from medbench.metrics.scorer import Metric, Scorer, per_case_values
 
 if TYPE_CHECKING:
     from medbench.core.results import Inference
@@ -41,7 +42,9 @@ class Task(ABC):
     baseline: Baseline | None = None
     # These are named, and imported on use, so that a run pays for neither the readers nor matplotlib.
     reader = ""  # the function behind `read_predictions`
-    plots = "medbench.tasks.plots.plain"  # the module of ours that has `samples`, `best_to_worst` and `figures`
+    plots = "medbench.tasks.plots.plain"  # the module of ours that draws its figures
+    case_columns: Mapping[str, str] = MappingProxyType({"label": "truth"})  # `table`'s columns, as `cases` calls them
+    pooled_metrics: Collection[str] = ()  # those that mean little for one case
     named_in_reports = True
     has_rules = False  # whether `score` takes `rules` and `label_tables` for it
     computes_truth = False  # so that processors may round it differently
@@ -58,6 +61,11 @@ class Task(ABC):
     def lower_is_better(self) -> list[str]:
         """The names of the metrics whose best value is the lowest."""
         return [metric.name for metric in self.metrics if not metric.higher_is_better]
+
+    @property
+    def plugged_in(self) -> set[str]:
+        """The names of the metrics that have a `compute` of their own."""
+        return {metric.name for metric in self.metrics if metric.compute}
 
     def environment(self) -> object:
         """Return, as JSON, whatever on this machine bears on the scores."""
@@ -81,6 +89,26 @@ class Task(ABC):
         table.insert(0, "patient", cases.patients)
         return table
 
+    def cases(self, predictions: Predictions, split: str) -> pd.DataFrame:
+        """Return `table` with each case's `truth`, its `prediction` and its own scores."""
+        table, cases = self.table(predictions, split).rename(columns=self.case_columns), predictions.splits[split]
+        if cases.labels is not None:
+            ours = [name for name in self.usual_metrics(cases) if name not in self.pooled_metrics and name not in table]
+            scorer = self.scorer(predictions, split, [name for name in ours if name not in self.plugged_in])
+            table = table.assign(**per_case_values(scorer))
+        return table
+
+    def rows_in(self, dataset: Dataset, split: str, ids: np.ndarray) -> np.ndarray:
+        """Return the row of the dataset's split that each predicted case comes from."""
+        cases = dataset.splits[split]
+        first = {
+            name: row
+            for column in (cases.sources, cases.ids)
+            if column is not None
+            for row, name in reversed(list(enumerate(column.tolist())))
+        }
+        return np.array([first[name] for name in ids.tolist()], int)
+
     def failures(self, predictions: Predictions) -> pd.DataFrame:
         """Return why predictions could not be read, with examples."""
         return pd.DataFrame()
@@ -102,8 +130,7 @@ class Task(ABC):
     def read_stored(self, predictions: Predictions, source: str, options: Options) -> Problem:
         """Make a problem of a stored run's predictions, on the split that `options` names."""
         cases, table = options.cases_in(predictions, source)
-        computed = {metric.name for metric in self.metrics if metric.compute}
-        ours = [name for name in self.usual_metrics(cases) if name not in computed]
+        ours = [name for name in self.usual_metrics(cases) if name not in self.plugged_in]
         scorer = self.scorer(predictions, options.split, options.choose(ours))
         scorer.inputs = scorer.inputs or partial(stored_cases, predictions, options.split)
         return Problem(scorer, table.texts("id"), [table], self.truth_digest(cases, scorer.metrics), options.split)
@@ -120,6 +147,10 @@ class Task(ABC):
     def best_to_worst(self, inference: "Inference", dataset: Dataset, split: str | None = None) -> "Canvas":
         """Draw the best, the median and the worst case."""
         return resolve_name(self.plots).best_to_worst(inference, dataset, split)
+
+    def draw_cases(self, inference: "Inference", dataset: Dataset, split: str, captions: Mapping[int, str]) -> "Canvas":
+        """Draw the predicted cases in these rows, each under its caption."""
+        return resolve_name(self.plots).draw_cases(inference, dataset, split, captions)
 
     def figures(self, inference: "Inference", dataset: Dataset) -> dict[str, "Canvas"]:
         """Return the figures that the summary stage saves, by name."""

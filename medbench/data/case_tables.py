@@ -16,7 +16,7 @@ from medbench.data.locating import Locator
 from medbench.data.roles import SPLIT_NAMES, Roles, find_roles
 from medbench.errors import MedbenchError, listing, parameter
 from medbench.io.names import as_written, stem_of
-from medbench.io.table import Table
+from medbench.io.table import INDEX, Table
 
 
 def described(
@@ -58,6 +58,9 @@ def described(
         columns["mask"] = [*_paths(roles.labels[0], locator)]
     elif roles.labels:
         columns["label"] = [*_labels(found, cases, roles, choices, labelled)]
+    if others := [header for header in table.columns if header not in {*roles.taken, INDEX}]:
+        texts = (np.where(table.blanks(header), "", table.texts(header)).tolist() for header in others)
+        columns["metadata"] = [dict(zip(others, row, strict=True)) for row in zip(*texts, strict=True)]
     for role, cells in columns.items():
         for case, cell in zip(cases, cells, strict=True):
             setattr(case, role, cell)

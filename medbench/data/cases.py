@@ -14,6 +14,7 @@ from medbench.data.as_examples import AsExamples
 from medbench.data.examples import Form
 from medbench.data.faults import Fault
 from medbench.errors import Unavailable
+from medbench.io.scan import pixel_digest
 from medbench.targets import TARGETS, Target, target_of
 
 LabelTask = Literal["binary", "multiclass", "ordinal", "multilabel"]
@@ -118,6 +119,7 @@ class Split:
         sources: The images' paths.
         texts: The reports.
         digests: Those of the images' own pixels, where `images` holds them resized.
+        metadata: For each case, a dict of the other columns of a user's table.
     """
 
     images: Images
@@ -129,6 +131,7 @@ class Split:
     sources: np.ndarray | None = None
     texts: np.ndarray | None = None
     digests: np.ndarray | None = None
+    metadata: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -137,6 +140,17 @@ class Split:
     def owners(self) -> np.ndarray:
         """Each case's patient. Where patients are unknown, each case is its own."""
         return self.ids if self.patients is None else self.patients
+
+    @property
+    def columns(self) -> pd.DataFrame:
+        """A table of the other columns of the user's own, as text, with a row for each case."""
+        rows = [{}] * len(self) if self.metadata is None else self.metadata.tolist()
+        return pd.DataFrame(rows, pd.Index(self.ids, name="id"))
+
+    def pixel_digests(self) -> np.ndarray:
+        if self.digests is not None:
+            return self.digests
+        return np.fromiter((pixel_digest(image) for block in self.images.blocks() for image in block), np.uint64)
 
     def subset(self, index: np.ndarray) -> "Split":
         """Return the cases in these rows."""
@@ -214,6 +228,7 @@ class Dataset:
     scored: tuple[str, ...] = ()
     withheld: int = 0
     checkpoint_classes: tuple[str, ...] = ()
+    folded_from: str = ""  # for one fold of a cross-validation, the checksum of the whole
     official_splits: bool = True  # they are those of the published figures
     fractions: dict[int, np.ndarray] = field(default_factory=dict)  # the rows of the training split, by per cent
     # Where the images are normalised examples, and not 8-bit: their kind and form, a checksum of the training ones,

@@ -58,5 +58,7 @@ class Choices:
     uncertain: str | None = None
     allow_leaks: bool = False
     allow_partial: bool = False
+    folds: int | None = None
+    fold: int | None = None
     order: tuple[str, ...] = ()
     seen: Seen | None = None

@@ -9,9 +9,9 @@ from medbench import files
 from medbench.data.cases import LEAKY, POSSIBLY_LEAKY, SPLITS, Dataset, Split
 from medbench.data.choices import Choices, Seen
 from medbench.data.faults import EXCLUSIONS, INCOMPLETE, SKIPPED_LABEL, Fault
+from medbench.data.folds import folded
 from medbench.data.splitting import linked
 from medbench.errors import MedbenchError, listing, parameter
-from medbench.io.scan import pixel_digest
 
 _DEVELOPMENT = ("train", "val")
 _ALLOW_LEAKS = f"{parameter('allow_leaks', 'true')}, which marks the result as {LEAKY}"
@@ -31,6 +31,10 @@ def guarded(
     if choices.strict and dataset.faults:
         named = " ".join(dataset.remarks[len(dataset.notes) :])
         raise MedbenchError(f"{dataset.name} has {len(dataset.faults)} faults. {named} Repair them, or unset strict.")
+    if choices.folds:
+        if choices.seen:
+            raise MedbenchError("Each fold trains a model of its own, so folds cannot go with a checkpoint. Unset one.")
+        dataset = folded(dataset, choices.folds, choices.fold or 0)
     if choices.seen is None:
         dataset = _with_leaks(dataset, choices)
     else:
@@ -40,15 +44,9 @@ def guarded(
     return _with_losses(dataset, choices, own_faults)
 
 
-def digests_of(split: Split) -> np.ndarray:
-    if split.digests is not None:
-        return split.digests
-    return np.fromiter((pixel_digest(image) for block in split.images.blocks() for image in block), np.uint64)
-
-
 def development_digests(dataset: Dataset) -> np.ndarray:
     """Of every image that could train or select a model, sorted so that they say nothing of patients or files."""
-    parts = [digests_of(split) for name, split in dataset.splits.items() if name in _DEVELOPMENT]
+    parts = [split.pixel_digests() for name, split in dataset.splits.items() if name in _DEVELOPMENT]
     digests = np.unique(np.concatenate([dataset.development, *parts]))
     return digests[digests != 0]
 
@@ -61,7 +59,7 @@ def _with_leaks(dataset: Dataset, choices: Choices) -> Dataset:
         # The audit compares a public set's images, and keeps its result.
         note = f"The set's own splits share {' '.join(causes)}. That is a leak, and inflates the scores."
         return dataset.noting(note) if causes else dataset
-    digests = {name: digests_of(split) for name, split in splits.items()}
+    digests = {name: split.pixel_digests() for name, split in splits.items()}
     if len(images := _shared([each[each != 0] for each in digests.values()])):
         copies = [f"{name}[{case}]" for name in splits for case in splits[name].ids[digests[name] == images[0]]]
         causes.append(f"identical images ({len(images):,} in all, such as {listing(copies, 3)})")
@@ -125,7 +123,7 @@ def _known(dataset: Dataset, seen: Seen, also_seen: Callable[[Split], np.ndarray
     known = {name: np.full(len(split), own and name in _DEVELOPMENT) for name, split in splits.items()}
     if unchanged and dataset.origin != "user":
         return known  # a named set keeps its test split, and the audit shows what leaks into it
-    digests = {name: digests_of(split) for name, split in splits.items()}
+    digests = {name: split.pixel_digests() for name, split in splits.items()}
     listed = dataset.origin == "official" and dataset.name == seen.name and bool(seen.tested)
     for name, split in splits.items():
         if seen.digests is not None:
@@ -165,6 +163,7 @@ def _with_losses(dataset: Dataset, choices: Choices, own_faults: Sequence[Fault]
     own = set(own_faults)
     incomplete = any(each.lost == "case" and each.kind in INCOMPLETE and each not in own for each in dataset.faults)
     idle = set(SPLITS) - set(dataset.scored) - {"test"} if dataset.scored else {"train"}
+    idle = set() if dataset.folded_from else idle  # every case is some fold's test case
     lost = [
         each for each in own_faults if each.lost != "clipped" and each.kind not in EXCLUSIONS and each.split not in idle
     ]

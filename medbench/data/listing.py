@@ -1,7 +1,7 @@
 """What a dataset's folder or table holds, before any image is opened."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -53,6 +53,7 @@ class Case:
     fault: Fault | None = None  # why it cannot be used
     channels: tuple[Path, ...] = ()  # its further files: other channels, a second view, a record's samples
     text: str | None = None
+    metadata: dict[str, object] = field(default_factory=dict)  # for subgroups, such as its site
     name: str | None = None  # its file, as a table writes it
     alias: str | None = None  # its name in split lists, if that is not its id
     place: str = ""  # where it is listed, for a message
@@ -139,6 +140,12 @@ class Listing:
             for index in () if isinstance(case.classes, Fault) else case.classes:
                 table[row, index] = True
         return table
+
+
+def metadata_of(cases: Iterable[Case]) -> np.ndarray | None:
+    """Return the cases' metadata as a column of a split, if they have any."""
+    column = np.array([case.metadata for case in cases], object)
+    return column if any(column) else None
 
 
 def split_named_in(path: Path | str) -> str | None:

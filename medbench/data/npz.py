@@ -1,5 +1,6 @@
 """Datasets in MedMNIST's layout: one .npz with `{train,val,test}_{images,labels}`."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -47,7 +48,13 @@ def read_npz(path: Path, checksum: str, task: LabelTask | None = None, choices: 
     encoded = settled(encoded, choices) if choices else encoded
     patients = {split: ids.ravel().astype(str) for split, ids in per_case("patients").items()}
     splits = {
-        split: Split(Images.of(array), encoded.labels.get(split), np.arange(len(array)), patients.get(split))
+        split: Split(
+            Images.of(array),
+            encoded.labels.get(split),
+            np.arange(len(array)),
+            patients.get(split),
+            metadata=_metadata(archive, split, len(array)),
+        )
         for split, array in arrays.items()
     }
     return Dataset(
@@ -61,6 +68,18 @@ def read_npz(path: Path, checksum: str, task: LabelTask | None = None, choices: 
         files_checksum=checksum,
         objections=encoded.objections,
     )
+
+
+def _metadata(archive: Archive, split: str, cases: int) -> np.ndarray | None:
+    """Return the split's other arrays of one value for each case, such as `test_site`."""
+    columns = {}
+    for name in (name for name in archive.names if name.startswith(f"{split}_")):
+        if (header := name.removeprefix(f"{split}_")) not in ("images", "labels", "patients"):
+            with suppress(MedbenchError):  # such as a pickled array, which no run needs
+                if (values := archive.read(name)).shape in ((cases,), (cases, 1)):
+                    columns[header] = values.ravel().astype(str).tolist()
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    return np.array(rows, object) if rows else None
 
 
 def _images(archive: Archive, name: str) -> np.ndarray:

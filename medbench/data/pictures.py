@@ -16,7 +16,7 @@ from medbench.data.examples import Examples, Form
 from medbench.data.faults import Fault, lost, refuse_if_most, summary_of
 from medbench.data.identifying import Contents, identify
 from medbench.data.labels import encode_listing
-from medbench.data.listing import Case, Listing
+from medbench.data.listing import Case, Listing, metadata_of
 from medbench.data.splitting import split_listing, split_public
 from medbench.errors import MedbenchError
 from medbench.io.images import read_image
@@ -57,6 +57,7 @@ def read_pictures(found: Listing, size: int, choices: Choices) -> Dataset:
         np.array([case.title for case in cases]),
         np.array([case.owner for case in cases]) if any(case.patient for case in cases) else None,
         digests=np.array([case.digest for case in cases], np.uint64),
+        metadata=metadata_of(cases),
     )
     content = files.fingerprint([files.checksum(case.image) for case in cases], size)
     assigned = np.array([case.split for case in cases])

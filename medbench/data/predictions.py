@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from medbench.data.cases import Dataset, Split, lazy
 from medbench.data.classes import comparable
 from medbench.targets import target_of
 
-_COLUMNS = ("ids", "patients", "scores", "labels", "spacing_mm", "classes", "embeddings")
+_COLUMNS = ("ids", "patients", "scores", "labels", "spacing_mm", "classes", "embeddings", "thresholds")
 _PER_CASE = ("found", "truth")
 
 
@@ -33,6 +34,7 @@ class Predicted:
         texts: Answers in words. A measurement is its whole record, and retrieval has its pool of reports. A generated
             report is a row of three: itself, its truncated reference and its full one.
         embeddings: For retrieval, each image's and its report's, shaped (cases, 2, width).
+        thresholds: Where the run has a threshold, the score that each case must exceed, for each judged class.
     """
 
     ids: np.ndarray
@@ -45,6 +47,22 @@ class Predicted:
     texts: np.ndarray | None = None
     classes: np.ndarray | None = None  # where this split has its own
     embeddings: np.ndarray | None = None
+    thresholds: np.ndarray | None = None
+
+    @property
+    def threshold(self) -> float | np.ndarray:
+        return 0.5 if self.thresholds is None else self.thresholds
+
+    def subset(self, rows: np.ndarray) -> "Predicted":
+        """Return the cases in these rows."""
+        columns = {name: column for name, column in vars(self).items() if column is not None and name != "classes"}
+        return replace(self, **{name: column[rows] for name, column in columns.items()})
+
+    @classmethod
+    def joined(cls, parts: Sequence["Predicted"]) -> "Predicted":
+        """Return the cases of all the parts, which have the same columns."""
+        names = [name for name, column in vars(parts[0]).items() if column is not None and name != "classes"]
+        return replace(parts[0], **{name: np.concatenate([vars(part)[name] for part in parts]) for name in names})
 
     @classmethod
     def of(cls, split: Split, scores: np.ndarray, found: np.ndarray | None = None) -> "Predicted":

@@ -18,7 +18,7 @@ from medbench.data.classes import canonical, comparable
 from medbench.data.columns import NO_COLUMN
 from medbench.data.faults import Fault, Unusable, in_split, refuse_if_most
 from medbench.data.inspection import Inspected, inspect
-from medbench.data.listing import Listing
+from medbench.data.listing import Listing, metadata_of
 from medbench.data.mask_files import set_coding
 from medbench.data.splitting import split_listing, split_public
 from medbench.errors import MedbenchError, listing, unknown
@@ -245,6 +245,7 @@ def _split(members: list[_Labelled], known_patients: bool) -> Split:
         spacing_mm=np.array([case.spacing_mm or [np.nan] * len(case.shape[:-1]) for case in cases]),
         sources=np.array([str(case.entry.image) for case in cases]),
         digests=np.array([case.entry.digest for case in cases], np.uint64),
+        metadata=metadata_of(case.entry for case in cases),
     )
 
 

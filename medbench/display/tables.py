@@ -55,6 +55,10 @@ def figure(value: float) -> str:
     return "undefined" if pd.isna(value) else f"{value:.3f}"
 
 
+def share(value: float) -> str:
+    return "" if math.isnan(value) else f"{value:.0%}"
+
+
 def difference(value: float, low: float, high: float, digits: int = 3) -> str:
     if pd.isna(value):
         return "undefined"

@@ -44,6 +44,8 @@ _ENCODER_RATES = {True: 0.3, False: 0.02}  # by whether it has batch normalisati
 
 
 class BackboneParameters(Parameters):
+    hyperparameters = (*Parameters.hyperparameters, "input_size")
+
     transfer: Literal["linear", "finetune"] | None = None
     input_size: int | None = Field(None, ge=16, le=1024)
 

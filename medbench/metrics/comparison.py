@@ -46,8 +46,12 @@ def comparison_table(
     seed: int = 0,
     groups: Mapping[str, np.ndarray] | None = None,
     all_pairs: bool = False,
+    resampled: dict[tuple[str, str], np.ndarray] | None = None,
 ) -> pd.DataFrame:
-    """`value` is a model's mean over its seeds, less the first model's or, with `all_pairs`, each earlier one's."""
+    """`value` is a model's mean over its seeds, less the first model's or, with `all_pairs`, each earlier one's.
+
+    `resampled` is filled with that difference in each resample of all the cases, by model and metric.
+    """
     names = list(models)
     pairs = list(combinations(names, 2)) if all_pairs else [(names[0], name) for name in names[1:]]
     rows, fewest = [], len(patients)
@@ -56,9 +60,13 @@ def comparison_table(
         for first, second in pairs:
             for key in (key for key in sides[first].observed if key in sides[second].observed):
                 basis = models[first][0].basis(key)
-                count = sample.patients_among(basis.counted if basis.trials is None else basis.trials)
+                count = sample.size_of(basis)
                 fewest = min(fewest, count)
-                value, low, high, p = _difference(sides[first], sides[second], key, count)
+                paired = sides[second].replicates[key].mean(axis=0) - sides[first].replicates[key].mean(axis=0)
+                bounds = models[first][0].bounds.get(key[0], (0, 1))
+                value, low, high, p = _difference(sides[first], sides[second], key, paired, count, bounds)
+                if resampled is not None and group == ALL:
+                    resampled[second, key[0]] = paired
                 exact = _delong([*models[first], *models[second]], sample) if key[0] == "auc" else np.nan
                 n = int((basis.counted & sample.members).sum())
                 rows.append((second, first, key[0], split, group, value, low, high, n, p, np.nan, exact))
@@ -69,18 +77,26 @@ def comparison_table(
     return table
 
 
-def _difference(first: _Side, second: _Side, key: Key, patients: int) -> tuple[float, float, float, float]:
+def _difference(
+    first: _Side, second: _Side, key: Key, paired: np.ndarray, patients: int, bounds: tuple[float, float]
+) -> tuple[float, float, float, float]:
     """A t test on the bootstrap's standard error, with Welch's degrees of freedom where seeds add to it."""
     value = float(second.observed[key].mean() - first.observed[key].mean())
-    paired = second.replicates[key].mean(axis=0) - first.replicates[key].mean(axis=0)
     paired = paired[~np.isnan(paired)]
     if np.isnan(value) or patients < 2 or len(paired) < 2:
         return value, np.nan, np.nan, np.nan
-    parts = [(paired.var(ddof=1), patients - 1), first.seed_variance(key), second.seed_variance(key)]
+    # A bootstrap's variance falls short by a factor of (n - 1) / n.
+    parts = [
+        (paired.var(ddof=1) * patients / (patients - 1), patients - 1),
+        first.seed_variance(key),
+        second.seed_variance(key),
+    ]
     variance = sum(part for part, _ in parts)
     if variance < 1e-24:
-        # Every patient moved alike, which a sign test can judge.
-        return value, value, value, 1.0 if abs(value) < 1e-12 else 0.5 ** (patients - 1)
+        # Every patient moved alike, which a sign test can judge. A share of others might move the other way.
+        unseen, moved, span = 1 - TAIL ** (1 / patients), abs(value) >= 1e-12, bounds[1] - bounds[0]
+        reach = unseen * (2 * abs(value) if moved else span if np.isfinite(span) else abs(first.observed[key][0]) or 1)
+        return value, value - reach, value + reach, 0.5 ** (patients - 1) if moved else 1.0
     freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
     reach = float(special.stdtrit(freedom, 1 - TAIL) * np.sqrt(variance))
     return value, value - reach, value + reach, float(2 * special.stdtr(freedom, -abs(value) / np.sqrt(variance)))

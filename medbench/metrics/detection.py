@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from medbench.metrics.precision import COCO_RECALLS, VOC_2007_RECALLS, Matches, match_greedily, object_cases
-from medbench.metrics.scorer import ALL, Basis, Key, Scorer, Values, by_class, group_names, left_out
+from medbench.metrics.scorer import ALL, Basis, Key, Scorer, Values, by_class, class_basis, group_names, left_out
 
 METRICS = ("ap", "ap50", "ap75", "voc07_ap", "voc_ap")
 BOX = ["x", "y", "width", "height"]
@@ -59,7 +59,7 @@ class Detection(Scorer):
         return values
 
     def basis(self, key: Key) -> Basis:
-        return Basis(self.everyone if key[1] == ALL else self.present[:, self.names.index(key[1])])
+        return Basis(self.everyone, self.present) if key[1] == ALL else class_basis(self.present, key[1], self.names)
 
 
 def _coco_matches(

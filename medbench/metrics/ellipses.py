@@ -7,13 +7,13 @@ import pandas as pd
 
 from medbench.metrics.precision import COCO_RECALLS, Matches, match_greedily, object_cases
 from medbench.metrics.scorer import (
-    ALL,
     Basis,
     Key,
     Metric,
     Scorer,
     Values,
     by_class,
+    class_basis,
     error,
     group_names,
     left_out,
@@ -93,7 +93,7 @@ class Ellipses(Scorer):
     def basis(self, key: Key) -> Basis:
         metric, group = key
         present = self.counts[0 if metric == "ap50" else _ERRORS.index(metric)] > 0
-        return Basis(present.any(axis=1) if group == ALL else present[:, self.names.index(group)])
+        return class_basis(present, group, self.names)
 
 
 def _major_first(ellipses: np.ndarray) -> np.ndarray:

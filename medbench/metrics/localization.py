@@ -42,7 +42,7 @@ class Localization(Scorer):
         self.inputs = lambda: StreamedCases(pairs)
         overlap, size, has_finding, peak = np.array(figures, float).T
         self.dice = ratio(overlap, size)
-        self.images = Ranking(has_finding > 0, peak)
+        self.images, self.has_finding = Ranking(has_finding > 0, peak), has_finding > 0
         if "pixel_auc" in metrics:
             self._rank_pixels(histograms)
         if bits < 53:
@@ -75,7 +75,10 @@ class Localization(Scorer):
         return {(metric, ALL): measures[metric]() for metric in self.metrics}
 
     def basis(self, key: Key) -> Basis:
-        return Basis(~np.isnan(self.dice) if key[0] == "dice" else self.everyone)
+        if key[0] == "dice":
+            return Basis(~np.isnan(self.dice))
+        sides = [self.has_finding, ~self.has_finding] if key[0] == "auc" else [self.has_finding]
+        return Basis(self.everyone, np.column_stack(sides), terms=1)
 
 
 def _rounded(histogram: tuple[np.ndarray, np.ndarray], bits: int) -> tuple[np.ndarray, np.ndarray]:

@@ -66,7 +66,9 @@ def of_function(function: Callable[[Any, Any], float]) -> Metric:
                 values.append(math.nan)  # as when a resample lacks a class
         return values
 
-    return Metric(name_of(function).lstrip("_"), bounds=(-math.inf, math.inf), compute=compute, prepare=prepare)
+    return Metric(
+        name_of(function).partition("(")[0].lstrip("_"), bounds=(-math.inf, math.inf), compute=compute, prepare=prepare
+    )
 
 
 def _one_at_a_time(cases: Cases) -> bool:
@@ -116,6 +118,8 @@ class _WithPlugins(Scorer):
         self.ours, self.width, self.notes, self.binary = ours, ours.width, ours.notes, ours.binary
         self.plugins = {each.name: each for each in wanted if isinstance(each, Metric)}
         self.prepared = {}
+        self.bounds |= ours.bounds
+        self.declaring(())
         for name, metric in self.plugins.items():
             assert ours.inputs is not None
             cases = ours.inputs()

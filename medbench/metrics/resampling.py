@@ -1,13 +1,12 @@
-"""The bootstrap over patients, with resamples expressed as case weights, and its intervals."""
+"""The bootstrap over patients, with resamples expressed as case weights."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from medbench.metrics.scorer import Scorer, Values
+from medbench.metrics.scorer import Basis, Scorer, Values
 
 TAIL = 0.025
 _NUMBERS_PER_BLOCK = 1_000_000
@@ -41,6 +40,15 @@ class Sample:
     def patients_among(self, cases: np.ndarray) -> int:
         return int(np.count_nonzero(np.bincount(self.patient_of[cases & self.members])))
 
+    def size_of(self, basis: Basis) -> int:
+        """Return n such that one more patient could move the score by about 1/n of its range."""
+        patients = self.patients_among(basis.counted)
+        if basis.strata is None or not (
+            sizes := [size for each in basis.strata.T if (size := self.patients_among(each))]
+        ):
+            return patients if basis.strata is None else 0
+        return min((basis.terms or len(sizes)) * min(sizes), self.patients)
+
     def observed(self, scorer: Scorer) -> dict[tuple[str, str], float]:
         return {key: float(value[0]) for key, value in scorer.evaluate(self.members[None].astype(float)).items()}
 
@@ -73,33 +81,3 @@ class Sample:
             counts[:-1] = counts_of(rows).T
             blocks.append(scorer.evaluate(counts.take(self.patient_of, axis=0).T))
         return {key: np.concatenate([block[key] for block in blocks]) for key in (blocks[0] if blocks else ())}
-
-
-def bca_interval(value: float, replicates: np.ndarray, jackknife: np.ndarray, patients: int) -> tuple[float, float]:
-    """The bias-corrected and accelerated 95% interval (Efron, 1987), over the resamples that have a value.
-
-    Student's t stands in for the normal quantile, as a small sample's bootstrap is too narrow (Hesterberg, 2015).
-    """
-    replicates, jackknife = replicates[~np.isnan(replicates)], jackknife[~np.isnan(jackknife)]
-    if np.isnan(value) or patients < 2 or len(replicates) < 2 or not len(jackknife):
-        return np.nan, np.nan
-    tied = np.abs(replicates - value) < 1e-12
-    below = (((replicates < value) & ~tied).sum() + tied.sum() / 2) / len(replicates)
-    bias = special.ndtri(np.clip(below, TAIL, 1 - TAIL))
-    influence = jackknife.mean() - jackknife
-    spread = (influence**2).sum()
-    acceleration = (influence**3).sum() / (6 * spread**1.5) if spread > 1e-24 else 0.0
-    reach = special.stdtrit(patients - 1, 1 - TAIL) * np.sqrt(patients / (patients - 1))
-    ends = bias + np.array([-reach, reach])
-    low, high = np.quantile(replicates, special.ndtr(bias + ends / np.maximum(1 - acceleration * ends, 1e-3)))
-    return float(min(low, value)), float(max(high, value))
-
-
-def share_interval(value: float, replicates: np.ndarray, patients: int) -> tuple[float, float]:
-    """Wilson's interval for a share of successes, at the number of independent trials that the bootstrap implies."""
-    variance = np.nanvar(replicates)
-    trials = value * (1 - value) / variance if variance > 1e-24 else patients
-    reach = special.stdtrit(patients - 1, 1 - TAIL) ** 2 / trials
-    centre, half = value + reach / 2, np.sqrt(reach * value * (1 - value) + reach**2 / 4)
-    low, high = (centre - half) / (1 + reach), (centre + half) / (1 + reach)
-    return float(np.clip(low, 0, value)), float(np.clip(high, value, 1))

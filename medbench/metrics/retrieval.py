@@ -7,16 +7,11 @@ import numpy as np
 from scipy import special
 
 from medbench.errors import MedbenchError
-from medbench.metrics.scorer import ALL, Basis, CaseMeans, Cases, Key
+from medbench.metrics.scorer import ALL, CaseMeans, Cases, Key
 
 CUTOFFS = (1, 5, 10)
 METRIC = re.compile(r"(?P<exact>exact_)?(?P<kind>hit|precision)@(?P<k>[1-9]\d{0,8})")
 NUMBERS_PER_BLOCK = 2_000_000
-
-
-class _PerQuery(CaseMeans):
-    def basis(self, key: Key) -> Basis:
-        return Basis(self.everyone, self.everyone if "hit" in key[0] else None)
 
 
 def _cases(similarity: np.ndarray, labels: np.ndarray | None) -> Cases:
@@ -24,7 +19,7 @@ def _cases(similarity: np.ndarray, labels: np.ndarray | None) -> Cases:
     return Cases(groups[: len(similarity), None] == groups, similarity)
 
 
-class Retrieval(_PerQuery):
+class Retrieval(CaseMeans):
     """`blocks` yields the similarity matrix a few rows at a time. Candidates with equal `labels` match each other.
 
     Ties take their expected value under a random order, so that equal similarities score exactly chance.
@@ -58,7 +53,7 @@ class Retrieval(_PerQuery):
         self.inputs = lambda: _cases(np.vstack(list(blocks())), labels)
 
 
-class Chance(_PerQuery):
+class Chance(CaseMeans):
     """What a random order of the pool scores, on average."""
 
     def __init__(self, pool: int, labels: np.ndarray | None, metrics: Sequence[str]) -> None:

@@ -6,10 +6,10 @@ A scorer does the costly work on each case once. A bootstrap resample is then on
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -98,12 +98,18 @@ def by_name(*metrics: Metric) -> dict[str, Metric]:
 class Basis:
     """What a score rests on. `counted` masks the cases that its `n` counts.
 
-    Where it rests on trials that succeed or fail, `trials` masks those. `is_share` says that it is their success rate.
+    `strata`, shaped (cases, strata), masks groups of which the smallest limits what is known, as an AUC's rarer class
+    does. The score is a mean of `terms` parts, which by default is one for each stratum that has a case.
     """
 
     counted: np.ndarray
-    trials: np.ndarray | None = None
-    is_share: bool = False
+    strata: np.ndarray | None = None
+    terms: int | None = None
+
+
+def class_basis(present: np.ndarray, group: str, names: Sequence[str]) -> Basis:
+    """Return the basis of a class's row or of their mean, given the (cases, classes) that each class rests on."""
+    return Basis(present.any(axis=1), present) if group == ALL else Basis(present[:, list(names).index(group)])
 
 
 class Scorer(ABC):
@@ -122,11 +128,17 @@ class Scorer(ABC):
         self.width = cases  # how many numbers one resample holds in memory
         self.notes: list[str] = []
         self.plugins: dict[str, Metric] = {}
+        self.bounds: dict[str, tuple[float, float]] = {}  # of the metrics that have been declared
         self.everyone = np.ones(cases, bool)
 
     @abstractmethod
     def evaluate(self, weights: np.ndarray) -> Values:
         """Return one value for each row of `weights`, under the key (metric, "all") or (metric, class)."""
+
+    def declaring(self, metrics: Iterable[Metric]) -> Self:
+        """Take note of the metrics' bounds, which intervals need."""
+        self.bounds |= {metric.name: metric.bounds for metric in (*metrics, *self.plugins.values())}
+        return self
 
     def overall(self) -> dict[str, float]:
         """Return each metric over all classes, with every case counted once."""
@@ -214,8 +226,13 @@ def left_out(names: Sequence[str], absent: np.ndarray, reason: str) -> list[str]
     return [f"Left out of the means, {reason} ({len(gone)}): {listing(gone, 20)}."] if gone else []
 
 
-def per_case(scorer: Scorer, metric: str) -> np.ndarray:
-    """Return the metric of each case by itself, and NaN where one case does not define it."""
+def per_case_values(scorer: Scorer) -> dict[str, np.ndarray]:
+    """Return each metric of each case by itself, and NaN where one case does not define it."""
     everyone = np.arange(scorer.cases)
     blocks = np.array_split(everyone, -(-scorer.cases // _CASES_PER_BLOCK))
-    return np.concatenate([scorer.evaluate((rows[:, None] == everyone).astype(float))[metric, ALL] for rows in blocks])
+    values = [scorer.evaluate((rows[:, None] == everyone).astype(float)) for rows in blocks]
+    return {key[0]: np.concatenate([block[key] for block in values]) for key in values[0] if key[1] == ALL}
+
+
+def per_case(scorer: Scorer, metric: str) -> np.ndarray:
+    return per_case_values(scorer)[metric]

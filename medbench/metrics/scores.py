@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from medbench.errors import listing
-from medbench.metrics.resampling import Sample, bca_interval, share_interval
+from medbench.metrics.intervals import interval
+from medbench.metrics.resampling import Sample
 from medbench.metrics.scorer import ALL, Scorer
 
 COLUMNS = ["metric", "split", "group", "value", "low", "high", "n"]
@@ -46,13 +47,9 @@ def score_table(
             if name != ALL and group != ALL:
                 continue
             label = group if name == ALL else name
-            count = sample.patients_among(basis.counted if basis.trials is None else basis.trials)
-            low = high = np.nan
-            if resamples and count > 1 and not np.isnan(value) and not np.isnan(replicates[key]).all():
-                low, high = bca_interval(value, replicates[key], jackknife[key], count)
-                # A perfect score is perfect in every resample too, yet the next patient may be the first miss.
-                if basis.trials is not None and (basis.is_share or value in (0, 1)):
-                    low, high = share_interval(value, replicates[key], count)
+            count, low, high = sample.size_of(basis), np.nan, np.nan
+            if resamples:
+                low, high = interval(value, replicates[key], jackknife[key], count, scorer.bounds.get(metric))
             if resamples and 0 < count < FEWEST_PATIENTS:
                 small[label] = min(count, small.get(label, count))
             rows.append((metric, split, label, value, low, high, int((basis.counted & sample.members).sum())))
@@ -61,7 +58,7 @@ def score_table(
             notes.append(f"{lost.sum()} of {resamples} resamples{where} lost a class, which their means leave out.")
     if small:
         counts = listing((f"{label} ({count})" for label, count in small.items()), 10)
-        notes.append(f"Small sample: intervals are rough with under {FEWEST_PATIENTS} patients in a class: {counts}.")
+        notes.append(f"Small sample: intervals are wide with under {FEWEST_PATIENTS} patients in a class: {counts}.")
     table = pd.DataFrame(rows, columns=COLUMNS)
     table.attrs["notes"] = notes
     return table

@@ -15,6 +15,7 @@ from medbench.metrics.scorer import (
     Values,
     by_class,
     by_name,
+    class_basis,
     error,
     group_names,
     left_out,
@@ -91,7 +92,7 @@ class Segmentation(Scorer):
         if metric == "mdice":
             return Basis(self.everyone)
         defined = ~np.isnan(self.per_case.get(metric, self.per_case["dice"]))
-        return Basis(defined.any(axis=1) if group == ALL else defined[:, self.names.index(group)])
+        return class_basis(defined, group, self.names)
 
     def _explain(self, true: np.ndarray, predicted: np.ndarray) -> None:
         self.notes += left_out(self.names, ~(true | predicted).any(axis=0), "for being in no mask")

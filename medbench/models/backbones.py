@@ -51,8 +51,8 @@ class Backbone(BaseModel):
         if self.library and backend != "pytorch":
             family = self.design.get("architecture") or self.design.get("model_type")
             raise Unavailable(
-                f"A {family} is built by {self.library}, for PyTorch only. On MindSpore, medbench builds plain ResNets, "
-                'ViTs, DINOv2 and Swin. Choose one of those, or use backend="pytorch".'
+                f"A {family} is built by {self.library}, for PyTorch only. On MindSpore, medbench builds plain "
+                'ResNets, ViTs, DINOv2 and Swin. Choose one of those, or use backend="pytorch".'
             )
 
     def network(self, backend: Backend, shape: tuple[int, ...], weights: Path | None = None) -> Network:
@@ -98,9 +98,8 @@ class Pretrained:
         if self.source and (image := self.source.image):
             image = image.model_copy(update={"pooling": "both"}) if image.pooling == "token" else image
             design, [(width,)] = image.model_dump(mode="json"), api.output_shapes(image, side, "pooled")
-        return Backbone(
-            **dict(library=self.library, design=design, side=side, mean=mean, std=std, width=width) | changes
-        )
+        fields: dict[str, Any] = {"design": design, "side": side, "mean": mean, "std": std, "width": width}
+        return Backbone(library=self.library, **fields | changes)
 
     def network(self, backend: Backend, backbone: Backbone, shape: tuple[int, ...]) -> Network:
         """Return the backbone's network, with the pretrained weights."""

@@ -6,18 +6,19 @@ from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from medbench import files
 from medbench.core import store
-from medbench.core.registry import find_benchmark, find_task, installed_benchmark
+from medbench.core.registry import find_benchmark, installed_benchmark
 from medbench.core.store import SUMMARY
 from medbench.data.audit import CHECKS
 from medbench.display import tables
 from medbench.metrics.comparison import holm
 from medbench.metrics.scorer import BESIDE
 from medbench.reporting import speed
-from medbench.reporting.gathering import Manifest, Setup, StoredRun, setup_details, telling_apart
+from medbench.reporting.gathering import Manifest, Setup, StoredRun, lower_is_better, setup_details, telling_apart
 from medbench.reporting.paired import Contrast, Paired
 from medbench.reporting.publishing.board import (
     BASELINE,
@@ -33,6 +34,7 @@ from medbench.reporting.publishing.board import (
 
 _FINDING = re.compile(rf"^- Audit: ({'|'.join(CHECKS)}) \((\d+)\)\.$", re.MULTILINE)
 _MOST_NOTES = 4
+_TIED = 1e-9
 
 
 class _Name(NamedTuple):
@@ -97,7 +99,7 @@ def _board(name: _Name, setups: list[Setup], variant: str) -> Board:
         facts=_facts(runs),
         notes=list(notes)[:_MOST_NOTES],
         variant=variant,
-        lower_is_better={metric for run in runs for metric in _lower_is_better(run.manifest)},
+        lower_is_better={metric for run in runs for metric in lower_is_better(run.manifest)},
     )
     entries.sort(key=lambda entry: (board.badness(entry.estimates[headline].value), entry.setup))
     order = [board.badness(entry.estimates[headline].value) for entry in entries]
@@ -105,12 +107,6 @@ def _board(name: _Name, setups: list[Setup], variant: str) -> Board:
         entry.rank = None if place == math.inf else bisect_left(order, place) + 1
     entries.extend(_baselines(runs, split))
     return board
-
-
-def _lower_is_better(manifest: Manifest) -> list[str]:
-    """Return what the run recorded, which covers its plug-ins. The first release left that to the task."""
-    task = find_task(manifest["dataset"]["task"])
-    return manifest["stages"]["scoring"].get("lower_is_better", task.lower_is_better if task else [])
 
 
 def _entry(setup: Setup, split: str, headline: str) -> Entry:
@@ -132,6 +128,7 @@ def _entry(setup: Setup, split: str, headline: str) -> Entry:
             if all(metric in scores for scores in seeds)
         },
         setup=setup.name,
+        swept=setup.swept,
         details=f"{manifest['model']}, {manifest['recipe']}" if name else manifest["recipe"],
         framework=manifest["framework"],
         device=manifest["params"]["device"],
@@ -227,3 +224,13 @@ def enter_tests(board: Board, tests: Sequence[Paired]) -> None:
             entry.against_leader = Difference(gap, test.low, test.high, test.p, corrected)
         else:
             entry.against_leader = Difference(gap, remark=test.remark or "scored by another metric")
+    if rest and all(test.gaps is not None for test in tests):
+        _enter_first_shares(board, np.array([np.zeros_like(tests[0].gaps), *(test.gaps for test in tests)]))
+
+
+def _enter_first_shares(board: Board, gaps: np.ndarray) -> None:
+    """`gaps` holds each row less the leader, in the same resamples. Rows that tie share that resample."""
+    scores = np.nan_to_num(-gaps if board.headline in board.lower_is_better else gaps, nan=-np.inf)
+    first = scores >= scores.max(axis=0) - _TIED
+    for entry, share in zip(board.ours, (first / first.sum(axis=0)).mean(axis=1).tolist(), strict=True):
+        entry.first_share = share

@@ -25,7 +25,7 @@ from medbench.metrics.scorer import ALL
 
 RUN_COLUMNS = [
     *("name", "benchmark", "dataset", "task", "model", "recipe", "backend", "device"),
-    *("seed", "data", "mark", "comparable", "setup", "run"),
+    *("seed", "fold", "data", "mark", "comparable", "setup", "run"),
 ]
 Manifest = dict[str, Any]
 
@@ -37,6 +37,7 @@ class StoredRun:
     scores: list[Score] = field(default_factory=list)
     baseline: list[dict[str, str]] = field(default_factory=list)  # the rows of its baseline.csv
     notebook: Path | None = None
+    selected: dict[str, float] = field(default_factory=dict)  # the validation figures of the epoch that it kept
 
     @cached_property
     def name(self) -> str:
@@ -73,10 +74,11 @@ class StoredRun:
 
 @dataclass(frozen=True, eq=False)
 class Setup:
-    """Runs that differ only in seed. `manifest` is the first one's."""
+    """Runs that differ only in seed. `manifest` is the first one's. `swept` has its values of a sweep's parameters."""
 
     name: str
     runs: list[StoredRun]
+    swept: dict[str, str] = field(default_factory=dict)
 
     @property
     def manifest(self) -> Manifest:
@@ -184,6 +186,8 @@ def read_scores(run: StoredRun) -> bool:
     run.scores = tables.score_rows(scores)
     # Learning curves are most of a manifest, and no report shows them.
     inference = run.manifest["stages"]["inference"]
+    epochs = [each for each in inference.get("history", ()) if isinstance(each, dict) and "epoch" in each]
+    run.selected = next((each for each in epochs if each["epoch"] == inference.get("selected_epoch")), {})
     for record in (inference, *(part for part in inference.values() if isinstance(part, dict))):
         record.pop("history", None)
     return True
@@ -213,11 +217,18 @@ def describe(manifest: Manifest) -> dict[str, Any]:
         **{name: manifest[name] for name in ("benchmark", "model", "recipe", "data", "comparable")},
         **{name: manifest["params"][name] for name in ("device", "seed")},
         "name": manifest["params"].get("name") or "",
+        "fold": manifest["params"].get("fold"),
         "dataset": manifest["dataset"]["name"],
         "task": manifest["dataset"]["task"],
         "backend": manifest["framework"],
         "mark": store.mark_of(manifest),
     }
+
+
+def lower_is_better(manifest: Manifest) -> list[str]:
+    """Return what the run recorded, which covers its plug-ins. The first release left that to the task."""
+    task = find_task(manifest["dataset"]["task"])
+    return manifest["stages"]["scoring"].get("lower_is_better", task.lower_is_better if task else [])
 
 
 def setup_names(manifests: list[Manifest]) -> list[str]:

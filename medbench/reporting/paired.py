@@ -1,5 +1,6 @@
 """Paired tests between stored set-ups, kept in the cache and made within a budget."""
 
+import base64
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,6 +18,7 @@ from medbench.data.predictions import Predicted, Predictions
 from medbench.errors import MedbenchError
 from medbench.metrics.comparison import comparison_table
 from medbench.metrics.scorer import Scorer
+from medbench.metrics.scores import RESAMPLES
 from medbench.reporting.gathering import Setup, StoredRun
 from medbench.source_code import code_digest
 
@@ -45,9 +47,14 @@ class Paired(NamedTuple):
     high: float = math.nan
     p: float = math.nan
     remark: str = ""
+    gaps: np.ndarray | None = None  # the difference in each resample
+    split: str = ""
 
     def reversed(self) -> "Paired":
-        return Paired(self.metric, self.second_value, self.first_value, 0 - self.high, 0 - self.low, self.p)
+        gaps = None if self.gaps is None else -self.gaps
+        return Paired(
+            self.metric, self.second_value, self.first_value, 0 - self.high, 0 - self.low, self.p, "", gaps, self.split
+        )
 
 
 class _Untestable(Exception):
@@ -118,13 +125,24 @@ def _tested(contrasts: list[Contrast]) -> dict[Contrast, Paired]:
             sides[str(at)] = scorers(contrast.second)
         except (_Untestable, MedbenchError) as error:
             results[contrast] = Paired(remark=str(error))
-    table, first_value = comparison_table(sides, cases.patients), observed(sides["first"])
+    resampled: dict[tuple[str, str], np.ndarray] = {}
+    table, first_value = comparison_table(sides, cases.patients, resampled=resampled), observed(sides["first"])
     for row in table[table["metric"] == metric].itertuples():
-        contrast = contrasts[int(row.model)]
-        results[contrast] = Paired(metric, first_value, observed(sides[row.model]), row.low, row.high, row.p)
+        contrast, gaps = contrasts[int(row.model)], resampled[row.model, metric].astype("<f4")
+        results[contrast] = Paired(
+            metric, first_value, observed(sides[row.model]), row.low, row.high, row.p, "", gaps, name
+        )
         with suppress(MedbenchError):  # a cache that cannot be written only costs time
             figures = [str(float(value)) for value in results[contrast][1:6]]
-            files.write_json(_cache_file(contrast), {"metric": metric, "figures": figures})
+            files.write_json(
+                _cache_file(contrast),
+                {
+                    "metric": metric,
+                    "split": name,
+                    "figures": figures,
+                    "gaps": base64.b64encode(gaps.tobytes()).decode(),
+                },
+            )
     return results
 
 
@@ -143,7 +161,8 @@ def _cached(contrast: Contrast) -> Paired | None:
         with suppress(KeyError, TypeError, ValueError, MedbenchError):
             record = files.read_json(_cache_file(side))
             first_value, second_value, low, high, p = map(float, record["figures"])
-            found = Paired(record["metric"], first_value, second_value, low, high, p)
+            gaps = np.frombuffer(base64.b64decode(record["gaps"]), "<f4").reshape(RESAMPLES)
+            found = Paired(record["metric"], first_value, second_value, low, high, p, "", gaps, record["split"])
             return found if side is contrast else found.reversed()
     return None
 

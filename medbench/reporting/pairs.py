@@ -97,7 +97,7 @@ def _accuracy(contrast: Contrast, paired: Paired) -> dict[str, Any]:
     if paired.metric is None and split and all(split in run.held_out for runs in sides for run in runs):
         first, second = (mean([run.headline(split).value for run in runs]) for runs in sides)
         paired = Paired(sides[0][0].headline(split).metric, first, second)
-    return paired._asdict() | {"difference": paired.second_value - paired.first_value}
+    return paired._asdict() | {"difference": paired.second_value - paired.first_value, "split": split or paired.split}
 
 
 def _speed(first: Setup, second: Setup) -> dict[str, Any]:

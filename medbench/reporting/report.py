@@ -26,9 +26,11 @@ from medbench.reporting.gathering import (
 )
 from medbench.reporting.paired import BUDGET_BYTES, NOT_TESTED, Contrast, paired_tests
 from medbench.reporting.pairs import pair_table, twins
+from medbench.reporting.pooling import with_folds_pooled
 from medbench.reporting.publishing import board, ownership, rankings
 from medbench.reporting.publishing.board import Board, Estimate
 from medbench.reporting.publishing.contents import Comparison, Contents, Section
+from medbench.reporting.sweeps import Sweep, sweep_table, sweeps_of
 
 MOST_RUNS_IN_FULL = 200
 
@@ -43,18 +45,46 @@ class Report:
     reference: Path | None = None
 
     @cached_property
-    def _setups(self) -> list[Setup]:
+    def _every_setup(self) -> list[Setup]:
         return setups_of(self.runs)
 
     @cached_property
+    def _sweeps(self) -> list[Sweep]:
+        return sweeps_of(self._every_setup)
+
+    @cached_property
+    def _passed_over(self) -> set[Setup]:
+        return {setup for sweep in self._sweeps for setup in sweep.candidates if setup is not sweep.chosen}
+
+    @cached_property
+    def _pooled(self) -> tuple[list[Setup], list[Missing]]:
+        return with_folds_pooled([setup for setup in self._every_setup if setup not in self._passed_over])
+
+    @property
+    def _setups(self) -> list[Setup]:
+        """The rows of its tables: one of each sweep, and one for each cross-validation."""
+        return self._pooled[0]
+
+    @property
+    def sweeps(self) -> pd.DataFrame:
+        """A table of every setting of each sweep, with its validation score and whether it was chosen."""
+        return sweep_table(self._sweeps)
+
+    @cached_property
     def scores(self) -> pd.DataFrame:
-        """A table of every run's scores. Runs that share a `setup` differ in seed alone."""
-        return tidy_scores(self._setups)
+        """A table of every run's scores. Runs that share a `setup` differ in seed alone.
+
+        `chosen` is false for the settings that a sweep passed over, and each swept parameter has a column.
+        """
+        scores, passed_over = tidy_scores(self._every_setup), {setup.name for setup in self._passed_over}
+        swept = pd.DataFrame.from_dict({setup.name: setup.swept for setup in self._every_setup if setup.swept}, "index")
+        swept = swept.rename(columns={name: f"swept {name}" for name in swept if name in scores})
+        return scores.assign(chosen=~scores["setup"].isin(passed_over)).join(swept, on="setup")
 
     @property
     def missing(self) -> pd.DataFrame:
         """A table of the cells that failed or were not run, each with its cause."""
-        return sections.missing(self.cells_missing).table
+        return sections.missing([*self.cells_missing, *self._pooled[1]]).table
 
     @property
     def failures(self) -> int:
@@ -104,7 +134,7 @@ class Report:
     @cached_property
     def reproduction(self) -> pd.DataFrame:
         """A table of each run that the reference results have too, and whether its score came out the same."""
-        return reproduction.reproduction(self._setups, self.reference)
+        return reproduction.reproduction(self._every_setup, self.reference)
 
     @cached_property
     def _comparisons(self) -> list[Comparison]:
@@ -122,7 +152,7 @@ class Report:
         """A table with one row for each timed run and batch size."""
         rows = [
             {"setup": setup.name, "seed": run.seed, **row, "conditions": speed.circumstances(run.timing)}
-            for setup in self._setups
+            for setup in self._every_setup
             for run in setup.runs
             for row in run.timing.get("rows", ())
         ]
@@ -135,7 +165,8 @@ class Report:
         """
         rows = []
         for setup in (setup for setup in self._setups if setup.runs[0].scores):
-            row = {"setup": setup.name, "data": setup.manifest["data"], "seeds": len(setup.runs)}
+            row = {"setup": setup.name, "data": setup.manifest["data"], "seeds": len(setup.runs), **setup.swept}
+            row["split"] = ", ".join(setup.runs[0].held_out)
             for split, scores in setup.runs[0].held_out.items():
                 for metric in list(scores)[: None if split == "test" else 1]:
                     seeds = [found[3:6] for run in setup.runs if (found := run.held_out.get(split, {}).get(metric))]
@@ -151,12 +182,13 @@ class Report:
         tested, pairs, bound = self._tested
         others = [
             *(section for comparison in self._comparisons for section in comparison.sections()),
+            sections.sweeps(self.sweeps),
             sections.frameworks(pairs),
-            sections.parity(self._setups),
+            sections.parity(self._every_setup),
             sections.timings(self.timings),
             sections.data(tested),
             self._reproduced(),
-            sections.missing(self.cells_missing),
+            sections.missing([*self.cells_missing, *self._pooled[1]]),
         ]
         citations = {run.manifest["benchmark"]: _citation(run.manifest) for run in self.runs}
         return Contents(tested, self._rankings, [each for each in others if len(each.table)], citations, bound)

@@ -23,6 +23,14 @@ def frameworks(pairs: pd.DataFrame) -> Section:
     return Section("frameworks", "Frameworks and devices side by side", tables.filled(shown), note)
 
 
+def sweeps(table: pd.DataFrame) -> Section:
+    shown = table.assign(value=table["value"].map(tables.figure), chosen=table["chosen"].map({True: "yes", False: ""}))
+    note = (
+        "Runs that differ only in hyperparameters. The best on val stands for them all, and only it shows a test score."
+    )
+    return Section("sweeps", "Sweeps", _text(shown), note)
+
+
 def parity(setups: Sequence[Setup]) -> Section:
     rows = []
     for setup in setups:

@@ -9,7 +9,19 @@ from medbench.display import tables
 from medbench.display.noted import NotedFrame
 
 PAIR_COLUMNS = [
-    *("setup", "weights", "first", "second", "metric", "first_value", "second_value", "difference", "low", "high"),
+    *(
+        "setup",
+        "weights",
+        "first",
+        "second",
+        "split",
+        "metric",
+        "first_value",
+        "second_value",
+        "difference",
+        "low",
+        "high",
+    ),
     *("first_per_s", "second_per_s", "speed_ratio", "verdict"),
 ]
 FRAMEWORK_DIFFERENCE = "a framework difference"
@@ -73,7 +85,9 @@ def pairs_shown(pairs: pd.DataFrame) -> pd.DataFrame:
             "setup": pair.setup,
             "sides": f"{pair.first} → {pair.second}",
             "weights": pair.weights,
-            "score": f"{pair.metric} {pair.first_value:.4f} → {pair.second_value:.4f}" if scored else "undefined",
+            "score": f"{pair.metric} on {pair.split} {pair.first_value:.4f} → {pair.second_value:.4f}"
+            if scored
+            else "undefined",
             "paired difference": tables.difference(pair.difference, pair.low, pair.high, 4) if scored else "",
             "inputs/s": f"{pair.first_per_s:,.1f} → {pair.second_per_s:,.1f}" if timed else "",
             "speed ratio": f"{pair.speed_ratio:.2f}×, {pair.verdict}" if timed else pair.verdict,

@@ -42,11 +42,17 @@ def case_details(problem: Problem, options: Options, patients: Any, groups: Any,
     unit = f"{len(set(owners))} patients" if source else f"{len(owners)} cases, as no patient ids were given"
     if source and patients is None and source.header != "patient":
         unit += f", from the column {source}"
-    subgroups = {name: one_spelling(np.where(each.blanks, "missing", each.texts)) for name, each in columns.items()}
+    subgroups = subgroups_of({name: np.where(each.blanks, "", each.texts) for name, each in columns.items()})
+    return Details(owners, subgroups, f"Intervals resample {unit}.", read)
+
+
+def subgroups_of(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Return each case's subgroup by each column of text, in which a blank is one more."""
+    subgroups = {name: one_spelling(np.where(texts == "", "missing", texts)) for name, texts in columns.items()}
     for name, values in subgroups.items():
         if (count := len(set(values))) > MOST_SUBGROUPS:
             raise MedbenchError(f"{name} has {count} values; the limit is {MOST_SUBGROUPS}. Put them into bands first.")
-    return Details(owners, subgroups, f"Intervals resample {unit}.", read)
+    return subgroups
 
 
 def _column(tables: list[Table], name: str) -> Column:

@@ -12,7 +12,7 @@ import numpy as np
 
 from medbench.core import store
 from medbench.core.problem import Options, Problem
-from medbench.core.registry import installed_benchmark
+from medbench.core.registry import get_task, installed_benchmark
 from medbench.data.cases import IGNORED
 from medbench.data.predictions import Predicted, Predictions
 from medbench.errors import MedbenchError
@@ -52,7 +52,11 @@ def reader_beside_runs(truth: Any, sources: Sequence[Any], options: Options) -> 
         if folder := run_folder(pred):
             return run if folder == runs[0] else from_run(folder, options)
         own = _scored(runs[0], predictions, pred, chosen, maps=target.weak)
-        return replace(run, scorer=with_plugins(own.scorer, wanted), read=own.read[1:])
+        return replace(
+            run,
+            scorer=with_plugins(own.scorer.declaring(get_task(predictions.task).metrics), wanted),
+            read=own.read[1:],
+        )
 
     return problem
 

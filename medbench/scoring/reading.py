@@ -46,7 +46,9 @@ def _from_files(truth: Any, pred: Any, task: Task | None, options: Options) -> P
         task = _task_named(name)
     if truth is None and target_of(task.name).regions:
         raise MedbenchError(f"The task {options.task or name} needs the truth too. Give it with --truth.")
-    return task.read_predictions(truth, pred, options)
+    problem = task.read_predictions(truth, pred, options)
+    problem.scorer.declaring(task.metrics)
+    return problem
 
 
 def _task_named(name: str) -> Task:

@@ -14,12 +14,23 @@ from medbench.data.predictions import Predictions
 from medbench.errors import MedbenchError, option
 from medbench.metrics.plugins import with_plugins
 from medbench.metrics.scorer import Metric
+from medbench.reporting.gathering import gather, setups_of
+from medbench.reporting.pooling import with_folds_pooled
 from medbench.targets import target_of
 from medbench.tasks.readers.joining import as_path
 
 
 def run_folder(pred: Any) -> Path | None:
-    """Return the run's folder, if `pred` is a `Run`, its folder or its predictions file. A `Run` is carried out."""
+    """Return the run's folder, if `pred` is a `Run`, its folder or its predictions file. A `Run` is carried out.
+
+    The runs of a cross-validation stand for their pooled predictions.
+    """
+    if isinstance(pred, list) and pred and all(isinstance(each, Run) for each in pred):
+        setups, missing = with_folds_pooled(setups_of(gather(pred)[0]))
+        if len(setups) != 1 or len(setups[0].runs) != 1 or missing:
+            cause = missing[0].cause if missing else "A list of runs must be the folds of one cross-validation."
+            raise MedbenchError(f"{cause} Give seeds as a dict, such as dict(enumerate(run.over_seeds(3))).")
+        return setups[0].runs[0].folder
     if isinstance(pred, Run):
         stages.infer(pred)
     path = as_path(getattr(pred, "folder", None) if hasattr(pred, "params") else pred)
@@ -50,7 +61,7 @@ def from_run(folder: Path, options: Options, truth: Any = None) -> Problem:
         positive = predictions.classes[positive_class(predictions.classes, options.positive, option)]
         options = options.model_copy(update={"positive": positive})
     problem = task.read_stored(predictions, str(folder), options)
-    problem = replace(problem, scorer=with_plugins(problem.scorer, options.metrics))
+    problem = replace(problem, scorer=with_plugins(problem.scorer.declaring(task.metrics), options.metrics))
     if not problem.read:
         problem.read.append(f"{folder}: {options.split} cases; {predictions.task}, against the run's own truth.")
     problem.scorer.notes[:0] = task.cautions(predictions)

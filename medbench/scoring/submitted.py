@@ -102,8 +102,9 @@ class SplitReader:
         """Ids such as 0, 1, 2 may be the cases' own or only a shuffled table's row numbers, so the user must say."""
         if not self.by_id and len(wrong := np.flatnonzero(np.argsort(places) != np.arange(len(places)))):
             raise MedbenchError(
-                f"{source} lists the {self.name} cases in another order than the split does, from {self.ids[wrong[0]]!r} "
-                "on. Put them in its order or, if the ids are right, join on them with by_id=True or --by-id."
+                f"{source} lists the {self.name} cases in another order than the split does, from "
+                f"{self.ids[wrong[0]]!r} on. Put them in its order or, if the ids are right, join on them with "
+                "by_id=True or --by-id."
             )
 
     def _problem(self, truth: pd.DataFrame, given: Any, **options: Any) -> tuple[Problem, Cases, np.ndarray]:

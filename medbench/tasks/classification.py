@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+import pandas as pd
+
 from medbench.core.problem import Options, Problem
 from medbench.core.task import Task
 from medbench.data.predictions import Predicted, Predictions
@@ -24,9 +27,23 @@ class ClassificationTask(Task):
         return ("auc", "acc", "macro_f1")
 
     def scorer(self, predictions: Predictions, split: str, metrics: Sequence[str]) -> Scorer:
-        cases = predictions.splits[split]
-        assert cases.labels is not None
-        return Classification(self.name, cases.labels, cases.scores, metrics, predictions.classes_of(split))
+        return Classification.of(predictions, split, metrics)
+
+    def cases(self, predictions: Predictions, split: str) -> pd.DataFrame:
+        """A case's own scores are whether it is `correct`, and its `loss`, which is the cross-entropy."""
+        table, cases = self.table(predictions, split).rename(columns=self.case_columns), predictions.splits[split]
+        labels = np.zeros(cases.scores.shape if target_of(self.name).multilabel else len(table), int)
+        judged = Classification(
+            self.name, labels if cases.labels is None else cases.labels, cases.scores, threshold=cases.threshold
+        )
+        classes = np.array(predictions.classes_of(split))
+        table["prediction"] = ["|".join(classes[row]) for row in judged.decided]
+        if cases.labels is not None:
+            right = np.where(judged.truth, cases.scores, 1 - cases.scores if judged.multilabel else 1)
+            losses = -np.log(np.maximum(right, np.finfo(float).tiny))
+            table["correct"] = (judged.truth == judged.decided).all(axis=1)
+            table["loss"] = losses.mean(axis=1) if judged.multilabel else losses.sum(axis=1)
+        return table
 
     def notes(self, predictions: Predictions) -> list[str]:
         binary = target_of(self.name).binary and len(predictions.classes) == 2

@@ -15,6 +15,7 @@ from medbench.errors import MedbenchError
 from medbench.metrics import detection, ellipses, localization, segmentation
 from medbench.metrics.classification import Classification
 from medbench.metrics.scorer import Metric, Scorer
+from medbench.targets import target_of
 from medbench.tasks import baselines, export
 
 _IN_MILLIMETRES = ("hd95", "surface_dice", ellipses.CIRCUMFERENCE)
@@ -26,6 +27,7 @@ class RegionTask(Task):
 
     usual: tuple[str, ...]
     plots = "medbench.tasks.plots.overlays"
+    pooled_metrics = ("pooled_dice", "auc", "voc07_ap", "voc_ap")
 
     @abstractmethod
     def measure(self, cases: Predicted, classes: Sequence[str], metrics: Sequence[str], options: Options) -> Scorer:
@@ -42,6 +44,14 @@ class RegionTask(Task):
 
     def usual_metrics(self, cases: Predicted) -> tuple[str, ...]:
         return _allowed(self.usual, cases)
+
+    def cases(self, predictions: Predictions, split: str) -> pd.DataFrame:
+        """The truth and the prediction are the names of the classes that are present."""
+        cases, classes = predictions.splits[split], np.array(predictions.classes_of(split))
+        found = cases.scores > 0.5
+        if cases.found is not None and target_of(self.name).regions == "mask" and not target_of(self.name).weak:
+            found = np.array([np.isin(np.arange(len(classes)) + 1, mask()) for mask in cases.found])
+        return super().cases(predictions, split).assign(prediction=["|".join(classes[row]) for row in found])
 
     def read_stored(self, predictions: Predictions, source: str, options: Options) -> Problem:
         cases, table = options.cases_in(predictions, source)

@@ -1,6 +1,7 @@
 """Reports: writing one for each image, or finding its own among the others."""
 
 from collections.abc import Iterator, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ _MOST_UNKNOWN = 0.05  # of the references' words, beyond which matching <unk> wi
 
 class TextTask(Task):
     plots, named_in_reports = "medbench.tasks.plots.text", False
+    case_columns = MappingProxyType({"reference": "truth", "generated": "prediction", "retrieved": "prediction"})
+    pooled_metrics = (f"{ZERO_SHOT}auc",)
 
     def export(self, predictions: Predictions, dataset: Dataset) -> Files:
         split = predictions.headline_split

@@ -24,8 +24,8 @@ _CROP_ATTEMPTS = 10
 
 
 class ImageEncoderConfig(BaseModel):
-    """`shapes` are those of one view's output. `design` is a pretrained tower's, or the `Backbone` that a library builds.
-    "stored" stands for a file of embeddings, and has no network.
+    """`shapes` are those of one view's output. `design` is a pretrained tower's, or the `Backbone` that a library
+    builds. "stored" stands for a file of embeddings, and has no network.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")

@@ -1,4 +1,4 @@
-"""Image encoders that timm and transformers build. Only their own registered architectures are used, and no hub code."""
+"""Image encoders that timm and transformers build. They use their own architectures, and no hub code."""
 
 import math
 from importlib import import_module
@@ -73,7 +73,7 @@ def encoder(library: str, config: dict[str, Any], output: str, weights: Path | N
         if isinstance(error, MedbenchError) or is_out_of_memory(error):
             raise
         raise MedbenchError(
-            f"{library} {package.__version__} cannot build this model ({first_line(error)}). Upgrade it, or choose another."
+            f"{library} {package.__version__} cannot build this model ({first_line(error)}). Choose another."
         ) from error
 
 

@@ -65,7 +65,7 @@ class Transfers(Comparison):
 def transfer_table(scores: pd.DataFrame, manifests: Mapping[str, dict[str, Any]]) -> pd.DataFrame:
     """List each trained run's macro AUC on each split. Runs of one `kind` differ only in method, budget and seed."""
     rows = []
-    for row in scores.query("benchmark == 'benchmd' and metric == 'auc' and group == 'all'").itertuples():
+    for row in scores.query("benchmark == 'benchmd' and metric == 'auc' and group == 'all' and chosen").itertuples():
         manifest = manifests[row.run]
         if "budget" in (record := manifest["stages"]["inference"]):
             method = [manifest["settings"][name] for name in METHOD]

@@ -13,6 +13,8 @@ _SPELLINGS = {"chestxray": "cxr", "xray": "cxr", "mammo": "mammography", "derm":
 
 
 class BenchMDParameters(Parameters):
+    hyperparameters = (*Parameters.hyperparameters, "pretrain_steps")
+
     modality: Literal["ecg", "eeg", "cxr", "mammography", "dermatology", "fundus", "ct"] | None = None
     pretrain: Literal["scratch", "emix", "shed", "mae", "imagenet"] = "shed"
     transfer: Literal["linear", "finetune"] = "finetune"

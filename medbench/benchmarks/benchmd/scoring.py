@@ -28,13 +28,13 @@ class _WithCommon(Classification):
         return values
 
     def basis(self, key: Key) -> Basis:
-        return Basis(self.everyone) if key[1] == COMMON not in self.names else super().basis(key)
+        if key[1] == COMMON not in self.names:
+            return Basis(self.everyone, self.truth[:, self.truth.sum(axis=0) >= FEWEST_IN_COMMON])
+        return super().basis(key)
 
 
 def scorer(predictions: Predictions, split: str, metrics: Sequence[str]) -> Scorer:
-    cases = predictions.splits[split]
-    assert cases.labels is not None
-    return _WithCommon(predictions.task, cases.labels, cases.scores, metrics, predictions.classes_of(split))
+    return _WithCommon.of(predictions, split, metrics)
 
 
 def published_table() -> pd.DataFrame:

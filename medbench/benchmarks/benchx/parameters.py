@@ -12,6 +12,15 @@ SMALL, UNTRAINED = "small", "untrained"  # the encoder that we pretrain, and the
 
 
 class BenchXParameters(Parameters):
+    hyperparameters = (
+        *Parameters.hyperparameters,
+        "layer_norm",
+        "truncated_normal",
+        "encoder_rate",
+        "size",
+        "pretrain_steps",
+    )
+
     task: Literal["classification", "segmentation", "report", "retrieval"] = "classification"
     fraction: int = 100
     splits: str | None = None

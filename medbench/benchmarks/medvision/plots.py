@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from collections.abc import Mapping
 from itertools import permutations
 from typing import Any
 
@@ -44,6 +45,13 @@ def best_to_worst(inference: Inference, dataset: Dataset, split: str | None) -> 
         for rank, row in zip(("best", "median", "worst"), read.index[[0, len(read) // 2, -1]], strict=True)
     ]
     return _slices(title, inference.mark, dataset, shown, 3)
+
+
+def draw_cases(inference: Inference, dataset: Dataset, split: str, captions: Mapping[int, str]) -> Canvas:
+    assert isinstance(dataset, Questionnaire)
+    answers = inference.table()["answer"].tolist()
+    shown = [(dataset.questions[row], caption, answers[row]) for row, caption in captions.items()]
+    return _slices(f"Questions: {inference.title}", inference.mark, dataset, shown, 4)
 
 
 def agreement(inference: Inference) -> Canvas:

@@ -4,8 +4,10 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from medbench import files
@@ -28,6 +30,7 @@ class Measuring(Task):
 
     has_rules = computes_truth = True
     plots = "medbench.benchmarks.medvision.plots"
+    case_columns = MappingProxyType({"target": "truth", "answer": "prediction"})
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -45,6 +48,9 @@ class Measuring(Task):
 
     def table(self, predictions: Predictions, split: str) -> pd.DataFrame:
         return answer_table(predictions)
+
+    def rows_in(self, dataset: Any, split: str, ids: np.ndarray) -> np.ndarray:
+        return np.array([question.row for question in dataset.questions], int)
 
     def failures(self, predictions: Predictions) -> pd.DataFrame:
         return failure_table(answer_table(predictions))

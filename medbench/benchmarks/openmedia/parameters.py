@@ -9,6 +9,8 @@ from medbench.methods.backbone import BackboneParameters
 
 
 class OpenMedIAParameters(BackboneParameters):
+    hyperparameters = (*BackboneParameters.hyperparameters, "size")
+
     task: Literal["classification", "segmentation2d", "segmentation3d", "localization", "detection", "ellipse"] = (
         "segmentation2d"
     )

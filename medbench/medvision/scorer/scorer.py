@@ -81,7 +81,7 @@ class Measurements(Scorer):
 
     def basis(self, key: Key) -> Basis:
         values, inside = self._values[key[0]], self._rows[key[1]][self._group] & self._counted
-        return Basis(inside, inside) if values.dtype == bool else Basis(inside & ~np.isnan(values))
+        return Basis(inside & ~np.isnan(values))
 
 
 def _unions(names: list[str], sizes: np.ndarray, task: TaskType) -> dict[str, np.ndarray]:

@@ -99,7 +99,9 @@ class Entry:
     device: str = ""
     control: bool = False  # a run that should fail, and so has no place in a ranking
     contestant: tuple[str, str] = ("", "")  # with its recipe
+    swept: dict[str, str] = field(default_factory=dict)  # the values that were chosen on validation
     rank: int | None = None
+    first_share: float = NAN  # of the resamples, in which it has the best score
     against_leader: Difference | None = None
     against_baseline: Difference | None = None
     sources: list[Source] = field(default_factory=list)
@@ -141,6 +143,10 @@ class Board:
         return [entry for entry in self.entries if entry.kind == OURS]
 
     @property
+    def swept(self) -> list[str]:
+        return list(dict.fromkeys(name for entry in self.entries for name in entry.swept))
+
+    @property
     def name(self) -> str:
         split = "" if self.split == "test" else f"on {self.split}"
         return ", ".join(filter(None, [self.dataset, self.task, self.setting, split, self.variant]))
@@ -151,7 +157,7 @@ class Board:
 
     @property
     def heading(self) -> str:
-        return self.directed(self.headline, "" if self.split == "test" else f" on {self.split}")
+        return self.directed(self.headline, f" on {self.split}")
 
     def directed(self, metric: str, where: str = "") -> str:
         return f"{metric}{where} (lower is better)" if metric in self.lower_is_better else metric + where
@@ -166,15 +172,40 @@ def tidy(boards: Sequence[Board]) -> pd.DataFrame:
     shared = ["benchmark", "dataset", "task", "setting", "split", "mark"]
     own = ["kind", "rank", "setup", "model", "framework", "device"]
     against = ["leader_difference", "leader_low", "leader_high", "p", "p_holm"]
-    against += ["baseline_difference", "baseline_low", "baseline_high"]
+    against += ["baseline_difference", "baseline_low", "baseline_high", "first_share"]
+    swept = list(dict.fromkeys(name for board in boards for name in board.swept))
     rows, untested = [], Difference(NAN)
     for board in boards:
         for entry in board.entries:
             names = [*(getattr(board, name) for name in shared), board.title, *(getattr(entry, name) for name in own)]
-            tests = (*(entry.against_leader or untested)[:5], *(entry.against_baseline or untested)[:3])
+            tests = (
+                *(entry.against_leader or untested)[:5],
+                *(entry.against_baseline or untested)[:3],
+                entry.first_share,
+            )
+            values = [entry.swept.get(name, "") for name in swept]
             rows += [
-                (*names, len(entry.sources), metric, *estimate, *(tests if metric == board.headline else [NAN] * 8))
+                (
+                    *names,
+                    len(entry.sources),
+                    metric,
+                    *estimate,
+                    *(tests if metric == board.headline else [NAN] * 9),
+                    *values,
+                )
                 for metric, estimate in entry.estimates.items()
             ]
-    table = pd.DataFrame(rows, columns=[*shared, "board", *own, "seeds", "metric", *Estimate._fields, *against])
+    table = pd.DataFrame(
+        rows,
+        columns=[
+            *shared,
+            "board",
+            *own,
+            "seeds",
+            "metric",
+            *Estimate._fields,
+            *against,
+            *(f"swept {name}" if name in own else name for name in swept),
+        ],
+    )
     return table.astype({"rank": "Int64"})

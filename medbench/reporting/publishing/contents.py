@@ -24,6 +24,7 @@ HOW_TO_READ = (
     "A difference from the leader is paired on the same cases, and counts both patients and seeds. The leader was "
     "chosen by these very scores, so p is corrected by Holm's method for every pair on its board. The intervals are "
     "not corrected.",
+    '"First in" is the share of the resamples of patients in which a row has the best score on its board.',
     "Synthetic, reduced, partial and leaky runs have boards of their own, and never stand beside published figures.",
 )
 
@@ -133,9 +134,11 @@ def _shown(board: Board, entries: Sequence[Entry], names: Sequence[str]) -> pd.D
     columns = {
         "rank": [str(entry.rank or "") for entry in entries],
         "setup": names,
+        **{f"chosen {name}": [entry.swept.get(name, "") for entry in entries] for name in board.swept},
         "seeds": [str(len(entry.sources)) if entry.kind == OURS else "" for entry in entries],
         board.heading: scores(board.headline),
         "95% interval": [each.over_cases if each else "" for each in headlines],
+        "first in": [tables.share(entry.first_share) for entry in entries],
         "less the leader": [str(entry.against_leader or "") for entry in entries],
         "p (Holm)": [tables.p_value(each.p_holm) if (each := entry.against_leader) else "" for entry in entries],
         "less the baseline": [str(entry.against_baseline or "") for entry in entries],

@@ -21,7 +21,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     undefined=jinja2.StrictUndefined,
 )
-_TEMPLATES.filters |= {"figure": tables.figure, "p_value": tables.p_value}
+_TEMPLATES.filters |= {"figure": tables.figure, "p_value": tables.p_value, "share": tables.share}
 _TEMPLATES.tests["number"] = lambda value: value is not None and not math.isnan(value)
 
 

@@ -40,7 +40,7 @@ def _ranking(boards: list[Board]) -> pd.DataFrame:
         for board, found in contests
         if ranked <= found.keys()
     ).rank(axis=1)
-    scores = pd.DataFrame({f"{board.name}: {board.directed(board.headline)}": found for board, found in contests})
+    scores = pd.DataFrame({f"{board.name}: {board.heading}": found for board, found in contests})
     names = {"benchmark": boards[0].benchmark, "mark": boards[0].mark, "model": scores.index}
     counted = {"mean_rank": places.mean(), "boards": scores.index.isin(ranked) * len(places)}
     table = pd.concat([pd.DataFrame(names | counted, scores.index), scores], axis=1)

@@ -1,37 +1,39 @@
 """Figures for classification."""
 
 import numpy as np
+import pandas as pd
 
 from medbench.core.results import Inference
 from medbench.data.cases import Dataset
-from medbench.display.canvas import NO_LABELS, THEIRS, Canvas, gallery, short
+from medbench.display.canvas import NO_LABELS, OURS, THEIRS, Canvas, gallery, short
 from medbench.metrics.classification import Classification
 from medbench.metrics.ranking import roc_curve
-from medbench.metrics.scorer import ratio
+from medbench.metrics.scorer import ALL, Basis, Key, Scorer, Values, ratio
+from medbench.metrics.scores import score_table
 from medbench.tasks.classification import ClassificationTask
 from medbench.tasks.plots.overlays import best_to_worst
-from medbench.tasks.plots.plain import MOST_CLASSES_SHOWN, samples
+from medbench.tasks.plots.plain import MOST_CLASSES_SHOWN, draw_cases, samples
 
-__all__ = ["best_to_worst", "figures", "samples"]
+__all__ = ["best_to_worst", "draw_cases", "figures", "samples"]
 
 
 def figures(inference: Inference, dataset: Dataset) -> dict[str, Canvas]:
     return {"roc": roc(inference), "confusion": confusion(inference), "worst_errors": worst_errors(inference, dataset)}
 
 
-def roc(inference: Inference, split: str | None = None) -> Canvas:
+def roc(inference: Inference, split: str | pd.DataFrame | None = None) -> Canvas:
     """Draw the ROC curve of each class against the rest.
 
     Args:
         inference: What `stages.infer` returned, for a classification task.
-        split: The split to draw. The default is the test split, or else the first target.
+        split: A split's name, or some rows of `stages.cases`. By default the test split, or else the first target.
 
     Returns:
         A matplotlib figure.
 
     >>> plots.roc(stages.infer(run))
     """
-    name, cases = _judged(inference, split)
+    inference, name, cases = _judged(inference, split)
     canvas = Canvas(f"ROC on {name}: {inference.title}", inference.mark, (7.5, 4.6))
     if cases is None:
         return canvas.say(_why_not(inference))
@@ -46,19 +48,69 @@ def roc(inference: Inference, split: str | None = None) -> Canvas:
     return canvas
 
 
-def confusion(inference: Inference, split: str | None = None) -> Canvas:
+def calibration(inference: Inference, split: str | pd.DataFrame | None = None, bins: int = 10) -> Canvas:
+    """Draw how often a class is true against the probability that it was given, with 95% intervals.
+
+    Args:
+        inference: What `stages.infer` returned, for a classification task.
+        split: A split's name, or some rows of `stages.cases`. By default the test split, or else the first target.
+        bins: The number of equal bins of probability. Labels are pooled, and of several classes the top one counts.
+
+    Returns:
+        A matplotlib figure.
+
+    >>> plots.calibration(stages.infer(run))
+    """
+    inference, name, judged = _judged(inference, split)
+    canvas = Canvas(f"Calibration on {name}: {inference.title}", inference.mark, (7.5, 5.4))
+    if judged is None:
+        return canvas.say(_why_not(inference))
+    confidence, right = judged.confidences
+    places = np.searchsorted(np.linspace(0, 1, bins + 1)[1:-1], confidence)
+    members = {at: places == at for at in np.unique(places).tolist()}
+    sums = {at: (np.where(inside, right, 0).sum(axis=1), inside.sum(axis=1)) for at, inside in members.items()}
+    rates = score_table(_Rates(sums), inference.split(name)[1].patients)
+    curve, counts = canvas.panels(2, 1, sharex=True, height_ratios=[3, 1])
+    x = [confidence[inside].mean() for inside in members.values()]
+    curve.plot([0, 1], [0, 1], ":", color=THEIRS, label="calibrated")
+    curve.vlines(x, rates["low"], rates["high"], color=OURS)
+    curve.plot(x, rates["value"], "o-", color=OURS, label="observed")
+    curve.set(ylabel="share that is true", ylim=(-0.03, 1.03))
+    curve.legend(frameon=False)
+    counts.bar(
+        (np.array(list(members)) + 0.5) / bins, [each.sum() for each in members.values()], 0.9 / bins, color=THEIRS
+    )
+    counts.set(xlabel="predicted probability", ylabel="count", xlim=(0, 1))
+    return canvas
+
+
+class _Rates(Scorer):
+    """The share of true predictions in each bin, from each case's hits and trials there."""
+
+    def __init__(self, sums: dict[int, tuple[np.ndarray, np.ndarray]]) -> None:
+        super().__init__(len(next(iter(sums.values()))[0]), list(map(str, sums)))
+        self.sums = {(str(at), ALL): pair for at, pair in sums.items()}
+
+    def evaluate(self, weights: np.ndarray) -> Values:
+        return {key: ratio(weights @ hits, weights @ trials) for key, (hits, trials) in self.sums.items()}
+
+    def basis(self, key: Key) -> Basis:
+        return Basis(self.sums[key][1] > 0)
+
+
+def confusion(inference: Inference, split: str | pd.DataFrame | None = None) -> Canvas:
     """Draw the confusion matrix, shaded by each count's share of its row. A multi-label task gets a row per label.
 
     Args:
         inference: What `stages.infer` returned, for a classification task.
-        split: The split to draw. The default is the test split, or else the first target.
+        split: A split's name, or some rows of `stages.cases`. By default the test split, or else the first target.
 
     Returns:
         A matplotlib figure.
 
     >>> plots.confusion(stages.infer(run))
     """
-    name, cases = _judged(inference, split)
+    inference, name, cases = _judged(inference, split)
     classes = [short(label) for label in inference.predictions.classes_of(name)[:MOST_CLASSES_SHOWN]]
     side = 3.4 + 0.3 * len(classes)
     canvas = Canvas(f"Confusion on {name}: {inference.title}", inference.mark, (side + 2, side))
@@ -81,29 +133,29 @@ def confusion(inference: Inference, split: str | None = None) -> Canvas:
     return canvas
 
 
-def worst_errors(inference: Inference, dataset: Dataset, split: str | None = None) -> Canvas:
+def worst_errors(inference: Inference, dataset: Dataset, split: str | pd.DataFrame | None = None) -> Canvas:
     """Draw the wrongly decided cases whose true label got the lowest score.
 
     Args:
         inference: What `stages.infer` returned, for a classification task.
         dataset: The same run's dataset, which has the images.
-        split: The split to draw. The default is the test split, or else the first target.
+        split: A split's name, or some rows of `stages.cases`. By default the test split, or else the first target.
 
     Returns:
         A matplotlib figure.
 
     >>> plots.worst_errors(stages.infer(run), stages.data(run))
     """
-    name, cases = _judged(inference, split)
+    inference, name, cases = _judged(inference, split)
     title = f"Worst errors on {name}: {inference.title}"
     if cases is None or (cases.truth == cases.decided).all():
         return Canvas(title, inference.mark, (10, 2)).say(_why_not(inference) if cases is None else "There are none.")
-    scores, classes = inference.split(split)[1].scores, inference.predictions.classes_of(name)
+    scores, classes = inference.split(name)[1].scores, inference.predictions.classes_of(name)
     multilabel = cases.multilabel
     misses = np.abs(cases.truth - scores) * (multilabel | cases.truth)
     wrong = np.flatnonzero((cases.truth != cases.decided).any(axis=1))
     worst = wrong[np.argsort(-misses[wrong].max(axis=1), kind="stable")[:8]].tolist()
-    captions, ids = [], inference.split(split)[1].ids
+    captions, ids = [], inference.split(name)[1].ids
     for row in worst:
         missed = misses[row].argmax()
         said = missed if multilabel else cases.decided[row].argmax()
@@ -113,14 +165,19 @@ def worst_errors(inference: Inference, dataset: Dataset, split: str | None = Non
         captions.append(f"case {case}\nis {short(truly, 16)}\n{answer} {scores[row, said]:.2f}")
     if figure := dataset.figure(title, name, ids[worst], captions):
         return figure
-    return gallery(title, inference.mark, [dataset.splits[name].images[row] for row in worst], captions)
+    return gallery(
+        title,
+        inference.mark,
+        [dataset.splits[name].images[row] for row in inference.task.rows_in(dataset, name, ids[worst])],
+        captions,
+    )
 
 
-def _judged(inference: Inference, split: str | None) -> tuple[str, Classification | None]:
-    name, cases = inference.split(split)
-    if cases.labels is None or not isinstance(inference.task, ClassificationTask):
-        return name, None
-    return name, Classification(inference.predictions.task, cases.labels, cases.scores)
+def _judged(inference: Inference, split: str | pd.DataFrame | None) -> tuple[Inference, str, Classification | None]:
+    inference, name = inference.of(split)
+    if inference.split(name)[1].labels is None or not isinstance(inference.task, ClassificationTask):
+        return inference, name, None
+    return inference, name, Classification.of(inference.predictions, name)
 
 
 def _why_not(inference: Inference) -> str:

@@ -1,7 +1,7 @@
 """Masks, score maps, boxes and ellipses drawn over their images."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,6 +58,14 @@ def best_to_worst(inference: Inference, dataset: Dataset, split: str | None) -> 
         return gallery(title, inference.mark, images, list(captions), columns=3)
     shown = [_case(dataset.splits[name], row, caption, cases.found[row]()) for caption, row in captions.items()]
     return overlay(title, inference.mark, target_of(dataset.task), classes, shown, 3)
+
+
+def draw_cases(inference: Inference, dataset: Dataset, split: str, captions: Mapping[int, str]) -> Canvas:
+    found = inference.split(split)[1].found
+    assert found is not None
+    shown = [_case(dataset.splits[split], row, caption, found[row]()) for row, caption in captions.items()]
+    title = f"Cases of {split}: {inference.title}"
+    return overlay(title, inference.mark, target_of(dataset.task), inference.predictions.classes, shown, 4)
 
 
 def _name(case: object) -> str:

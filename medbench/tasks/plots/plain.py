@@ -1,4 +1,6 @@
-"""What can be drawn for any task. Each module here has these three functions, which `Task` calls."""
+"""What can be drawn for any task. Each module here has these four functions, which `Task` calls."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -26,6 +28,13 @@ def samples(dataset: Dataset) -> Canvas:
 
 def best_to_worst(inference: Inference, dataset: Dataset, split: str | None) -> Canvas:
     raise MedbenchError(f"The task {inference.task.name} does not rank its cases.")
+
+
+def draw_cases(inference: Inference, dataset: Dataset, split: str, captions: Mapping[int, str]) -> Canvas:
+    title, ids = f"Cases of {split}: {inference.title}", inference.split(split)[1].ids[list(captions)]
+    images = (dataset.splits[split].images[row] for row in inference.task.rows_in(dataset, split, ids))
+    texts = list(captions.values())
+    return dataset.figure(title, split, ids, texts) or gallery(title, inference.mark, list(images), texts, columns=5)
 
 
 def figures(inference: Inference, dataset: Dataset) -> dict[str, Canvas]:

@@ -1,6 +1,7 @@
 """Images beside their reports: the true ones, and those that a model wrote or retrieved."""
 
 import textwrap
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -44,6 +45,16 @@ def best_to_worst(inference: Inference, dataset: Dataset, split: str | None) -> 
         for row in best_median_worst(values).values()
     ]
     return _beside(f"{what} on {name}: {inference.title}", inference.mark, rows)
+
+
+def draw_cases(inference: Inference, dataset: Dataset, split: str, captions: Mapping[int, str]) -> Canvas:
+    table, images = inference.table(split).reset_index(), dataset.splits[split].images
+    role = "retrieved" if target_of(dataset.task).ranked else "generated"
+    rows = [
+        (images[row], caption.replace("\n", ", "), table["reference"][row], f"{role}: {table[role][row]}")
+        for row, caption in captions.items()
+    ]
+    return _beside(f"Cases of {split}: {inference.title}", inference.mark, rows)
 
 
 def _beside(title: str, mark: str, rows: list[tuple[np.ndarray, str, str, str]]) -> Canvas:

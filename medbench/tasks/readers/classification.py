@@ -148,10 +148,16 @@ def from_predictions(predictions: Predictions, source: str, options: Options) ->
     labels = cases.labels if target.multilabel else cases.labels.ravel()
     if target.binary and scores.shape[1] == 1:
         scores = np.hstack([1 - scores, scores])
+    own = None if "threshold" in options.model_fields_set else cases.thresholds
     if target.binary and options.positive is not None and positive_class(classes, options.positive, option) == 0:
         labels, scores, classes = 1 - labels, scores[:, ::-1], classes[::-1]
-    scorer = Classification(task, labels, scores, _metrics(target, options), classes, options.threshold)
+        if own is not None:
+            raise MedbenchError(f"{source} has a threshold for the class {classes[0]}. Give one with --threshold.")
+    scorer = Classification(
+        task, labels, scores, _metrics(target, options), classes, options.threshold if own is None else own
+    )
     kind = f"the positive class is {classes[-1]}" if target.binary else f"{task}: {listing(classes)}"
+    kind += "" if own is None else ", decided at the run's threshold"
     return Problem(
         scorer, table.texts("id"), [table], _answers(scorer), split, read=[f"{source}: {split} cases; {kind}."]
     )

@@ -15,7 +15,7 @@ from medbench.data.classes import canonical, comparable
 from medbench.data.example_cache import cached_examples
 from medbench.data.examples import Form
 from medbench.data.faults import Fault, in_split, summary_of
-from medbench.data.listing import Case, Listing
+from medbench.data.listing import Case, Listing, metadata_of
 from medbench.errors import MedbenchError, listing
 from medbench.targets import target_of
 from medbench.training.checkpoint import match_classes
@@ -56,7 +56,13 @@ class Reading:
             ids = np.char.add(np.char.add(ids, ":"), place.astype(f"U{len(str(place.max()))}"))
         pooled, labels = self.modality.name == "ct", self._labels(cached.flags, own, ids, listed)
         split = Split(
-            cached.inputs, labels, ids, patients, sources=sources if pooled else None, digests=cached.case_digests
+            cached.inputs,
+            labels,
+            ids,
+            patients,
+            sources=sources if pooled else None,
+            digests=cached.case_digests,
+            metadata=metadata_of(chosen[at] for at in cached.case_of),
         )
         rows = np.arange(len(ids))
         if self.params.limit and len(ids) > self.params.limit and not pooled:

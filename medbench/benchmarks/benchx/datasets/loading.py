@@ -15,7 +15,7 @@ from medbench.benchmarks.benchx.datasets.lists import apply_lists, find_lists
 from medbench.benchmarks.benchx.datasets.masks import MaskFile
 from medbench.benchmarks.benchx.datasets.phantom import phantom
 from medbench.benchmarks.benchx.datasets.prepare import prepare
-from medbench.benchmarks.benchx.datasets.splits import complete_splits
+from medbench.benchmarks.benchx.datasets.splits import complete_splits, fractions_of
 from medbench.benchmarks.benchx.parameters import BenchXParameters
 from medbench.data.cases import SPLITS, Dataset, Split, stand_in_note
 from medbench.data.choices import Choices
@@ -71,6 +71,8 @@ def load(params: BenchXParameters) -> Dataset:
     dataset = guarded(
         dataset, choices, also_seen=partial(_prepared_alike, params.checkpoint) if params.checkpoint else None
     )
+    if dataset.folded_from:
+        dataset = replace(dataset, fractions=fractions_of(dataset.splits["train"].multi_hot(len(dataset.classes))))
     trains = params.checkpoint is None and not params.needs_text
     needed = SPLITS if trains else () if params.checkpoint else ["test"]
     if absent := [split for split in needed if split not in dataset.splits]:

@@ -16,7 +16,7 @@ from medbench.data.cases import SPLITS, Dataset, Images, Split, lazy, stratified
 from medbench.data.example_cache import Cached, cached_examples
 from medbench.data.examples import Examples, Form
 from medbench.data.faults import Fault, in_split, lost, summary_of
-from medbench.data.listing import Case, Drawing, Listing
+from medbench.data.listing import Case, Drawing, Listing, metadata_of
 from medbench.errors import MedbenchError
 from medbench.targets import Target
 
@@ -120,7 +120,11 @@ def _read(
     spacing_mm = np.full((len(cases), 2), np.nan) if target.regions else None
     ids, patients = np.array([case.title for case in cases]), np.array([case.owner for case in cases])
     texts = None if cases[0].text is None else np.array([case.text for case in cases], object)
-    return cases, Split(images, labels, ids, patients, truth, spacing_mm, texts=texts, digests=own), digests
+    return (
+        cases,
+        Split(images, labels, ids, patients, truth, spacing_mm, texts=texts, digests=own, metadata=metadata_of(cases)),
+        digests,
+    )
 
 
 def _mask_at(masks: Images, row: int) -> np.ndarray:
