@@ -39,7 +39,7 @@ def fingerprint(value: object) -> str | None:
 @cache
 def is_library(file: str) -> bool:
     """Tell whether the file belongs to Python, to an installed package or to medbench."""
-    roots = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), site.getusersitepackages(), PACKAGE]
+    roots = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), site.getusersitepackages(), str(PACKAGE)]
     path = Path(file).resolve()
     installed = {"site-packages", "dist-packages"} & set(path.parts)
     return (
@@ -98,7 +98,9 @@ class _Walk:
         if (array := _array(value)) is not None:
             content = array.tolist() if array.dtype.hasobject else files.array_digest(array)
             return content, getattr(value, "requires_grad", None)
-        if base := next((each for each in type(value).__mro__ if _is_cell_class(each)), None):
+        if _base_class(value, "mindspore.ops.primitive", "Primitive"):
+            return type(value), vars(value)
+        if base := _base_class(value, "mindspore.nn.cell", "Cell"):
             # Its other attributes hold times and counters.
             idle = set(vars(base())) - set(_OF_A_CELL)
             return type(value), {name: member for name, member in vars(value).items() if name not in idle}
@@ -110,8 +112,8 @@ class _Walk:
         return [*recipe[:3], *(list(items or ()) for items in recipe[3:5])]
 
 
-def _is_cell_class(kind: type) -> bool:
-    return (kind.__module__, kind.__name__) == ("mindspore.nn.cell", "Cell")
+def _base_class(value: object, module: str, name: str) -> type | None:
+    return next((kind for kind in type(value).__mro__ if (kind.__module__, kind.__name__) == (module, name)), None)
 
 
 def _array(value: Any) -> Any:

@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from numpy._core._multiarray_umath import __cpu_features__
 from safetensors.numpy import load_file
 
 from medbench import Run, stages
@@ -68,7 +69,10 @@ def outputs(name):
         "headline": f"{headline['value'].iloc[0]:.6f}",
         **{name: digest((run.folder / name).read_text()) for name in ("scores.csv", "summary.md")},
     }
-    machine = ["{cpu}, {cores} cores".format(**inference["hardware"]), manifest["framework_version"], np.__version__]
+    # Virtual machines give one name to several generations of a processor, whose instructions differ.
+    instructions = digest(sorted(name for name, present in __cpu_features__.items() if present))
+    machine = ["{cpu}, {cores} cores".format(**inference["hardware"]), instructions]
+    machine += [manifest["framework_version"], np.__version__]
     return {"facts": facts, "machine": ", ".join(machine), "bits": bits}
 
 

@@ -294,7 +294,10 @@ def test_balanced_sampling_draws_a_rare_class_as_often(task):
 
 def test_weight_decay_shrinks_the_weights_and_fewer_epochs_only_modify_a_run():
     run = Run(dataset="phantom", size=12, epochs=1, weight_decay=0)
-    sizes = [np.abs(weights(each)["0.weight"]).sum() for each in (run, run.but(weight_decay=20))]
+    sizes = [
+        sum(np.abs(array).sum() for array in weights(each).values() if array.ndim == 4)
+        for each in (run, run.but(weight_decay=20))
+    ]
     assert sizes[1] < 0.7 * sizes[0]
     text = stages.summarize(run).markdown()
     assert run.mark == "synthetic" and "modified fast (epochs=1, weight_decay=0.0)" in run.title

@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from medbench import MedbenchError, Run, compare, score, stages
 from medbench.metrics.comparison import holm
+from medbench.metrics.intervals import bca_interval
 from medbench.metrics.resampling import Sample
 from medbench.metrics.scorer import CaseMeans
 
@@ -17,22 +18,41 @@ LABELS = np.arange(120) % 2
 WEAK, STRONG = (special.expit(RNG.normal(LABELS * shift - shift / 2)) for shift in (0.6, 1.8))
 
 
-def test_the_interval_is_scipys_bca():
+def test_the_bootstraps_part_is_scipys_bca_and_the_pseudo_case_matters_less_as_cases_are_added():
     errors = np.random.default_rng(0).beta(0.3, 3, 100)
-    ours = score(np.zeros(100), np.sqrt(errors), metrics=["brier"], resamples=40_000).iloc[0]
+    scorer, sample, key = CaseMeans({("mean", "all"): errors}, 100), Sample.of(np.arange(100), 0), ("mean", "all")
+    ours = bca_interval(errors.mean(), sample.bootstrap(scorer, 40_000)[key], sample.jackknife(scorer)[key], 100)
     level = 2 * stats.norm.cdf(stats.t.ppf(0.975, 99) * np.sqrt(100 / 99)) - 1
     options = {"n_resamples": 40_000, "confidence_level": level, "random_state": 1}
-    bca, plain = (
-        stats.bootstrap([errors], np.mean, method=name, **options).confidence_interval for name in ("BCa", "percentile")
-    )
-    assert (ours.low, ours.high) == pytest.approx(bca, abs=1e-3)
-    assert ours.high != pytest.approx(plain.high, abs=1e-3)
+    assert ours == pytest.approx(stats.bootstrap([errors], np.mean, **options).confidence_interval, abs=1e-3)
+
+    errors = np.tile(errors, 50)
+    row = score(np.zeros(5000), np.sqrt(errors), metrics=["brier"], resamples=4000).iloc[0]
+    assert row.high - row.low == pytest.approx(2 * 1.96 * stats.sem(errors), rel=0.08)
 
 
-@pytest.mark.parametrize("right", [320, 396, 400])
-def test_a_share_gets_wilsons_interval_even_when_it_is_perfect(right):
-    row = score(np.ones(400), np.where(np.arange(400) < right, 0.9, 0.1), metrics=["acc"], resamples=4000).iloc[0]
-    assert (row.low, row.high) == pytest.approx(stats.binomtest(right, 400).proportion_ci(method="wilson"), abs=2e-3)
+@pytest.mark.parametrize(("right", "cases"), [(320, 400), (396, 400), (400, 400), (20, 20), (0, 20)])
+def test_a_share_gets_about_the_exact_binomial_interval_even_when_it_is_perfect(right, cases):
+    pred = np.where(np.arange(cases) < right, 0.9, 0.1)
+    row = score(np.ones(cases), pred, metrics=["acc"], resamples=4000).iloc[0]
+    low, high = stats.binomtest(right, cases).proportion_ci(method="exact")
+    assert (row.low, row.high) == pytest.approx((low, high), abs=0.2 * (high - low))
+
+
+@pytest.mark.parametrize("value", [0.0, 0.4, 1.0])
+def test_cases_that_all_score_alike_give_no_interval_of_zero_width(value):
+    row = score(np.zeros(30), np.full(30, value), metrics=["brier"]).iloc[0]
+    assert 0 <= row.low <= row.value <= row.high <= 1 and row.high - row.low > 0.05
+
+
+@pytest.mark.parametrize(("cases", "missed"), [(20, 0.05), (50, 0.05), (100, 0.02)])
+def test_an_interval_covers_when_a_few_cases_fail_entirely(cases, missed):
+    rng, covered = np.random.default_rng(cases), 0
+    for seed in range(150):
+        errors = np.where(rng.random(cases) < missed, 1, rng.beta(5, 36, cases))
+        row = score(np.zeros(cases), np.sqrt(errors), metrics=["brier"], resamples=300, seed=seed).iloc[0]
+        covered += row.low <= missed + (1 - missed) * 5 / 41 <= row.high
+    assert covered >= 0.93 * 150
 
 
 def test_a_perfect_auc_on_few_cases_is_not_certain_and_warns():

@@ -204,7 +204,7 @@ def test_folds_are_pooled_into_one_row_and_paired():
 
 def test_each_fold_has_its_own_threshold_and_its_own_choice_from_a_sweep():
     base = Run(dataset=patients_of_noise(), model=Guess(), threshold="youden")
-    sweep = {lr: base.but(lr=lr).over_folds(3) for lr in (0.001, 0.002, 0.003)}
+    sweep = {lr: base.but(lr=lr).over_folds(3) for lr in (0.002, 0.003, 0.004)}
     board = report([run for runs in sweep.values() for run in runs]).leaderboards.set_index("metric")
     chosen = [
         max((runs[fold] for runs in sweep.values()), key=lambda run: stages.score(run)["value"][0]) for fold in range(3)

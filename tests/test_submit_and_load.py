@@ -246,7 +246,7 @@ def test_arrays_in_their_usual_forms_give_one_answer(backend):
     ):
         np.testing.assert_allclose(model.predict(given), stored, atol=1e-5)
     np.testing.assert_allclose(model.predict(images[0, ..., 0]), stored[:1], atol=1e-5)
-    assert type(model.module).__module__.startswith("torch" if backend == "pytorch" else "mindspore")
+    assert ("Module" if backend == "pytorch" else "Cell") in [kind.__name__ for kind in type(model.module).__mro__]
     with pytest.raises(MedbenchError, match="from 0 to 255, or from 0 to 1"):
         model.predict(model.inputs(images))
 

@@ -68,6 +68,8 @@ class Classification(Scorer):
         self.names = names = group_names(indices.tolist() if classes is None else classes)
         self.truth = labels.astype(bool) if target.multilabel else labels[:, None] == indices
         self.judged = slice(1, 2) if target.binary else slice(None)
+        if target.binary or target.multilabel:
+            self.bounds["brier"] = (0, 1)  # only a sum over classes can reach 2
         if target.multilabel:
             self.decided = scores > threshold
         elif target.binary or (len(indices) == 2 and np.ndim(threshold)):

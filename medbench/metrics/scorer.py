@@ -137,7 +137,7 @@ class Scorer(ABC):
 
     def declaring(self, metrics: Iterable[Metric]) -> Self:
         """Take note of the metrics' bounds, which intervals need."""
-        self.bounds |= {metric.name: metric.bounds for metric in (*metrics, *self.plugins.values())}
+        self.bounds = {metric.name: metric.bounds for metric in (*metrics, *self.plugins.values())} | self.bounds
         return self
 
     def overall(self) -> dict[str, float]:

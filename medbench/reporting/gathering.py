@@ -125,7 +125,8 @@ def gather(source: str | os.PathLike[str] | Iterable[Run]) -> tuple[list[StoredR
 def _carried_out(source: Iterable[Run]) -> tuple[dict[Path, Path | None], list[Missing], dict[Path, str]]:
     """Train and score the runs that need it. Return their folders, those that this machine cannot run, and names."""
     folders: dict[Path, Path | None] = {}
-    missing, names = [], {}
+    names: dict[Path, str] = {}
+    missing = []
     for run in [source] if isinstance(source, Run) else source:
         if not isinstance(run, Run):
             raise MedbenchError(f"A report takes runs or one folder, and not a list with a {type(run).__name__}.")

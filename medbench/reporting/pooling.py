@@ -51,9 +51,7 @@ def with_folds_pooled(setups: Sequence[Setup]) -> tuple[list[Setup], list[Missin
             replaced |= set(runs)
         except MedbenchError as error:
             missing.append(Missing(group[0][0].name, NOT_RUN, str(error)))
-    left = [
-        replace(setup, runs=runs) for setup in setups if (runs := [run for run in setup.runs if run not in replaced])
-    ]
+    left = [replace(each, runs=kept) for each in setups if (kept := [run for run in each.runs if run not in replaced])]
     return [*left, *(replace(setup, swept=pooled[setup.runs[0]]) for setup in setups_of(list(pooled)))], missing
 
 

@@ -173,7 +173,8 @@ class SplitReader:
                 scored = split.truth[row]() != IGNORED
                 (whole := np.zeros(scored.shape, np.float32))[scored] = pred
                 pred = whole
-            masks.append(packed(pred if not affines or affines[row] is None else upright(pred, affines[row])))
+            affine = affines[row] if affines else None
+            masks.append(packed(pred if affine is None else upright(pred, affine)))
         return masks
 
 

@@ -29,7 +29,7 @@ class _Examples(torch.utils.data.Dataset):
         return len(self.examples)
 
     def __getitem__(self, row: int) -> tuple[Any, ...]:
-        parts = (part if isinstance(part, str) else torch.tensor(part) for part in self.examples[row])
+        parts: list[Any] = [part if isinstance(part, str) else torch.tensor(part) for part in self.examples[row]]
         return tuple(part.long() if getattr(part, "dtype", None) == torch.int32 else part for part in parts)
 
 

@@ -83,14 +83,15 @@ def _of_timm(timm: Any, config: dict[str, Any], weights: Path | None) -> nn.Modu
     arguments = {
         name: value for name, value in config.get("model_args", {}).items() if not name.startswith(_LOADS_FILES)
     }
-    described = config.get("pretrained_cfg", {}) | {
-        "file": weights and str(weights),
-        "source": "",
-        "custom_load": False,
-    }
+    # It is built with its stored classifier, since timm would otherwise pass over any weight that the file lacks.
+    classes = {"num_classes": config.get("num_classes", 0)}
+    source = {"file": weights and str(weights), "source": "", "custom_load": False}
+    described = config.get("pretrained_cfg", {}) | source | classes
     known = timm.models.PretrainedCfg.__dataclass_fields__
     described = {name: value for name, value in described.items() if name in known}
-    return timm.create_model(architecture, bool(weights), described, **arguments | {"num_classes": 0})
+    model = timm.create_model(architecture, bool(weights), described, **arguments | classes)
+    model.reset_classifier(0)
+    return model
 
 
 def _of_transformers(transformers: Any, config: dict[str, Any], weights: Path | None) -> nn.Module:

@@ -34,7 +34,9 @@ def draw_cases(inference: Inference, dataset: Dataset, split: str, captions: Map
     title, ids = f"Cases of {split}: {inference.title}", inference.split(split)[1].ids[list(captions)]
     images = (dataset.splits[split].images[row] for row in inference.task.rows_in(dataset, split, ids))
     texts = list(captions.values())
-    return dataset.figure(title, split, ids, texts) or gallery(title, inference.mark, list(images), texts, columns=5)
+    return dataset.figure(title, split, ids.tolist(), texts) or gallery(
+        title, inference.mark, list(images), texts, columns=5
+    )
 
 
 def figures(inference: Inference, dataset: Dataset) -> dict[str, Canvas]:
