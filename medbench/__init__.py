@@ -1,5 +1,6 @@
 """Reproducible medical-AI benchmarks on PyTorch and MindSpore. docs/api.md names the public interface."""
 
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,9 @@ __all__ = [
     "stages",
     "submit",
 ]
+
+# In a notebook, pooch and huggingface_hub ask for widgets as they are imported. Our bars need none.
+warnings.filterwarnings("ignore", "IProgress not found")
 
 # Imported on first use, so that `medbench --help` pays for none of them.
 _MODULES = ("plots", "stages")

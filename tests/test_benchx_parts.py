@@ -16,10 +16,11 @@ from medbench.core.registry import get_task
 from medbench.data.cases import Images
 from medbench.data.predictions import Predicted, Predictions
 from medbench.metrics import retrieval
+from medbench.models.backbones import IMAGENET
 from medbench.models.catalog import initial_weights
 from medbench.settings import default_threads
 from medbench.training.features import Extractor, FeatureCache
-from medbench.training.vision import IMAGENET, X_RAY, ImageEncoderConfig
+from medbench.training.vision import X_RAY, ImageEncoderConfig
 
 STAGES = [(3, 28, 28), (4, 14, 14), (5, 7, 7), (6, 4, 4)]
 

@@ -14,7 +14,7 @@ from medbench.cli import main
 from medbench.core.scoring import score_splits
 from medbench.data.cases import Dataset
 from medbench.data.predictions import Predicted, Predictions
-from medbench.data.public.medmnist import SETS
+from medbench.data.public.medmnist import SETS, SOURCE
 from medbench.tasks.readers import standard_file as medmnist_csv
 
 
@@ -29,7 +29,9 @@ def test_our_metadata_is_the_packages():
         assert info["task"].replace("-", "").startswith(entry.task)
         suffixes = {int(key[4:] or 28): key[3:] for key in info if key.startswith("MD5")}
         assert entry.md5 == {size: info[f"MD5{suffix}"] for size, suffix in suffixes.items()}
-        assert all(entry.url(size) == info[f"url{suffix}"] for size, suffix in suffixes.items())
+        assert all(
+            f"{SOURCE}/{entry.at(size).name}.npz?download=1" == info[f"url{end}"] for size, end in suffixes.items()
+        )
         assert len(scoring.published(name)) == (8 if name.endswith("3d") else 7)
 
 

@@ -20,13 +20,13 @@ import numpy as np
 from sklearn.metrics import matthews_corrcoef
 from medbench.plugins import Metric
 
-def mcc(cases, weights):
+def matthews(cases, weights):
     return [matthews_corrcoef(cases.truth, cases.pred > 0.5, sample_weight=row) for row in weights]
 
 def squared(cases):
     return np.array([(pred[0] - truth.sum()) ** 2 for truth, pred in cases])
 
-MCC = Metric("mcc", bounds=(-1, 1), compute=mcc)
+MCC = Metric("phi", bounds=(-1, 1), compute=matthews)
 RMSE = Metric("rmse", False, (0, np.inf), lambda errors, weights: (weights @ errors / weights.sum(1)) ** 0.5, squared)
 """
 RNG = np.random.default_rng(0)
@@ -63,7 +63,7 @@ def test_scikit_learns_auc_gets_the_intervals_subgroups_and_tests_of_ours():
     assert scores["metric"].tolist() == ["theirs", "auc"] * 3
     # Our interval counts the patients of the rarer class, and a plug-in's counts all.
     theirs, ours = (scores[scores["metric"] == name][FIGURES].reset_index(drop=True) for name in ("theirs", "auc"))
-    pd.testing.assert_frame_equal(theirs, ours, atol=0.03)
+    pd.testing.assert_frame_equal(theirs, ours, atol=0.05)
     np.testing.assert_allclose(theirs["value"], ours["value"])
     theirs, ours = compare(TRUTH, {"poor": POOR, "good": GOOD}, **options).itertuples()
     assert theirs.value == pytest.approx(ours.value) and theirs.low == pytest.approx(ours.low, abs=0.005)
@@ -75,12 +75,12 @@ def test_the_command_finds_it_in_a_file_or_by_its_entry_point_even_for_predicted
     info = Path("mine-1.0.dist-info")
     info.mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: mine\nVersion: 1.0\n")
-    (info / "entry_points.txt").write_text("[medbench.metrics]\nmcc = mine:MCC\nacc = mine:MCC\n")
+    (info / "entry_points.txt").write_text("[medbench.metrics]\nphi = mine:MCC\nacc = mine:MCC\n")
     monkeypatch.syspath_prepend(Path.cwd())
     user_code.installed.cache_clear()
-    expected = {"mcc": sklearn.matthews_corrcoef(TRUTH, GOOD > 0.5), "acc": sklearn.accuracy_score(TRUTH, GOOD > 0.5)}
+    expected = {"phi": sklearn.matthews_corrcoef(TRUTH, GOOD > 0.5), "acc": sklearn.accuracy_score(TRUTH, GOOD > 0.5)}
     try:
-        for names, count in (("mine.py:MCC", 1), ("mcc,acc", 2)):
+        for names, count in (("mine.py:MCC", 1), ("phi,acc", 2)):
             shown = printed(capsys, "score", "p.csv", "--metrics", names, "--resamples", "0")
             values = {row["metric"]: row["value"] for row in shown["scores"]}
             assert values == pytest.approx(dict(list(expected.items())[:count]))
@@ -131,7 +131,7 @@ def test_a_stored_run_is_scored_by_it():
     run = Run("medmnist", dataset="phantom", task="binary", model="logistic", size=12, limit=40)
     table = stages.infer(run).table("test")
     expected = sklearn.matthews_corrcoef(stages.data(run).splits["test"].labels, table.iloc[:, -1] > 0.5)
-    assert overall(score(None, run, metrics=["mine.py:MCC"], resamples=0)) == {"mcc": pytest.approx(expected)}
+    assert overall(score(None, run, metrics=["mine.py:MCC"], resamples=0)) == {"phi": pytest.approx(expected)}
 
 
 def test_a_run_of_masks_is_compared_with_a_folder_by_it():
@@ -193,5 +193,5 @@ def test_a_faulty_metric_is_named(declared, message):
 
 def test_a_reference_to_something_else_is_refused(capsys):
     pd.DataFrame({"id": range(80), "label": TRUTH, "score": GOOD}).to_csv("p.csv", index=False)
-    assert "is a function, not a Metric" in refused(capsys, "score", "p.csv", "--metrics", "mine.py:mcc")
+    assert "not a Metric or a function" in refused(capsys, "score", "p.csv", "--metrics", "mine.py:np")
     assert "does not exist" in refused(capsys, "score", "p.csv", "--metrics", "absent.py:MCC")

@@ -75,7 +75,7 @@ def test_only_the_papers_own_settings_are_called_the_papers():
     for name, value in {"epochs": 3, "lr": 0.1, "batch_size": 8, "limit": 9, "model": "convnet", "size": 64}.items():
         plan = paper.but(**{name: value}).plan
         assert (plan.recipe, plan.overrides) == (f"modified paper ({name}={value})", {name: value})
-        assert plan.reduced == (name in ("epochs", "limit"))
+        assert plan.reduced == (name == "limit")
 
 
 def test_the_baseline_runs_without_importing_a_framework():

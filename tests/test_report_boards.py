@@ -63,7 +63,9 @@ def test_the_benchmark_chooses_the_scorer_and_a_lower_error_leads(monkeypatch):
     assert headlines(result, "brier")["value"].tolist() == pytest.approx(errors)
     assert result.pairs[["metric", "difference"]].values.tolist() == [["brier", pytest.approx(errors[1] - errors[0])]]
     assert result.pairs["low"][0] < result.pairs["difference"][0] < result.pairs["high"][0]
-    assert result.rankings["model"].tolist() == ["good", "bad"] and "brier (lower is better)" in result.markdown()
+    assert (
+        result.rankings["model"].tolist() == ["good", "bad"] and "brier on test (lower is better)" in result.markdown()
+    )
 
 
 def test_marked_runs_have_boards_of_their_own_with_no_published_figures():
@@ -92,7 +94,7 @@ def test_encoders_are_ranked_over_the_settings_that_they_share():
     # Places 1, 2, 3 and then 2.5, 1, 2.5. The board that lacks c is shown, and not counted.
     places = result.rankings[["model", "mean_rank", "boards"]].values.tolist()
     assert places == [["b", 1.5, 2], ["a", 1.75, 2], ["c", 2.75, 2]]
-    columns = [f"breastmnist, binary, {setting}: auc" for setting in ("full", "linear, 5%", "linear, 10%")]
+    columns = [f"breastmnist, binary, {setting}: auc on test" for setting in ("full", "linear, 5%", "linear, 10%")]
     assert list(result.rankings.columns[5:]) == columns
     assert result.rankings[columns[0]].isna().tolist() == [False, False, True]
 
@@ -161,8 +163,7 @@ def test_a_real_runs_audit_parity_and_timing_reach_the_report():
     content["test_images"][0] = content["train_images"][0]
     run = Run(dataset=save_npz(**content), model="logistic", allow_leaks=True)
     stages.infer(run)
-    assert report([run]).missing["status"].tolist() == ["not run"]
-    stages.score(run)
+    assert report(run.folder).missing["status"].tolist() == ["not run"]
     assert "| not audited |" in report([run]).markdown()
     stages.summarize(run)
     checked = {"rows": [["outputs", "", 0.25, 1e-4, False]], "verdict": "Parity FAILED in: outputs."}

@@ -85,7 +85,7 @@ def test_altered_scores_are_recomputed_without_retraining():
     scores = stages.score(run)
     before = stamps(run.folder)
     (run.folder / "scores.csv").write_text("metric\n")
-    assert report([run]).failures == 1
+    assert report(run.folder).failures == 1
     assert stages.score(run).equals(scores)
     assert stamps(run.folder)["weights.safetensors"] == before["weights.safetensors"]
 

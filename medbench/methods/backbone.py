@@ -1,19 +1,18 @@
 """A classifier on a pretrained backbone, as a linear probe or fine-tuned."""
 
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-from pydantic import Field
 
 from medbench.backends.base import Network
 from medbench.core.method import Checkpoint, Context, Method, Plan
-from medbench.core.parameters import Parameters
 from medbench.core.planning import check_trainable, set_recipe
 from medbench.data.cases import Dataset, Images, Split
 from medbench.data.predictions import Predicted
 from medbench.errors import MedbenchError
 from medbench.methods.classifier import Classifier
+from medbench.methods.parameters import BackboneParameters
 from medbench.methods.probe import Probe
 from medbench.models.backbones import Backbone, find_backbone, names_backbone
 from medbench.source_code import code_digest
@@ -29,7 +28,7 @@ from medbench.training.recipe import Recipe
 # docs/methods.md says how these were chosen.
 _PROBE = Recipe(
     epochs=100,
-    lr=1e-3,
+    lr=3e-3,
     batch_size=64,
     schedule="cosine",
     weight_decay=3.0,
@@ -41,13 +40,6 @@ _PROBE_STEPS = 1000
 _FINETUNING = Recipe(8, 1e-3, 32, "cosine", 0.05, 0.1, keep_partial_batch=False, select_after=0.5, clip=1.0)
 _FINETUNING_VIEWS = 100_000
 _ENCODER_RATES = {True: 0.3, False: 0.02}  # by whether it has batch normalisation, which bears a higher rate
-
-
-class BackboneParameters(Parameters):
-    hyperparameters = (*Parameters.hyperparameters, "input_size")
-
-    transfer: Literal["linear", "finetune"] | None = None
-    input_size: int | None = Field(None, ge=16, le=1024)
 
 
 def or_backbone(params: BackboneParameters, usual: Method, *, classifies: bool = True) -> Method:

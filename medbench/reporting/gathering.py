@@ -24,8 +24,8 @@ from medbench.errors import MedbenchError, Unavailable
 from medbench.metrics.scorer import ALL
 
 RUN_COLUMNS = [
-    *("name", "benchmark", "dataset", "task", "model", "recipe", "backend", "device"),
-    *("seed", "fold", "data", "mark", "comparable", "setup", "run"),
+    *("benchmark", "dataset", "task", "model", "recipe", "backend", "device"),
+    *("seed", "data", "mark", "comparable", "setup", "run", "name", "fold"),
 ]
 Manifest = dict[str, Any]
 

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from medbench.core.parameters import ClassNames
 from medbench.data.cases import LabelTask
-from medbench.methods.backbone import BackboneParameters
+from medbench.methods.parameters import BackboneParameters
 
 
 class MedMNISTParameters(BackboneParameters):

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field, field_validator
 
 from medbench.core.parameters import ClassNames, names_in
-from medbench.methods.backbone import BackboneParameters
+from medbench.methods.parameters import BackboneParameters
 
 
 class OpenMedIAParameters(BackboneParameters):
