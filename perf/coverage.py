@@ -38,7 +38,8 @@ def coverage(name: str, population: Population, simulations: int, *, easy: bool)
     for size in SIZES:
         rng = np.random.default_rng([0, size])
         limits = np.array([_limits(population, *population.draw(rng, size), seed) for seed in range(simulations)])
-        limits = limits[~np.isnan(limits[:, 0])]  # a sample with one patient in a class has no interval
+        # A sample that lacks a class has no interval, or one for a mean over other classes than the truth's.
+        limits = limits[~np.isnan(limits[:, 0])]
         covered = 100 * np.mean((limits[:, 0] <= population.truth) & (population.truth <= limits[:, 1]))
         row[f"of {size}"] = covered
         met = met and covered >= (93 if size >= 30 else 90) and (limits[:, 1] > limits[:, 0]).all()
@@ -48,6 +49,8 @@ def coverage(name: str, population: Population, simulations: int, *, easy: bool)
 
 def _limits(population: Population, scorer: Scorer, patients: np.ndarray, seed: int) -> tuple[float, ...]:
     """Return our interval and the plain one, as `score_table` does for the overall row."""
+    if any(note.startswith("Left out") for note in scorer.notes):
+        return (np.nan,) * 4
     sample, key = Sample.of(patients, seed), (population.metric.name, ALL)
     figures = sample.observed(scorer)[key], sample.bootstrap(scorer, RESAMPLES)[key], sample.jackknife(scorer)[key]
     size = sample.size_of(scorer.basis(key))

@@ -104,6 +104,8 @@ def _mindspore(network: Any, tuned: bool) -> Callable[[np.ndarray], object]:
     """Untuned is eager mode, the default."""
     import mindspore as ms
 
+    ms.set_context(mode=ms.GRAPH_MODE)
+
     network.set_train(False)
 
     def forward(batch: np.ndarray) -> object:

@@ -103,6 +103,8 @@ def _mindspore(network: Any) -> Native:
     import mindspore as ms
     from mindspore import nn
 
+    ms.set_context(mode=ms.GRAPH_MODE)
+
     with_loss = nn.WithLossCell(network, nn.SoftmaxCrossEntropyWithLogits(sparse=True, reduction="mean"))
     cell = nn.TrainOneStepCell(with_loss, nn.AdamWeightDecay(network.trainable_params(), weight_decay=0.01))
 

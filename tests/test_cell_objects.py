@@ -1,6 +1,7 @@
 """Networks, losses, augmentations, optimisers and metrics that are given as objects."""
 
 import json
+import subprocess
 import sys
 import threading
 from functools import partial
@@ -383,3 +384,12 @@ def test_bound_numbers_show_in_the_label():
     run = Run(**QUICK, loss=partial(scaled, by=2))
     stages.infer(run)
     assert json.loads((run.folder / "manifest.json").read_text())["overrides"]["loss"] == "scaled(by=2)"
+
+
+def test_a_run_follows_the_users_own_use_of_mindspore():
+    code = (
+        "import mindspore as ms; from medbench import Run, stages; print(ms.ops.ones(2) + 1); "
+        f"stages.score(Run(**{QUICK!r}, backend='mindspore')); print(ms.get_context('mode') == ms.PYNATIVE_MODE)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert done.returncode == 0 and done.stdout.endswith("True\n"), done.stderr

@@ -12,7 +12,7 @@ from scipy import special
 
 from medbench.metrics.resampling import TAIL
 
-_BEYOND_THE_FURTHEST = 3.0  # with no bound, the pseudo-case lies this many times as far out as any case does
+_BEYOND_THE_FURTHEST = 2.5  # with no bound, the pseudo-case lies this many times as far out as any case does
 
 
 def interval(

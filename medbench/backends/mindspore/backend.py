@@ -1,8 +1,8 @@
 """The MindSpore backend, in graph mode except while a network is traced."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import mindspore as ms
@@ -12,7 +12,7 @@ from mindspore import nn, ops
 from medbench.backends import base
 from medbench.backends.base import Network, Weights
 from medbench.backends.interrupts import take_sigterm_for_interrupt
-from medbench.backends.mindspore.graph import Graph, set_mode
+from medbench.backends.mindspore.graph import Graph, executing, save_notebook_cells, set_mode
 from medbench.backends.mindspore.layers import Layers
 from medbench.backends.mindspore.trainer import Trainer
 from medbench.backends.mindspore.weights import parameters_of, to_array
@@ -63,15 +63,6 @@ class _Products(nn.Cell):
         return ops.addn([(outputs[i] * tensors[count + i]).sum() for i in range(count)]), outputs
 
 
-@contextmanager
-def _eager_mode() -> Iterator[None]:
-    ms.set_context(mode=ms.PYNATIVE_MODE)
-    try:
-        yield
-    finally:
-        ms.set_context(mode=ms.GRAPH_MODE)
-
-
 def _float32_convolutions_3d(network: Network) -> list[str]:
     """Those that a user has cast with `to_float` or built with another `dtype` are left out."""
     return [
@@ -93,9 +84,16 @@ class MindSpore(base.Backend):
         global _process_settings
         super().__init__(device, threads)
         take_sigterm_for_interrupt()
+        save_notebook_cells()
         if _process_settings is None:
-            ms.set_device(_TARGETS[device])
-            ms.device_context.cpu.op_tuning.threads_num(threads)
+            try:
+                ms.set_device(_TARGETS[device])
+                ms.device_context.cpu.op_tuning.threads_num(threads)
+            except RuntimeError:  # the user's own code has started its runtime, which then stays as it is
+                if (started := ms.get_context("device_target")) != _TARGETS[device]:
+                    raise MedbenchError(
+                        f'MindSpore has already run on {started}. Restart the kernel to use device="{device}".'
+                    ) from None
             # Full float32, as on PyTorch. MindSpore refuses to change HF32 a second time, so it stays off.
             if device == "cuda":
                 ms.device_context.gpu.op_precision.conv_allow_tf32(False)
@@ -111,7 +109,6 @@ class MindSpore(base.Backend):
                 'MindSpore keeps its first settings for the life of a process (here device="{}", threads={}). '
                 "Restart the kernel to change them.".format(*_process_settings)
             )
-        ms.set_context(mode=ms.GRAPH_MODE)
 
     @classmethod
     def borrowed(cls) -> AbstractContextManager[base.Backend]:
@@ -186,6 +183,7 @@ class MindSpore(base.Backend):
     def keeps_statistics(self, layer: Network) -> bool:
         return isinstance(layer, nn.BatchNorm3d) or hasattr(layer, "moving_mean") or hasattr(layer, "running_mean")
 
+    @executing(ms.GRAPH_MODE)
     def cut_off(self, objective: Network, batch: Sequence[np.ndarray]) -> set[int]:
         # MindSpore gives such a weight a gradient of zero, as it may any other. Only NaN shows what the loss reaches.
         before, trained = self.weights(objective), objective.trainable_params()
@@ -219,7 +217,7 @@ class MindSpore(base.Backend):
         return lambda *batch: to_array(graph(*batch))
 
     def _eagerly(self, network: Network, batch: np.ndarray) -> Any:
-        with _eager_mode():
+        with executing(ms.PYNATIVE_MODE):
             return network.set_train(False)(ms.Tensor(batch))
 
     def _floats(self, value: Any) -> np.ndarray | None:
@@ -234,6 +232,7 @@ class MindSpore(base.Backend):
     def dataset(examples: Sequence[tuple[Any, ...]], columns: Sequence[str]) -> Any:
         return ms.dataset.GeneratorDataset(examples, list(columns), shuffle=False)
 
+    @executing(ms.GRAPH_MODE)
     def gradients(
         self, networks: Mapping[str, Network], inputs: Sequence[np.ndarray], cotangents: Sequence[np.ndarray]
     ) -> base.Gradients:

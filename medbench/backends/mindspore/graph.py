@@ -1,12 +1,38 @@
 """Running a cell in MindSpore's graph mode."""
 
+import atexit
+import linecache
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import mindspore as ms
 import numpy as np
 
 from medbench.backends import base
 from medbench.backends.base import Network
+
+
+@contextmanager
+def executing(mode: int) -> Iterator[None]:
+    """The mode is the whole process's, so it is put back for the user's own code."""
+    before = ms.get_context("mode")
+    ms.set_context(mode=mode)
+    try:
+        yield
+    finally:
+        ms.set_context(mode=before)
+
+
+def save_notebook_cells() -> None:
+    """The compiler logs an error for each line whose file it cannot open, and a kernel's files are only names."""
+    for path in [path for path in map(Path, linecache.cache) if path.parent.name.startswith("ipykernel_")]:
+        with suppress(OSError):
+            path.parent.mkdir(0o700, exist_ok=True)
+            with path.open("x", encoding="utf-8") as file:
+                atexit.register(path.unlink, missing_ok=True)
+                file.writelines(linecache.getlines(str(path)))
 
 
 def set_mode(network: Network, training: bool) -> None:
@@ -23,6 +49,7 @@ class Graph:
         self.backend, self.cell, self.training = backend, cell, training
         self.shapes: set[tuple[tuple[int, ...], ...]] = set()
 
+    @executing(ms.GRAPH_MODE)
     def __call__(self, *arrays: np.ndarray) -> ms.Tensor:
         tensors = [ms.from_numpy(array) for array in arrays]
         shapes = tuple(array.shape for array in arrays)
