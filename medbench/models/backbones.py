@@ -125,9 +125,9 @@ def find_backbone(model: str) -> Pretrained:
             raise
     if source and source.image is None:
         raise MedbenchError(f"{source.name} encodes only text. Choose an image model.")
-    hub_files.find_weights(model, _PROCESSOR)
-    described = config.get("pretrained_cfg") or files.read_json(path.with_name(_PROCESSOR))
-    normalisation = _normalisation(described)
+    if "architecture" not in config:  # timm keeps these in config.json
+        hub_files.find_weights(model, _PROCESSOR)
+    normalisation = _normalisation(config.get("pretrained_cfg") or files.read_json(path.with_name(_PROCESSOR)))
     if source and source.image and (library is None or source.mapping not in LIBRARIES):
         trunk = source.image.trunk
         step = trunk.patch if isinstance(trunk, ViT) else 1

@@ -112,8 +112,9 @@ class Contents:
         return "\n\n".join(filter(None, parts))
 
     def latex_of(self, benchmark: str) -> str:
-        floats = [(f"{title}. {rankings.NOTE}", table) for title, table in self.rankings_of(benchmark)]
-        for board in self.boards_of(benchmark):
+        boards = self.boards_of(benchmark)
+        floats = [(f"{title}. {rankings.NOTE}", table) for title, table in self.rankings_of(benchmark) if boards[1:]]
+        for board in boards:
             published = f" Published: {board.published_as}." if board.published_as else ""
             caption = f"{board.title}. Means ± standard deviations over seeds, and 95% intervals.{published}"
             floats.append((caption, _shown(board, board.entries, [entry.label for entry in board.entries])))
