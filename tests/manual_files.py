@@ -135,7 +135,10 @@ def hub_repositories():
     encoder_files.save_tokenizer("bert", "bert")
     resnet = encoder_files.resnet(False, (2, 2, 2, 2)).state_dict()
     return {
-        "timm/resnet18.a1_in1k": {"model.safetensors": as_bytes(resnet), "config.json": b'{"architecture": "resnet"}'},
+        "timm/resnet18.a1_in1k": {
+            "model.safetensors": as_bytes(resnet),
+            "config.json": b'{"architecture": "resnet18"}',
+        },
         "google-bert/bert-base-uncased": {path.name: path.read_bytes() for path in Path("bert").iterdir()},
     }
 

@@ -13,9 +13,11 @@ from medbench.core.registry import get_task
 from medbench.core.task import Files, Task
 from medbench.core.user_method import UserMethod
 from medbench.data.cases import Dataset
-from medbench.data.predictions import Predictions
+from medbench.data.predictions import Predicted, Predictions
 from medbench.data.sources import DatasetSource
 from medbench.metrics.scorer import Metric, Scorer
+
+_Metrics = Sequence[str | Metric]
 
 
 def _task_scorer(predictions: Predictions, split: str, metrics: Sequence[str]) -> Scorer:
@@ -43,7 +45,7 @@ class Benchmark:
 
     tasks: tuple[Task, ...] = ()  # those of its own
     # For every task, or by task. The first is the headline. By default they are the task's usual ones.
-    metrics: Sequence[str | Metric] | Mapping[str, Sequence[str | Metric]] = ()
+    metrics: _Metrics | Mapping[str, _Metrics] | Callable[[str, Predicted], _Metrics] = ()
     scorer: Callable[[Predictions, str, Sequence[str]], Scorer] = _task_scorer
     export: Callable[[Predictions, pd.DataFrame, Dataset, str], Files] = _task_files
     fit_mask: Callable[[Any, Any], Any] | None = None  # brings a user's mask to the size at which a run keeps its truth
@@ -64,5 +66,8 @@ class Benchmark:
     data_parameters: tuple[str, ...] | None = None
     builds_on: tuple[str, ...] = ()  # benchmarks whose inference it runs without importing it
 
-    def metrics_for(self, task: str) -> Sequence[str | Metric]:
+    def metrics_for(self, task: str, cases: Predicted | None = None) -> _Metrics:
+        """Return the metrics that it lists for the task. A function lists none until it is given the cases."""
+        if callable(self.metrics):
+            return () if cases is None else self.metrics(task, cases)
         return self.metrics.get(task, ()) if isinstance(self.metrics, Mapping) else self.metrics

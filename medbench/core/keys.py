@@ -53,12 +53,13 @@ def benchmark_code(benchmark: Benchmark) -> dict[str, str]:
     borrowed = [get_benchmark(name).method for name in benchmark.builds_on]
     for task in benchmark.tasks:
         _task_code(task)
-    for metrics in benchmark.metrics.values() if isinstance(benchmark.metrics, Mapping) else [benchmark.metrics]:
-        list(map(plugins.digest, metrics))  # before their files can be edited
+    for name in benchmark.metrics if isinstance(benchmark.metrics, Mapping) else [""]:
+        list(map(plugins.digest, benchmark.metrics_for(name)))  # before their files can be edited
+    choosing = benchmark.metrics if callable(benchmark.metrics) else None
     return {
         "data": code_digest(benchmark.load),
         "inference": code_digest(benchmark.method, *borrowed, "medbench.core.method", "medbench.core.inference"),
-        "scoring": code_digest(benchmark.scorer, benchmark.export, stage="scoring"),
+        "scoring": code_digest(benchmark.scorer, benchmark.export, choosing, stage="scoring"),
         "summary": code_digest(benchmark.load, benchmark.published, stage="summary"),
     }
 

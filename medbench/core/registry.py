@@ -86,8 +86,8 @@ def _checked(found: Any, source: str) -> "Benchmark":
         raise MedbenchError(f"{source} is a {type(found).__name__}, not a Benchmark.")
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", found.name):
         raise MedbenchError(f"A benchmark's name has lower-case letters, digits and _ only, unlike {found.name!r}.")
-    if callable(found.metrics) or isinstance(found.metrics, str):
-        raise MedbenchError(f"The metrics of {source} must be a list, or a dict of lists by task.")
+    if isinstance(found.metrics, str):
+        raise MedbenchError(f"The metrics of {source} must be a list, a dict of lists by task, or a function.")
     if taken := [task.name for task in found.tasks if task.name in _shared_tasks()]:
         raise MedbenchError(f"medbench has a task called {taken[0]}. Give that of {source} another name.")
     return found

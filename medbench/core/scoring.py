@@ -22,7 +22,7 @@ def run_metrics(
 ) -> list[str | Metric]:
     """Return the metrics that a run reports, with the headline first. Each plug-in is a `Metric`, and not a name."""
     task = get_task(predictions.task)
-    listed = benchmark.metrics_for(task.name) if benchmark else ()
+    listed = benchmark.metrics_for(task.name, predictions.splits[split]) if benchmark else ()
     wanted = [*(listed or task.usual_metrics(predictions.splits[split])), *more]
     computed: dict[str | Metric, Metric] = {metric.name: metric for metric in task.metrics if metric.compute}
     ours = [metric.name for metric in task.metrics if not metric.compute]
