@@ -140,7 +140,8 @@ def _call(metric: Metric, function: Callable[..., Any], *arguments: Cases | np.n
     try:
         return function(*arguments)
     except Exception as error:  # the user's code may raise anything
-        raise MedbenchError(f"The metric {metric.name} failed ({first_line(error)}). Correct its code.") from error
+        remedy = "Correct its code. A classifier's `pred` holds probabilities, and not decisions."
+        raise MedbenchError(f"The metric {metric.name} failed ({first_line(error)}). {remedy}") from error
 
 
 def _computed(metric: Metric, prepared: Any, weights: np.ndarray) -> np.ndarray:

@@ -3,7 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from medbench.core import stages
 from medbench.core.results import Inference
+from medbench.core.run import Run
 from medbench.data.cases import Dataset
 from medbench.display.canvas import NO_LABELS, OURS, THEIRS, Canvas, gallery, short
 from medbench.metrics.classification import Classification
@@ -21,11 +23,11 @@ def figures(inference: Inference, dataset: Dataset) -> dict[str, Canvas]:
     return {"roc": roc(inference), "confusion": confusion(inference), "worst_errors": worst_errors(inference, dataset)}
 
 
-def roc(inference: Inference, split: str | pd.DataFrame | None = None) -> Canvas:
+def roc(inference: Inference | Run, split: str | pd.DataFrame | None = None) -> Canvas:
     """Draw the ROC curve of each class against the rest.
 
     Args:
-        inference: What `stages.infer` returned, for a classification task.
+        inference: A run or what `stages.infer` returned, for a classification task.
         split: A split's name, or some rows of `stages.cases`. By default the test split, or else the first target.
 
     Returns:
@@ -48,11 +50,11 @@ def roc(inference: Inference, split: str | pd.DataFrame | None = None) -> Canvas
     return canvas
 
 
-def calibration(inference: Inference, split: str | pd.DataFrame | None = None, bins: int = 10) -> Canvas:
+def calibration(inference: Inference | Run, split: str | pd.DataFrame | None = None, bins: int = 10) -> Canvas:
     """Draw how often a class is true against the probability that it was given, with 95% intervals.
 
     Args:
-        inference: What `stages.infer` returned, for a classification task.
+        inference: A run or what `stages.infer` returned, for a classification task.
         split: A split's name, or some rows of `stages.cases`. By default the test split, or else the first target.
         bins: The number of equal bins of probability. Labels are pooled, and of several classes the top one counts.
 
@@ -98,11 +100,11 @@ class _Rates(Scorer):
         return Basis(self.sums[key][1] > 0)
 
 
-def confusion(inference: Inference, split: str | pd.DataFrame | None = None) -> Canvas:
+def confusion(inference: Inference | Run, split: str | pd.DataFrame | None = None) -> Canvas:
     """Draw the confusion matrix, shaded by each count's share of its row. A multi-label task gets a row per label.
 
     Args:
-        inference: What `stages.infer` returned, for a classification task.
+        inference: A run or what `stages.infer` returned, for a classification task.
         split: A split's name, or some rows of `stages.cases`. By default the test split, or else the first target.
 
     Returns:
@@ -173,8 +175,8 @@ def worst_errors(inference: Inference, dataset: Dataset, split: str | pd.DataFra
     )
 
 
-def _judged(inference: Inference, split: str | pd.DataFrame | None) -> tuple[Inference, str, Classification | None]:
-    inference, name = inference.of(split)
+def _judged(given: Inference | Run, split: str | pd.DataFrame | None) -> tuple[Inference, str, Classification | None]:
+    inference, name = (stages.infer(given) if isinstance(given, Run) else given).of(split)
     if inference.split(name)[1].labels is None or not isinstance(inference.task, ClassificationTask):
         return inference, name, None
     return inference, name, Classification.of(inference.predictions, name)
