@@ -145,7 +145,7 @@ def test_a_run_of_masks_is_compared_with_a_folder_by_it():
 
 
 @pytest.mark.parametrize(
-    ("metrics", "message"), [(["pixel_off"], "Did you mean 'pixels_off'"), (len, "must be a list")]
+    ("metrics", "message"), [(["pixel_off"], "Did you mean 'pixels_off'"), ("auc", "must be a list")]
 )
 def test_a_benchmark_that_misnames_its_metrics_is_refused(metrics, message):
     shutil.copy(Path(__file__).with_name("lesion_area.py"), "area.py")
