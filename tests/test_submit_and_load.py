@@ -132,6 +132,7 @@ def test_submissions_under_one_name_are_seeds(run, guesses):
             "The submission has scores from.*probabilities",
         ),
         (lambda table: {"test": np.full(32, np.nan)}, "not finite"),
+        (lambda table: {"test": np.full((32, 2), [0.05, 0.4])}, "do not sum to 1"),
         (lambda table: {"test": np.full((32, 3), 0.3)}, r"shaped \(32, 3\)"),
     ],
 )

@@ -140,6 +140,9 @@ class UserMethod(Method):
         scores = self.checked(cases.scores, "scores", len(split), columns).astype(float)
         if shared and target.classifies and not 0 <= scores.min() <= scores.max() <= 1:
             raise self.fault(f"returned scores from {scores.min():g} to {scores.max():g}. Give probabilities")
+        # Only the second column decides, so two sigmoids could be read against what the model prefers.
+        if shared and target.binary and not np.allclose(scores.sum(axis=1), 1, atol=0.02):
+            raise self.fault("returned two columns of scores that do not sum to 1. Give their softmax")
         return scores
 
     def _regions(self, cases: Predicted, split: Split, dataset: Dataset) -> np.ndarray:
