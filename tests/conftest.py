@@ -1,6 +1,7 @@
 import gc
 import inspect
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,9 @@ def pytest_runtest_setup():
     # MindSpore collects garbage whenever it compiles, and would scan every library that a worker has imported.
     gc.collect()
     gc.freeze()
+    # Reference networks draw their weights from it, and a test must not depend on those that ran before.
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
 
 
 @pytest.fixture(autouse=True)

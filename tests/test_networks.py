@@ -39,11 +39,14 @@ def test_the_224_form_computes_what_torchvisions_resnet_does(depth):
     import torch
     import torchvision
 
+    torch.manual_seed(0)
     backend, reference = opened("pytorch"), torchvision.models.get_model(f"resnet{depth}", num_classes=2).eval()
     network = build(backend, f"resnet{depth}-224", (3, 64, 64), 2, 0)
     backend.load(network, dict(zip(backend.weights(network), backend.weights(reference).values(), strict=True)))
     batch = np.random.default_rng(0).standard_normal((2, 3, 64, 64), np.float32)
-    np.testing.assert_allclose(backend.predictor(network)(batch), reference(torch.tensor(batch)).detach(), rtol=1e-3)
+    expected = reference(torch.tensor(batch)).detach().numpy()
+    # Rounding errors follow the size of the largest logit, however near to 0 another is.
+    np.testing.assert_allclose(backend.predictor(network)(batch), expected, atol=1e-5 * np.abs(expected).max())
 
 
 def test_the_3d_forms_have_the_protocols_kernels():
