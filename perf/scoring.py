@@ -17,15 +17,17 @@ from PIL import Image
 from medbench import score, settings
 
 TARGET = "Scoring. Seconds unless a unit is given; `figure` must meet `target`."
-PARTS = ("auc", "growth", "coco", "masks", "help")
+PARTS = ("auc", "growth", "subgroups", "coco", "masks", "help")
 CHEST_CASES = 22_433
 CHEST_PREVALENCES = np.geomspace(0.002, 0.18, 14)
 TIMED_RESAMPLES = 100
+GROUPED_CASES, SITES = 20_000, 50
 Row = dict[str, object]
 
 
 def measure(part: str) -> list[Row]:
-    return {"auc": _auc, "growth": _growth, "coco": _coco, "masks": _masks, "help": _help}[part]()
+    parts = (_auc, _growth, _subgroups, _coco, _masks, _help)
+    return dict(zip(PARTS, parts, strict=True))[part]()
 
 
 def _row(what: str, ours: float, peer: float, figure: float, *, least: float = 0, most: float = np.inf) -> Row:
@@ -75,6 +77,22 @@ def _growth() -> list[Row]:
         for data in (_chest(CHEST_CASES), _chest(10 * CHEST_CASES))
     )
     return [_row("macro AUC: ten times the rows / once", large, small, large / small, most=15)]
+
+
+def _subgroups() -> list[Row]:
+    rows = []
+    for task, columns in (("binary", -1), ("multilabel", slice(None))):
+
+        def seconds(cases: int, sites: int, task: str = task, columns: int | slice = columns) -> float:
+            labels, scores = (table[:, columns] for table in _chest(cases))
+            groups = {"site": np.random.default_rng(0).integers(sites, size=cases)} if sites else None
+            return _seconds(lambda: score(labels, scores, task, groups=groups), 3 if cases <= GROUPED_CASES else 1)
+
+        plain, grouped = seconds(GROUPED_CASES, 0), seconds(GROUPED_CASES, SITES)
+        large = seconds(10 * GROUPED_CASES, SITES)
+        rows.append(_row(f"{task}: by {SITES} sites / ungrouped", grouped, plain, grouped / plain, most=3))
+        rows.append(_row(f"{task}: by sites, ten times the rows / once", large, grouped, large / grouped, most=15))
+    return rows
 
 
 def _coco() -> list[Row]:

@@ -83,9 +83,23 @@ def overall(table):
 
 def resampled(scorer, seed):
     """The cases of one resample, and the scorer's values for it, from among a block of two."""
+    check_subset(scorer, seed)
     drawn = np.sort(np.random.default_rng(seed).integers(scorer.cases, size=scorer.cases))
     weights = np.stack([np.ones(scorer.cases), np.bincount(drawn, minlength=scorer.cases)]).astype(np.int32)
     return drawn, {key: values[1] for key, values in scorer.evaluate(weights).items()}
+
+
+def check_subset(scorer, seed=0):
+    """Some of a scorer's cases score by themselves as they do among all, where the others weigh nothing."""
+    rng = np.random.default_rng(seed)
+    rows = np.sort(rng.permutation(scorer.cases)[: 2 * scorer.cases // 3])
+    weights = np.zeros((3, scorer.cases), np.int32)
+    weights[:, rows] = rng.integers(3, size=(3, len(rows)))
+    whole, part = scorer.evaluate(weights), scorer.subset(rows)
+    assert part.cases == len(rows)
+    for key, values in part.evaluate(weights[:, rows]).items():
+        np.testing.assert_allclose(values, whole[key], atol=1e-12, err_msg=str(key))
+        np.testing.assert_array_equal(part.basis(key).counted, scorer.basis(key).counted[rows])
 
 
 def printed(capsys, *arguments):

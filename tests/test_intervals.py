@@ -3,15 +3,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import QUICK, printed, refused
+from helpers import QUICK, check_subset, printed, refused
 from scipy import special, stats
 from sklearn.metrics import roc_auc_score
 
 from medbench import MedbenchError, Run, compare, score, stages
+from medbench.metrics import ellipses, segmentation
+from medbench.metrics.classification import Classification
 from medbench.metrics.comparison import holm
 from medbench.metrics.intervals import bca_interval
 from medbench.metrics.resampling import Sample
-from medbench.metrics.scorer import CaseMeans
+from medbench.metrics.retrieval import Retrieval
+from medbench.metrics.scorer import CaseMeans, Together
+from medbench.metrics.segmentation import MaskPair, Segmentation
 
 RNG = np.random.default_rng(0)
 LABELS = np.arange(120) % 2
@@ -147,3 +151,31 @@ def test_the_command_groups_seeds_of_files_and_of_runs(capsys):
     assert result["notes"][0].startswith("SYNTHETIC")
     rescored = printed(capsys, "score", Path(runs[0].folder), "--metrics", "auc")["scores"][0]
     assert rescored == aucs[0].to_dict()
+
+
+def test_every_kind_of_scorer_gives_a_subset_the_values_of_its_cases():
+    rng = np.random.default_rng(0)
+    masks = [MaskPair(*rng.integers(3, size=(2, 6, 6)), (1.0, 2.0)) for _ in range(12)]
+    true, found = (
+        pd.DataFrame(rng.uniform(8, 12, (24, 5)), columns=ellipses.ELLIPSE).assign(
+            image=np.arange(24) // 2, label=np.arange(24) % 2, score=rng.random(24)
+        )
+        for _ in range(2)
+    )
+    similarity = rng.random((12, 12))
+
+    class Weighted(CaseMeans):
+        """A user's subclass, which holds a column that its parent does not know."""
+
+        def evaluate(self, weights):
+            return super().evaluate(weights * np.arange(self.cases))
+
+    scorers = [
+        Segmentation(lambda: masks, list(segmentation.METRICS), {}, 1.0),
+        ellipses.Ellipses(true, found, 12, ["a", "b"], ellipses.METRICS),
+        Retrieval(lambda: [similarity], None, ["hit@2"]),
+        Weighted({("mean", "all"): rng.random(12)}, 12),
+        Classification("binary", LABELS[:12], rng.random((12, 2)), ["macro_f1"], threshold=rng.random((12, 1))),
+    ]
+    for scorer in (*scorers, Together({"": scorers[0], "own_": scorers[3]})):
+        check_subset(scorer)

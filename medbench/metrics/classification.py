@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -52,6 +52,8 @@ class Classification(Scorer):
     each case, and a column for each judged class.
     """
 
+    by_case: ClassVar[tuple[str, ...]] = ("truth", "decided", "scores", "threshold")
+
     def __init__(
         self,
         task: str,
@@ -64,7 +66,10 @@ class Classification(Scorer):
         super().__init__(len(labels), metrics)
         indices = np.arange(scores.shape[1])
         target = target_of(task)
-        self.multilabel, self.scores, self.threshold = target.multilabel, scores, threshold
+        self.multilabel, self.scores = target.multilabel, scores
+        self.threshold = (
+            np.broadcast_to(threshold, (self.cases, np.shape(threshold)[-1])) if np.ndim(threshold) else threshold
+        )
         self.names = names = group_names(indices.tolist() if classes is None else classes)
         self.truth = labels.astype(bool) if target.multilabel else labels[:, None] == indices
         self.judged = slice(1, 2) if target.binary else slice(None)
@@ -95,6 +100,8 @@ class Classification(Scorer):
     def evaluate(self, weights: np.ndarray) -> Values:
         values: Values = {}
         auc = self.class_auc(weights) if {"auc", "auc_absent_zero"} & set(self.metrics) else np.empty(0)
+        if set(self.metrics) - set(RANKING_METRICS):
+            weights = weights.astype(float)  # once, and not in each product
         outcomes = self._outcomes(weights, self.decided) if set(DECISION_METRICS) & set(self.metrics) else ()
         for metric in self.metrics:
             if metric == "auc_absent_zero":
@@ -141,8 +148,8 @@ class Classification(Scorer):
 
     def _outcomes(self, weights: np.ndarray, decided: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return, per resample and class, the true positives, positives, predicted positives, and all cases."""
-        sums = [weights @ flags.astype(float) for flags in (self.truth & decided, self.truth, decided)]
-        return *sums, weights.sum(axis=1, keepdims=True)
+        sums = weights @ np.hstack([self.truth & decided, self.truth, decided, self.everyone[:, None]], dtype=float)
+        return *np.split(sums[:, :-1], 3, axis=1), sums[:, -1:]
 
     def _from_outcomes(self, metric: str, weights: np.ndarray, *outcomes: np.ndarray) -> Values:
         if metric == "macro_f1" and self.binary:

@@ -55,11 +55,12 @@ def comparison_table(
     names = list(models)
     pairs = list(combinations(names, 2)) if all_pairs else [(names[0], name) for name in names[1:]]
     rows, fewest = [], len(patients)
-    for group, sample in samples(patients, seed, groups or {}):
-        sides = {name: _Side(seeds, sample, resamples) for name, seeds in models.items()}
+    for group, sample, narrowed in samples(patients, seed, groups or {}):
+        parts = {name: list(map(narrowed, seeds)) for name, seeds in models.items()}
+        sides = {name: _Side(seeds, sample, resamples) for name, seeds in parts.items()}
         for first, second in pairs:
             for key in (key for key in sides[first].observed if key in sides[second].observed):
-                basis = models[first][0].basis(key)
+                basis = parts[first][0].basis(key)
                 count = sample.size_of(basis)
                 fewest = min(fewest, count)
                 paired = sides[second].replicates[key].mean(axis=0) - sides[first].replicates[key].mean(axis=0)
@@ -67,8 +68,8 @@ def comparison_table(
                 value, low, high, p = _difference(sides[first], sides[second], key, paired, count, bounds)
                 if resampled is not None and group == ALL:
                     resampled[second, key[0]] = paired
-                exact = _delong([*models[first], *models[second]], sample) if key[0] == "auc" else np.nan
-                n = int((basis.counted & sample.members).sum())
+                exact = _delong([*parts[first], *parts[second]], sample) if key[0] == "auc" else np.nan
+                n = int(basis.counted.sum())
                 rows.append((second, first, key[0], split, group, value, low, high, n, p, np.nan, exact))
     table = pd.DataFrame(rows, columns=COLUMNS)
     table["p_holm"] = table.groupby(["metric", "group"])["p"].transform(holm)
@@ -107,7 +108,7 @@ def _delong(scorers: Sequence[Scorer], sample: Sample) -> float:
     if len(binary) != 2:
         return np.nan
     (truth, first), (_, second) = binary
-    return delong(*(column[sample.members] for column in (truth, first, second, sample.patient_of)))
+    return delong(truth, first, second, sample.patient_of)
 
 
 def holm(p_values: Sequence[float], family: int = 0) -> np.ndarray:

@@ -20,6 +20,8 @@ _VOC_RECALLS = {"voc07_ap": VOC_2007_RECALLS, "voc_ap": None}
 class Detection(Scorer):
     """Both tables have `image` and `label` indices and BOX; `truth` has `crowd` and `difficult`, and `pred` `score`."""
 
+    by_case = ("present", "coco", "voc")
+
     def __init__(
         self, truth: pd.DataFrame, pred: pd.DataFrame, images: int, classes: Sequence[str], metrics: Sequence[str]
     ) -> None:

@@ -37,6 +37,8 @@ class Ellipses(Scorer):
     `spacing_mm` is (images, 2): a pixel's height and width.
     """
 
+    by_case = ("sums", "counts", "matches")
+
     def __init__(
         self,
         truth: pd.DataFrame,
@@ -64,7 +66,7 @@ class Ellipses(Scorer):
                 pixel = np.full(2, np.nan) if spacing_mm is None else spacing_mm[place[0]]
                 errors[objects[at]] = _errors(true_shapes[objects[at]], shapes[rows[row]], overlaps[row, at], pixel)
 
-        self.sums, self.counts = np.zeros((2, len(_MISSED), images, len(classes)))
+        self.sums, self.counts = map(list, np.zeros((2, len(_MISSED), images, len(classes))))
         for sums, counts, column in zip(self.sums, self.counts, errors.T, strict=True):
             np.add.at(sums, (truth["image"], truth["label"]), np.nan_to_num(column))
             np.add.at(counts, (truth["image"], truth["label"]), ~np.isnan(column))

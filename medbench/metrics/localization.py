@@ -1,6 +1,7 @@
 """Score maps against masks: pixel AUC, image AUC, and Dice at a threshold fixed beforehand."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -18,6 +19,8 @@ Histograms = list[tuple[np.ndarray, np.ndarray]]
 
 class Localization(Scorer):
     """`pairs` yields each image's boolean mask and score map, of one shape. It is called again for a plug-in metric."""
+
+    by_case = ("dice", "peak", "has_finding", "exact", "coarse")
 
     def __init__(
         self, pairs: Callable[[], Iterator[tuple[np.ndarray, np.ndarray]]], metrics: Sequence[str], threshold: float
@@ -42,7 +45,7 @@ class Localization(Scorer):
         self.inputs = lambda: StreamedCases(pairs)
         overlap, size, has_finding, peak = np.array(figures, float).T
         self.dice = ratio(overlap, size)
-        self.images, self.has_finding = Ranking(has_finding > 0, peak), has_finding > 0
+        self.peak, self.has_finding = peak, has_finding > 0
         if "pixel_auc" in metrics:
             self._rank_pixels(histograms)
         if bits < 53:
@@ -50,6 +53,10 @@ class Localization(Scorer):
         if "dice" in metrics:
             empty = f" Images that are then empty on both sides are left out: {(size == 0).sum()}."
             self.notes.append(f"dice counts the pixels that score above {threshold:g}.{'' if size.all() else empty}")
+
+    @cached_property
+    def images(self) -> Ranking:
+        return Ranking(self.has_finding, self.peak)
 
     def _rank_pixels(self, histograms: list[Histograms]) -> None:
         sides = [side for image in histograms for side in image]

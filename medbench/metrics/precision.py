@@ -17,12 +17,19 @@ class Matches:
 
     def __init__(self, images: np.ndarray, scores: np.ndarray, hit: np.ndarray, objects: np.ndarray) -> None:
         order = np.argsort(-scores, kind="stable")
-        images, hit = images[order], hit[order]
+        self.images, self.hit = images, hit = images[order], hit[order]
         self.objects, self.hit_images = objects.astype(float), images[hit]
         # Precision peaks only at hits, so false alarms are just counted between one hit and the next.
         gaps = np.cumsum(hit)[~hit]
         shape = (len(self.hit_images) + 1, len(objects))
         self.alarms = sparse.csr_array((np.ones(len(gaps)), (gaps, images[~hit])), shape)[:-1]
+
+    def subset(self, rows: np.ndarray) -> "Matches":
+        """Return the matches in these images."""
+        place = np.full(len(self.objects), -1)
+        place[rows] = np.arange(len(rows))
+        kept = np.flatnonzero(place[self.images] >= 0)
+        return Matches(place[self.images[kept]], -kept, self.hit[kept], self.objects[rows])
 
     def average_precision(self, weights: np.ndarray, recalls: np.ndarray | None) -> np.ndarray:
         """The mean interpolated precision at `recalls` or, with None, the exact area under it."""

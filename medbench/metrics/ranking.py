@@ -1,5 +1,7 @@
 """Metrics of order: AUC, average precision, the ROC curve and DeLong's test."""
 
+import copy
+
 import numpy as np
 from scipy import sparse, special
 
@@ -31,6 +33,12 @@ class Ranking:
             (np.append(entries, entries[tied]), (np.append(bins, tied_bins), np.append(columns, columns[tied]))),
             (2 * self.levels + 1 + len(self.tied_levels), cases or len(scores)),
         )
+
+    def subset(self, rows: np.ndarray) -> "Ranking":
+        """Return the ranking of these cases, among the levels of all."""
+        part = copy.copy(self)
+        part.bins = self.bins[:, rows]
+        return part
 
     def _tally(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Per resample: positives by level, negatives by tied level, lower negatives by level, and all negatives."""

@@ -17,6 +17,8 @@ Tokens = list[str]
 class Reports(CaseMeans):
     """BLEU and METEOR are corpus scores, so each case keeps its counts and a resample sums them."""
 
+    by_case = ("values", "bleu_counts", "meteor_counts")
+
     def __init__(self, references: Sequence[Sequence[str]], reports: Sequence[str], metrics: Sequence[str]) -> None:
         cases = [
             ([text.split() for text in texts], report.split())

@@ -25,6 +25,8 @@ class Retrieval(CaseMeans):
     Ties take their expected value under a random order, so that equal similarities score exactly chance.
     """
 
+    by_case = CaseMeans.by_case
+
     def __init__(
         self, blocks: Callable[[], Iterable[np.ndarray]], labels: np.ndarray | None, metrics: Sequence[str]
     ) -> None:

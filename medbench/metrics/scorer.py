@@ -4,12 +4,13 @@ A scorer does the costly work on each case once. A bootstrap resample is then on
 (resamples, cases) that counts how often each case was drawn. An undefined value is NaN.
 """
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -122,6 +123,8 @@ class Scorer(ABC):
 
     inputs: Callable[[], Cases] | None = None  # makes the cases that a plug-in metric gets
     binary: tuple[np.ndarray, np.ndarray] | None = None  # a binary task's truth and scores, for DeLong's test
+    # The attributes that have an entry for each case. A class that names all of them has quick subgroups.
+    by_case: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, cases: int, metrics: Sequence[str]) -> None:
         self.cases, self.metrics = cases, list(metrics)
@@ -149,6 +152,45 @@ class Scorer(ABC):
         """Return the cases that a score rests on. By default these are all of them."""
         return Basis(self.everyone)
 
+    def subset(self, rows: np.ndarray) -> "Scorer":
+        """Return the scorer of the cases in these rows, which are in rising order."""
+        if "by_case" not in vars(type(self)):  # not inherited, since a subclass may hold more
+            return _Padded(self, rows)
+        part = copy.copy(self)
+        for name, value in vars(self).items():
+            if name in (*self.by_case, "everyone", "binary"):
+                setattr(part, name, _taken(value, rows))
+            elif isinstance(getattr(type(self), name, None), cached_property):
+                delattr(part, name)
+        part.cases, part.width = len(rows), max(self.width - self.cases, 0) + len(rows)
+        return part
+
+
+def _taken(value: Any, rows: np.ndarray) -> Any:
+    if isinstance(value, dict):
+        return {key: _taken(each, rows) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_taken(each, rows) for each in value]
+    return value.subset(rows) if hasattr(value, "subset") else value[rows] if np.ndim(value) else value
+
+
+class _Padded(Scorer):
+    """Some of another scorer's cases. The rest get a weight of 0."""
+
+    def __init__(self, whole: Scorer, rows: np.ndarray) -> None:
+        super().__init__(len(rows), whole.metrics)
+        self.whole, self.rows, self.width, self.bounds = whole, rows, whole.width, whole.bounds
+        self.binary = _taken(whole.binary, rows)
+
+    def evaluate(self, weights: np.ndarray) -> Values:
+        padded = np.zeros((len(weights), self.whole.cases), weights.dtype, order="F")
+        padded[:, self.rows] = weights
+        return self.whole.evaluate(padded)
+
+    def basis(self, key: Key) -> Basis:
+        whole = self.whole.basis(key)
+        return Basis(whole.counted[self.rows], _taken(whole.strata, self.rows), whole.terms)
+
 
 class CaseMeans(Scorer):
     """A scorer of metrics that are a mean over cases.
@@ -159,6 +201,8 @@ class CaseMeans(Scorer):
 
     >>> CaseMeans({("error", "all"): abs(truth - pred)}, len(truth))
     """
+
+    by_case: ClassVar[tuple[str, ...]] = ("values",)
 
     def __init__(self, values: Mapping[Key, np.ndarray], cases: int) -> None:
         super().__init__(cases, list(dict.fromkeys(metric for metric, _ in values)))
@@ -173,6 +217,8 @@ class CaseMeans(Scorer):
 
 class Together(Scorer):
     """Several scorers of the same cases, each with a prefix for its metrics' names."""
+
+    by_case: ClassVar[tuple[str, ...]] = ("parts",)
 
     def __init__(self, parts: Mapping[str, Scorer]) -> None:
         first = next(iter(parts.values()))

@@ -45,6 +45,8 @@ class MaskPair:
 class Segmentation(Scorer):
     """`pairs` yields the cases, and is called again for a plug-in metric."""
 
+    by_case = ("overlap", "true_size", "size", "per_case")
+
     def __init__(
         self,
         pairs: Callable[[], Iterable[MaskPair]],

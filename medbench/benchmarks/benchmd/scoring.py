@@ -17,6 +17,8 @@ COMMON, FEWEST_IN_COMMON = "common", 10
 class _WithCommon(Classification):
     """Adds the mean AUC over the classes that have enough positives for theirs to mean something."""
 
+    by_case = Classification.by_case
+
     def evaluate(self, weights: np.ndarray) -> Values:
         values, positives = super().evaluate(weights), self.truth.sum(axis=0)
         common = [

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
@@ -37,6 +38,8 @@ METRICS = {AD.name: _LENGTHS, TL.name: _LENGTHS, DETECTION.name: _BOXES}  # our 
 class Measurements(Scorer):
     """A row for each group, and overall rows in which each group weighs as much as it has samples."""
 
+    by_case = ("_counted", "_group", "_values")
+
     def __init__(
         self, columns: Columns, members: Sequence[str], task: TaskType, rules: str, metrics: Sequence[str]
     ) -> None:
@@ -52,11 +55,15 @@ class Measurements(Scorer):
         unions = {ALL: sizes > 0, **_unions(names.tolist(), sizes, task)}
         alone = {name: np.arange(len(names)) == at for at, name in enumerate(group_names(names)) if sizes[at]}
         self._rows = unions | (alone if len(alone) > 1 else {})
-        rows = np.flatnonzero(self._counted)
+        self._groups = len(names)
         self.unanswered_groups = np.count_nonzero(sizes) - len(
             set(self._group[self._counted & columns.scores["success"]])
         )
-        self._membership = sparse.csr_array((np.ones(len(rows)), (self._group[rows], rows)), (len(names), self.cases))
+
+    @cached_property
+    def _membership(self) -> sparse.csr_array:
+        rows = np.flatnonzero(self._counted)
+        return sparse.csr_array((np.ones(len(rows)), (self._group[rows], rows)), (self._groups, self.cases))
 
     def evaluate(self, weights: np.ndarray) -> Values:
         by_case = np.ascontiguousarray(weights.T, float)
@@ -99,6 +106,8 @@ def _unions(names: list[str], sizes: np.ndarray, task: TaskType) -> dict[str, np
 
 class UnderBothRules(Together):
     """A run's answers under the corrected rules and, for metrics named so, under the official ones."""
+
+    by_case = Together.by_case
 
     def __init__(
         self, ids: np.ndarray, records: np.ndarray, members: Sequence[str], task: str, metrics: Sequence[str]
