@@ -4,14 +4,13 @@ import os
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from medbench import backends
 from medbench.core import stages, store
 from medbench.core.method import Checkpoint, Context, Method, Plan
 from medbench.core.parameters import Parameters
@@ -53,7 +52,7 @@ class Model:
                 f"The run holds the weights of your own network, {metadata.model}, and a stored run never chooses code "
                 "to run. Give that as model too."
             )
-        self._open_backend = cache(partial(backends.open_backend, params.backend, params.device, params.thread_count))
+        self._open_backend = cache(params.open_backend)
         self._method: Method
         self._read: Callable[[Parameters], Dataset] = run.benchmark.load
         if manifest["dataset"]["task"] != metadata.task and target_of(metadata.task).regions:
@@ -77,9 +76,9 @@ class Model:
         """Return some cases, given as to `predict`, as the float32 batch that `module` takes."""
         split, metadata = self._split(cases), self._metadata
         if metadata.vision:
-            return metadata.vision.batch(split.images[:])
+            return np.asarray(metadata.vision.batch(split.images[:]))
         if metadata.encoding:
-            return metadata.encoding.as_batch(split.images[:][:, : metadata.encoding.window])
+            return np.asarray(metadata.encoding.as_batch(split.images[:][:, : metadata.encoding.window]))
         return np.concatenate([metadata.preprocessing(block) for block in split.images.blocks()])
 
     def predict(self, cases: Any) -> Any:
@@ -177,7 +176,9 @@ def load(run: Run | str | os.PathLike[str], **parameters: Any) -> Model:
     if isinstance(run, Run):
         stages.infer(run)
         run.check_objects()
-        own = run.params.model_dump(include={"device", "threads", *(["model"] if run.params.names_code else [])})
+        own = run.params.model_dump(
+            include={"device", "threads", "precision", *(["model"] if run.params.names_code else [])}
+        )
         folder, parameters = run.folder, own | parameters
         weights = Path(run.params.checkpoint or folder)
     else:

@@ -51,7 +51,7 @@ def submit(run: Run, predictions: Mapping[str, Any], *, name: str, by_id: bool =
     if not isinstance(run, Run) or not isinstance(predictions, Mapping) or not str(name or "").strip():
         raise MedbenchError('Give a Run, predictions by split and a name: submit(run, {"test": scores}, name="mine").')
     unset = {each: None for each in _OF_THE_MODEL if each in type(run.params).model_fields}
-    changes = unset | {"name": name, "device": "cpu", "timing": False, "parity": False}
+    changes = unset | {"name": name, "device": "cpu", "precision": "float32", "timing": False, "parity": False}
     whole = run.but(**changes).dataset if run.params.checkpoint else run.dataset
     # MedVision asks its questions of the masks of one split.
     dataset = getattr(whole, "regions", None) or whole

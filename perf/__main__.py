@@ -12,6 +12,7 @@ from medbench.provenance import hardware
 from perf import (
     compute,
     coverage,
+    device,
     features,
     inference,
     loop,
@@ -21,12 +22,15 @@ from perf import (
     reporting,
     scoring,
     streaming,
+    volumes,
 )
 
 MEASUREMENTS = {
     "compute": compute,
     "loop": loop,
+    "device": device,
     "inference": inference,
+    "volumes": volumes,
     "memory": memory,
     "scoring": scoring,
     "coverage": coverage,

@@ -1,4 +1,4 @@
-"""BenchX: what the feature cache saves, and the memory of retrieval over 50,000 × 50,000 pairs."""
+"""What the feature cache and bfloat16 save, and the memory of retrieval over 50,000 × 50,000 pairs."""
 
 import os
 import shutil
@@ -7,16 +7,16 @@ import time
 import numpy as np
 from safetensors.numpy import save_file
 
-from medbench import Run, score, settings, stages
+from medbench import Run, Unavailable, score, settings, stages
 from medbench.porting.timing import peak_megabytes
 
-PARTS = ("cache", "retrieval")
-TARGET = "BenchX. Targets: runs on cached features at least 10 times as fast as recomputing; retrieval under 1,000 MB."
+PARTS = ("cache", "bfloat16", "retrieval")
+TARGET = "Features. Targets: cached, 10 times as fast; in bfloat16, 1.8 times as fast; retrieval under 1,000 MB."
 _PAIRS, _WIDTH = 50_000, 512
 
 
 def measure(part: str) -> list[dict[str, object]]:
-    return [{"part": part} | (_cache() if part == "cache" else _retrieval())]
+    return [{"part": part} | {"cache": _cache, "bfloat16": _bfloat16, "retrieval": _retrieval}[part]()]
 
 
 def _cache() -> dict[str, object]:
@@ -38,11 +38,31 @@ def _cache() -> dict[str, object]:
         shutil.rmtree(each.folder)
         recomputed += _seconds(each)
     return {
-        "recomputed s": recomputed,
-        "cached s": cached,
+        "peer s": recomputed,
+        "seconds": cached,
         "ratio": recomputed / cached,
         "met": recomputed >= 10 * cached,
     }
+
+
+def _bfloat16() -> dict[str, object]:
+    """The inference stage of a probe on a ViT of DINOv2-small's size, with random weights, against float32."""
+    import transformers
+
+    root = settings.runs_folder()
+    os.environ["MEDBENCH_CACHE"] = str(root / "cache")
+    design = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=224, patch_size=14)
+    transformers.Dinov2Model(design).save_pretrained(root / "vit")
+    plain = Run(dataset="phantom", model=root / "vit", input_size=224, epochs=1)
+    try:
+        mixed = plain.but(precision="bfloat16")
+    except Unavailable as error:
+        print(error)
+        return {"met": None}
+    for each in (plain, mixed):
+        stages.infer(each.but(limit=2, input_size=28))  # so that neither side pays for imports
+    peer, ours = _seconds(plain), _seconds(mixed)
+    return {"peer s": peer, "seconds": ours, "ratio": peer / ours, "met": peer >= 1.8 * ours}
 
 
 def _seconds(run: Run) -> float:

@@ -90,8 +90,8 @@ def on_meta(monkeypatch):
     """Every backend that is opened on an accelerator puts its tensors on the meta device instead."""
     types, real = dict(backend._DEVICE_TYPES), backend.PyTorch.__init__
 
-    def open_on_meta(self, device, threads):
-        real(self, device, threads)
+    def open_on_meta(self, device, *settings):
+        real(self, device, *settings)
         if device != "cpu":
             self.target = Target("meta")
             self.target.type = types[device]
@@ -104,6 +104,7 @@ def on_meta(monkeypatch):
 
             self.predictor, self.trainer = lambda network: once_per_shape(predictor(network)), quick_trainer
 
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)  # which needs a driver
     monkeypatch.setitem(backend._DEVICE_TYPES, "ascend", "meta")
     monkeypatch.setattr(backend.PyTorch, "__init__", open_on_meta)
     monkeypatch.setattr(backend, "cuda_obstacle", lambda: None)

@@ -49,7 +49,7 @@ def loss_with_a_bare_encoder(name, method, weights, x, *drawn):
         OBJECTIVES[method][0](backend.layers, Bare(), Tiling(x.shape[1:], (1,), 2)), built_in=False
     )
     backend.load(objective, dict(zip(weights, floats(*weights.values()), strict=True)))
-    return backend.trainer(objective, 0).step(floats(x, *drawn), 0)
+    return float(backend.trainer(objective, 0).step(floats(x, *drawn), 0))
 
 
 @pytest.mark.parametrize("shape", [(3, 10), (2, 4, 6), (2, 4, 6, 3)])

@@ -82,7 +82,7 @@ def test_preprocessing_is_torchvisions(statistics):
     image = np.random.default_rng(0).integers(256, size=(50, 50, 1), dtype=np.uint8)
     steps = [transforms.Resize(32), transforms.CenterCrop(32), transforms.Grayscale(3), transforms.ToTensor()]
     expected = transforms.Compose([*steps, transforms.Normalize(*statistics)])(Image.fromarray(image[..., 0]))
-    np.testing.assert_allclose(vision(statistics).batch(image[None])[0], expected, atol=1e-5)
+    np.testing.assert_allclose(np.asarray(vision(statistics).batch(image[None]))[0], expected, atol=1e-5)
 
 
 def test_random_crops_cover_the_areas_that_torchvisions_do():

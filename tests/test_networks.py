@@ -80,7 +80,7 @@ def test_losses_on_a_case_worked_on_paper(backend, multilabel, expected):
     identity = backend.place(backend.layers.linear(2, 2), built_in=True)
     backend.load(identity, {"weight": np.eye(2, dtype=np.float32), "bias": np.zeros(2, np.float32)})
     trainer = backend.trainer(cross_entropy(backend.layers, identity, multilabel=multilabel), 0.0)
-    assert trainer.step([logits, targets], lr=0.1) == pytest.approx(expected, rel=1e-5)
+    assert float(trainer.step([logits, targets], lr=0.1)) == pytest.approx(expected, rel=1e-5)
     # Adam's first step moves each weight by the learning rate, against its gradient.
     assert backend.weights(identity)["bias"] == pytest.approx([-0.1, 0.1], rel=1e-4)
     scores = probabilities(logits, multilabel=multilabel)

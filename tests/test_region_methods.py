@@ -146,7 +146,7 @@ def loss_and_gradient(name, method, logits, targets):
     backend = opened(name)
     network = backend.place(backend.layers.offset(logits.shape), built_in=False)
     trainer = backend.trainer(method.objective(backend.layers, network), 0.0)
-    loss = trainer.step([np.asarray(array, np.float32) for array in (logits, *targets)], 0.0)
+    loss = float(trainer.step([np.asarray(array, np.float32) for array in (logits, *targets)], 0.0))
     return loss, 10 * trainer.state()["first.0"]
 
 

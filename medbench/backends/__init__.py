@@ -49,6 +49,6 @@ def can_borrow(name: str) -> bool:
     return name != "mindspore" or getattr(module, "_process_settings", None) is not None
 
 
-def open_backend(name: str, device: str, threads: int) -> Backend:
-    """Raises `Unavailable` for an absent framework or device; nothing falls back."""
-    return backend_class(name)(device, threads)
+def open_backend(name: str, device: str, threads: int, precision: str = "float32") -> Backend:
+    """Raises `Unavailable` for an absent framework, device or precision; nothing falls back."""
+    return backend_class(name)(device, threads, precision)

@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol, SupportsFloat
 
 import numpy as np
 
+from medbench.backends.compact import Input
 from medbench.errors import MedbenchError, Unavailable, first_line, is_out_of_memory, listing
 
 Network = Any
@@ -114,7 +115,8 @@ ADAMW = OptimizerConfig()
 class Trainer(Protocol):
     """An optimiser on a network that returns its loss."""
 
-    def step(self, batch: Sequence[np.ndarray], lr: float) -> float: ...
+    def step(self, batch: Sequence[Input], lr: float) -> SupportsFloat:
+        """Return the loss without waiting for the device. `float` of it waits."""
 
     def state(self) -> Weights:
         """All that is needed, beside the weights, to continue exactly."""
@@ -159,15 +161,17 @@ class Backend(ABC):
     network_type: ClassVar[str]
     index_type: ClassVar[type[np.integer]]  # in which its losses take class indices
 
-    def __init__(self, device: str, threads: int) -> None:
-        self.require(device)
-        self.device, self.threads = device, threads
+    def __init__(self, device: str, threads: int, precision: str = "float32") -> None:
+        self.require(device, precision)
+        self.device, self.threads, self.precision = device, threads, precision
         self.compile_seconds = self.compile_cpu_seconds = 0.0
 
     @classmethod
-    def require(cls, device: str) -> None:
+    def require(cls, device: str, precision: str = "float32") -> None:
         if obstacle := cls.obstacle(device):
             raise Unavailable(f'device="{device}" is not available to {cls.name}: {obstacle}, or use device="cpu".')
+        if precision != "float32" and (obstacle := cls.bfloat16_obstacle(device)):
+            raise Unavailable(f'precision="{precision}" is not available: {obstacle}. Use precision="float32".')
 
     @classmethod
     @abstractmethod
@@ -178,6 +182,11 @@ class Backend(ABC):
     @abstractmethod
     def obstacle(device: str) -> str | None:
         """Why the device cannot be used and what to do about it, or None if it can."""
+
+    @staticmethod
+    @abstractmethod
+    def bfloat16_obstacle(device: str) -> str | None:
+        """Why a device that can be used cannot compute in bfloat16, or None if it can."""
 
     @abstractmethod
     def accelerator(self) -> str | None:
@@ -219,7 +228,7 @@ class Backend(ABC):
         """Whether it is a normalisation with a running mean."""
 
     @abstractmethod
-    def cut_off(self, objective: Network, batch: Sequence[np.ndarray]) -> set[int]:
+    def cut_off(self, objective: Network, batch: Sequence[Input]) -> set[int]:
         """Return the ids of the weights that take part in the loss but get no gradient. No trainer will change them."""
 
     @abstractmethod

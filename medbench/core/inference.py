@@ -1,7 +1,7 @@
 """Carrying out a plan, for every method: fit a model or load one, predict the held-out splits, and save it all."""
 
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +24,7 @@ def run_inference(
     method: Method, params: Parameters, dataset: Dataset, plan: Plan, folder: Path, *, baseline: bool
 ) -> tuple[list[Path], dict[str, Any]]:
     """Return the files that were written, and the manifest's record. `baseline` adds a trivial model's predictions."""
-    open_backend = cache(partial(backends.open_backend, params.backend, params.device, params.thread_count))
-    context = Context(params, dataset, plan, folder, open_backend)
+    context = Context(params, dataset, plan, folder, cache(params.open_backend))
     context.record["accelerator"] = context.backend.accelerator() if plan.framework in backends.NAMES else None
     with blamed_on(params.model if params.names_code else ""):
         if params.checkpoint is None:

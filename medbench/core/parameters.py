@@ -7,7 +7,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
-from medbench import settings
+from medbench import backends, settings
+from medbench.backends.base import Backend
 from medbench.cell_objects import hold, is_held
 from medbench.data.classes import canonical
 from medbench.errors import MedbenchError, unknown
@@ -16,7 +17,13 @@ from medbench.user_code import installed
 
 METHODS = "medbench.methods"  # the group of entry points
 _UNSET = ("", "none", "null", "~")
-_ALIASES = {"torch": "pytorch", "multi-class": "multiclass", "multi-label": "multilabel"}
+_ALIASES = {
+    "torch": "pytorch",
+    "bf16": "bfloat16",
+    "fp32": "float32",
+    "multi-class": "multiclass",
+    "multi-label": "multilabel",
+}
 # Those that bear on how every benchmark reads a user's files.
 READING = (
     *("positive", "image_column", "label_column", "patient_column", "blank", "uncertain"),
@@ -52,6 +59,7 @@ class Parameters(BaseModel):
 
     backend: Literal["pytorch", "mindspore"] = "pytorch"
     device: Literal["cpu", "cuda", "ascend"] = "cpu"
+    precision: Literal["float32", "bfloat16"] = "float32"
     dataset: str = Field("auto", min_length=1)
     model: str = Field("auto", min_length=1)
     recipe: Literal["fast", "paper"] = "fast"
@@ -88,6 +96,9 @@ class Parameters(BaseModel):
     @property
     def thread_count(self) -> int:
         return self.threads or settings.default_threads()
+
+    def open_backend(self) -> Backend:
+        return backends.open_backend(self.backend, self.device, self.thread_count, self.precision)
 
     @property
     def names_code(self) -> bool:

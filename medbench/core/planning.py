@@ -39,6 +39,11 @@ def plan_run(method: Method, params: Parameters, dataset: Dataset, *, published:
     plan.framework_version = plan.framework_version or _version(plan.framework)
     changes = ", ".join(f"{name}={value}" for name, value in plan.overrides.items())
     plan.recipe = plan.recipe or (f"modified {params.recipe} ({changes})" if changes else params.recipe)
+    if params.precision != "float32" and (plan.framework in backends.NAMES or "precision" in plan.settings):
+        plan.settings["precision"] = params.precision
+        plan.recipe += f", {params.precision}"
+    else:
+        plan.notes += unused(params, plan.model, ["precision"])
     plan.synthetic |= dataset.synthetic
     plan.reduced |= dataset.reduced
     whole = dataset.origin == "official" and dataset.official_splits and not dataset.partial and not dataset.leak

@@ -53,7 +53,7 @@ class PlannedRun:
         dataset, params = self.dataset, self.params
         if is_held(params.model) and not backends.can_borrow(params.backend):
             # Planning builds the network, which no other process can do.
-            backends.open_backend(params.backend, params.device, params.thread_count)
+            params.open_backend()
         with running(params.objects):
             return plan_run(self.method, params, dataset, published=self.benchmark.published is not None)
 
@@ -152,8 +152,8 @@ class Run(PlannedRun):
 
     def __init__(self, benchmark: str | Benchmark = "medmnist", **parameters: Any) -> None:
         super().__init__(benchmark, **parameters)
-        if self.params.device != "cpu":
-            backends.backend_class(self.params.backend).require(self.params.device)
+        if (self.params.device, self.params.precision) != ("cpu", "float32"):
+            backends.backend_class(self.params.backend).require(self.params.device, self.params.precision)
 
     @classmethod
     @resumable()

@@ -86,7 +86,7 @@ def _plan_cell(cell: Cell, profile: Profile, data: _SharedData, every_cause: boo
     threads: dict[str, Any] = {"threads": given["threads"] or profile.threads}
     run = PlannedRun(**given | threads)
     # A cluster's nodes may have devices that this machine lacks.
-    errors = list(_device_errors(given["backend"], given["device"])) if profile.local else []
+    errors = list(_device_errors(given["backend"], given["device"], given["precision"])) if profile.local else []
     if every_cause or not errors:
         try:
             data.give_to(run)
@@ -124,10 +124,10 @@ def _runnable(run: PlannedRun, cell: Cell, profile: Profile) -> dict[str, Any]:
 
 
 @cache
-def _device_errors(backend: str, device: str) -> tuple[MedbenchError, ...]:
+def _device_errors(backend: str, device: str, precision: str) -> tuple[MedbenchError, ...]:
     try:
-        if device != "cpu":
-            backends.backend_class(backend).require(device)
+        if (device, precision) != ("cpu", "float32"):
+            backends.backend_class(backend).require(device, precision)
     except Unavailable as error:
         return (error,)
     return ()

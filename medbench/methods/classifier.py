@@ -86,7 +86,7 @@ class Classifier(NetworkMethod):
             network,
             context.dataset,
             train,
-            inputs=lambda rows, rng: preprocessing(augmentation(own.augmented(train.images[rows], rng), rng)),
+            inputs=lambda rows, rng: preprocessing.batch(augmentation(own.augmented(train.images[rows], rng), rng)),
             predict_val=lambda: Predicted.of(val, predict(predictor, unflipped, val.images)),
         )
         context.record.update(

@@ -62,7 +62,7 @@ class Logistic(Method):
         shapes = {name: array.shape for name, array in weights.items()}
         if shapes != {"weight": (classes, features), "bias": (classes,)}:
             raise MedbenchError("The checkpoint's weights do not fit its own description. Train the baseline again.")
-        return lambda batch: batch.reshape(len(batch), -1) @ weights["weight"].T + weights["bias"]
+        return lambda batch: np.asarray(batch).reshape(-1, features) @ weights["weight"].T + weights["bias"]
 
     def predict(self, checkpoint: Checkpoint, split: Split, context: Context) -> Predicted:
         progress = f"predicting {context.split_name}"

@@ -6,9 +6,8 @@ statistics. So these parts are held in evaluation mode.
 
 from collections.abc import Callable, Collection, Sequence
 
-import numpy as np
-
 from medbench.backends.base import HELD, Backend, Network
+from medbench.backends.compact import Input
 from medbench.errors import MedbenchError
 
 
@@ -36,7 +35,7 @@ def freeze(backend: Backend, network: Network) -> None:
         setattr(layer, HELD, True)
 
 
-def hold_cut_off(backend: Backend, objective: Network, batch: Callable[[], Sequence[np.ndarray]]) -> None:
+def hold_cut_off(backend: Backend, objective: Network, batch: Callable[[], Sequence[Input]]) -> None:
     """Also hold the parts that a user's network runs without gradients, as under `no_grad` or `stop_gradient`."""
     own = {path: layer for path, layer in backend.sublayers(objective).items() if hasattr(layer, HELD)}
     if not backend.trainable(objective):

@@ -122,5 +122,5 @@ def _encoder_network(run: Run, metadata: CheckpointMetadata) -> Network:
     if metadata.encoding is not None:
         encoding = metadata.encoding.model_copy(update={"design": replace(metadata.encoding.design, dropout=0.0)})
         metadata = metadata.model_copy(update={"encoding": encoding})
-    backend = backends.open_backend(run.params.backend, run.params.device, run.params.thread_count)
+    backend = run.params.open_backend()
     return network_for(backend, metadata, run.params.model)

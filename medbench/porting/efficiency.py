@@ -32,6 +32,7 @@ def time_run(folder: Path, params: dict[str, Any], threads: int) -> dict[str, An
     sizes = _BATCH_SIZES[len(read_metadata(folder / FILE_NAME).preprocessing.space)]
     batch_size = params["batch_size"] or sizes[1]
     request = {name: params[name] for name in ("model", "backend", "device")} | {"threads": threads}
+    request["precision"] = manifest["settings"].get("precision", "float32")
     request |= {"checkpoint": str(folder / FILE_NAME), "batch_sizes": sorted({*sizes, batch_size})}
     conditions = {"hardware": hardware(), "device": params["device"], "threads": threads, "batch_size": batch_size}
     key = files.fingerprint(manifest["stages"]["inference"]["key"], conditions, code_digest("medbench.porting.timing"))

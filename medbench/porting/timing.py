@@ -42,9 +42,15 @@ def latencies(predictor: Predictor, batch: np.ndarray) -> tuple[float, np.ndarra
 
 
 def measure(
-    checkpoint: str, model: str, backend: str, device: str, threads: int, batch_sizes: list[int]
+    checkpoint: str,
+    model: str,
+    backend: str,
+    device: str,
+    threads: int,
+    batch_sizes: list[int],
+    precision: str = "float32",
 ) -> dict[str, Any]:
-    metadata, opened = read_metadata(Path(checkpoint)), open_backend(backend, device, threads)
+    metadata, opened = read_metadata(Path(checkpoint)), open_backend(backend, device, threads, precision)
     framework_mb = peak_megabytes()
     network = trained_network(opened, metadata, model, read_weights(Path(checkpoint))[0])
     predictor, rng, rows = opened.predictor(network), np.random.default_rng(0), []
@@ -69,7 +75,7 @@ def measure(
     return {
         "rows": rows,
         "input": metadata.preprocessing.shape,
-        "precision": "+".join(sorted(precisions)),
+        "precision": "+".join(sorted(precisions)) if precision == "float32" else precision,
         "accelerator": opened.accelerator(),
         "framework_mb": framework_mb,
         "other_load": max(others, 0.0) / (time.perf_counter() - started) / len(psutil.cpu_times(percpu=True)),

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from medbench.backends.base import Network
+from medbench.backends.compact import Input, flipped
 from medbench.data.cases import Dataset, Images, Split, multi_hot_of
 from medbench.data.predictions import Predicted
 from medbench.metrics.classification import macro_auc
@@ -16,8 +17,8 @@ from medbench.training.batches import in_batches
 from medbench.training.checkpoint import CheckpointMetadata
 from medbench.training.loop import Progress, Selection, Training, fit
 
-Predictor = Callable[[np.ndarray], np.ndarray]
-Inputs = Callable[[np.ndarray, np.random.Generator], np.ndarray]  # from rows to a training batch
+Predictor = Callable[[Input], np.ndarray]
+Inputs = Callable[[np.ndarray, np.random.Generator], Input]  # from rows to a training batch
 _MOST_CASES_PER_BATCH, _MOST_PIXELS_PER_BATCH = 128, 800_000
 
 
@@ -92,9 +93,8 @@ def predict(
     batches = math.ceil(len(images) / largest_batch(metadata, images))
 
     def scores(rows: np.ndarray) -> np.ndarray:
-        batch = metadata.preprocessing(images[rows])
-        views = [np.flip(batch, [axis + 2 for axis in axes]) for axes in flip_combinations(metadata.flips)]
-        logits = [predictor(np.ascontiguousarray(view)) for view in views]
+        batch = metadata.preprocessing.batch(images[rows])
+        logits = [predictor(flipped(batch, axes)) for axes in flip_combinations(metadata.flips)]
         return np.mean([losses.probabilities(view, multilabel=multilabel) for view in logits], 0)
 
     return np.concatenate(list(in_batches(scores, len(images), math.ceil(len(images) / batches), progress)))

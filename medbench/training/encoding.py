@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
+from medbench.backends.compact import Compact, Input
 from medbench.data.cases import Images
 from medbench.models.encoder import Design
 from medbench.training.batches import in_batches
@@ -44,7 +45,7 @@ class Encoding(BaseModel):
         """The size of a batch in prediction."""
         return min(_MOST_CASES_PER_BATCH, max(2, _VALUES_PER_BATCH // math.prod(self.shape)))
 
-    def training_batch(self, examples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def training_batch(self, examples: np.ndarray, rng: np.random.Generator) -> Input:
         if self.window:
             starts = rng.integers(self.space[0] - self.window + 1, size=len(examples))
             examples = np.array([each[at : at + self.window] for each, at in zip(examples, starts, strict=True)])
@@ -54,7 +55,7 @@ class Encoding(BaseModel):
         return self.as_batch(examples)
 
     def outputs(
-        self, predictor: Callable[[np.ndarray], np.ndarray], examples: Images, progress: str | None = None
+        self, predictor: Callable[[Input], np.ndarray], examples: Images, progress: str | None = None
     ) -> np.ndarray:
         """Return the network's output for each example."""
         window = self.window or self.space[0]
@@ -66,7 +67,9 @@ class Encoding(BaseModel):
 
         return np.concatenate(list(in_batches(averaged, len(examples), self.batch_size, progress)))
 
-    def as_batch(self, examples: np.ndarray) -> np.ndarray:
+    def as_batch(self, examples: np.ndarray) -> Input:
+        if examples.dtype == np.float16 and not self.standardise:
+            return Compact(examples, channels_last=True)
         x = np.moveaxis(examples, -1, 1).astype(np.float32, order="C")
         if self.standardise:
             x -= x.mean(axis=tuple(range(2, x.ndim)), keepdims=True)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from tqdm import tqdm
 
 from medbench import backends, files, settings
 from medbench.backends.base import Backend, Network
+from medbench.backends.compact import Input
 from medbench.data.cases import Images
 from medbench.errors import MedbenchError
 from medbench.io.archive import DAMAGE
@@ -26,7 +28,7 @@ _BYTES_PER_SHARD, _MOST_PER_SHARD = 200_000_000, 4096
 def runtime_of(backend: Backend) -> list[object]:
     """Return what bears on a network's outputs beside its weights and its inputs, for a cache's key."""
     version = backends.framework_version(backend.name)
-    return [backend.name, version, backend.device, backend.threads, code_digest(type(backend))]
+    return [backend.name, version, backend.device, backend.threads, backend.precision, code_digest(type(backend))]
 
 
 class FeatureCache:
@@ -104,14 +106,20 @@ class Extractor:
         self.computed = 0
 
     @cached_property
-    def _predictor(self) -> Callable[[np.ndarray], np.ndarray]:
+    def _predictor(self) -> Callable[[Input], np.ndarray]:
         return self.backend.predictor(self.build())
 
     def encode(self, images: np.ndarray, jitter: Jitter | None = None, rng: object = None) -> np.ndarray:
         """Return each image's features. Where it has several views, their tokens follow one another."""
         batch = self.vision.batch(images, jitter, rng)
         size = min(_MOST_PER_BATCH, max(2, _PIXELS_PER_BATCH // self.vision.side**2))
-        features = np.concatenate(list(in_batches(lambda rows: self._predictor(batch[rows]), len(batch), size)))
+        features = np.concatenate(
+            list(
+                in_batches(
+                    lambda rows: self._predictor(replace(batch, values=batch.values[rows])), len(batch.values), size
+                )
+            )
+        )
         if not np.isfinite(features).all():
             raise MedbenchError("The encoder's output is not finite for some images. Check its weights.")
         if self.vision.rounded:

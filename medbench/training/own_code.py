@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from medbench.backends.base import Backend, Network, OptimizerConfig
+from medbench.backends.compact import Input
 from medbench.cell_objects import copied
 from medbench.errors import Diverged, MedbenchError
 from medbench.user_code import blamed, load_plugin
@@ -50,7 +51,7 @@ class OwnCode:
 
         return backend.place(OwnLoss(), built_in=False)
 
-    def check_loss(self, backend: Backend, objective: Network, batch: Sequence[np.ndarray]) -> None:
+    def check_loss(self, backend: Backend, objective: Network, batch: Sequence[Input]) -> None:
         with self.blamed("loss"):
             value = backend.predictor(objective)(*batch)
         if value.size != 1:

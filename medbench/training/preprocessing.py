@@ -5,6 +5,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
+from medbench.backends.compact import Compact, Input
 from medbench.data.cases import Images
 from medbench.data.geometry import resize
 from medbench.io.images import MOST_CHANNELS
@@ -33,11 +34,15 @@ class Preprocessing(BaseModel):
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """Turn images (cases, *space, channels) into float32 inputs (cases, channels, *space)."""
-        x = self.normalise(self.conform(images, self.space))
-        if self.enlarge_to:
-            for axis, side in enumerate(self.space, start=2):
-                x = x.take(((np.arange(self.enlarge_to) + 0.5) * side / self.enlarge_to).astype(int), axis)
-        return np.ascontiguousarray(x)
+        return np.asarray(self.batch(images))
+
+    def batch(self, images: np.ndarray) -> Input:
+        """Return the same for a backend, which does the enlarging."""
+        x = np.ascontiguousarray(self.normalise(self.conform(images, self.space)))
+        if not self.enlarge_to:
+            return x
+        centres = np.arange(self.enlarge_to) + 0.5
+        return Compact(x, picks=tuple((centres * side / self.enlarge_to).astype(int) for side in self.space))
 
     def conform(self, images: np.ndarray, space: tuple[int, ...]) -> np.ndarray:
         """Return the images with the right channels and size, but still from 0 to 255."""

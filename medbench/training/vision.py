@@ -8,6 +8,7 @@ from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from medbench.backends.base import Backend, Layers, Network, Weights
+from medbench.backends.compact import Compact
 from medbench.errors import MedbenchError
 from medbench.models import custom
 from medbench.models.backbones import Backbone
@@ -44,7 +45,7 @@ class ImageEncoderConfig(BaseModel):
     def width(self) -> int:
         return self.shapes[0][-1]
 
-    def batch(self, images: np.ndarray, jitter: Jitter | None = None, rng: Any = None) -> np.ndarray:
+    def batch(self, images: np.ndarray, jitter: Jitter | None = None, rng: Any = None) -> Compact:
         """Turn stored squares (cases, side, side, views) into inputs (cases × views, 3, side, side)."""
         views = []
         for image in images:
@@ -54,7 +55,7 @@ class ImageEncoderConfig(BaseModel):
                 pixels = np.asarray(picture.resize((self.side, self.side), Image.Resampling.BILINEAR, box))
                 views.append(pixels[:, ::-1] if jitter == "resized_crop" and rng.random() < 0.5 else pixels)
         mean, std = (255 * np.array(values, np.float32)[:, None, None] for values in (self.mean, self.std))
-        return (np.array(views, np.float32)[:, None] - mean) / std
+        return Compact(np.array(views)[:, None], mean=mean, std=std)
 
     def network(self, backend: Backend, model: str) -> Network:
         """Return the network, ready for its weights. `model` counts only if the encoder is a user's."""

@@ -11,6 +11,7 @@ from mindspore import nn, ops
 
 from medbench.backends import base
 from medbench.backends.base import Network, Weights
+from medbench.backends.compact import Input
 from medbench.backends.interrupts import take_sigterm_for_interrupt
 from medbench.backends.mindspore.graph import Graph, executing, save_notebook_cells, set_mode
 from medbench.backends.mindspore.layers import Layers
@@ -80,9 +81,9 @@ class MindSpore(base.Backend):
     network_type = "mindspore.nn.Cell"
     index_type = np.int32
 
-    def __init__(self, device: str, threads: int) -> None:
+    def __init__(self, device: str, threads: int, precision: str = "float32") -> None:
         global _process_settings
-        super().__init__(device, threads)
+        super().__init__(device, threads, precision)
         take_sigterm_for_interrupt()
         save_notebook_cells()
         if _process_settings is None:
@@ -130,6 +131,12 @@ class MindSpore(base.Backend):
             if context.device_count():
                 return None
         return f"no usable {make} was found. Check `{tool}`"
+
+    @staticmethod
+    def bfloat16_obstacle(device: str) -> str:
+        if device == "ascend":
+            return "medbench runs MindSpore in float32 only"
+        return "MindSpore has bfloat16 kernels for its layers on Ascend only"
 
     def accelerator(self) -> str | None:
         # `hal` is deprecated, but nothing else in MindSpore 2.10 gives a device's name.
@@ -184,11 +191,13 @@ class MindSpore(base.Backend):
         return isinstance(layer, nn.BatchNorm3d) or hasattr(layer, "moving_mean") or hasattr(layer, "running_mean")
 
     @executing(ms.GRAPH_MODE)
-    def cut_off(self, objective: Network, batch: Sequence[np.ndarray]) -> set[int]:
+    def cut_off(self, objective: Network, batch: Sequence[Input]) -> set[int]:
         # MindSpore gives such a weight a gradient of zero, as it may any other. Only NaN shows what the loss reaches.
         before, trained = self.weights(objective), objective.trainable_params()
         set_mode(objective, True)
-        gradients = ms.grad(_Spoilt(objective), None, ms.ParameterTuple(trained))(*map(ms.Tensor, batch))
+        gradients = ms.grad(_Spoilt(objective), None, ms.ParameterTuple(trained))(
+            *(ms.Tensor(np.asarray(array)) for array in batch)
+        )
         found = [each for each, gradient in zip(trained, gradients, strict=True) if not gradient.asnumpy().any()]
         self._assign(objective, before)
         # Weight decay would shrink them.

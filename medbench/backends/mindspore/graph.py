@@ -12,6 +12,7 @@ import numpy as np
 
 from medbench.backends import base
 from medbench.backends.base import Network
+from medbench.backends.compact import Compact, Input
 
 
 @contextmanager
@@ -50,9 +51,9 @@ class Graph:
         self.shapes: set[tuple[tuple[int, ...], ...]] = set()
 
     @executing(ms.GRAPH_MODE)
-    def __call__(self, *arrays: np.ndarray) -> ms.Tensor:
-        tensors = [ms.from_numpy(array) for array in arrays]
-        shapes = tuple(array.shape for array in arrays)
+    def __call__(self, *arrays: Input) -> ms.Tensor:
+        tensors = [self._tensor(array) for array in arrays]
+        shapes = tuple(tensor.shape for tensor in tensors)
         if shapes not in self.shapes:
             # The mode is fixed in the graph, so it need not be set again for later calls.
             set_mode(self.cell, self.training)
@@ -62,3 +63,9 @@ class Graph:
             self.backend.compile_cpu_seconds += time.process_time() - cpu_started
             self.shapes.add(shapes)
         return self.cell(*tensors)
+
+    def _tensor(self, batch: Input) -> ms.Tensor:
+        if not isinstance(batch, Compact) or self.backend.device == "cpu":  # where NumPy is the faster
+            return ms.from_numpy(np.asarray(batch))
+        with executing(ms.PYNATIVE_MODE):
+            return batch.completed(ms.Tensor).contiguous()

@@ -9,6 +9,7 @@ from mindspore import nn, ops
 
 from medbench.backends import base
 from medbench.backends.base import Network, Weights
+from medbench.backends.compact import Input
 from medbench.backends.mindspore.graph import Graph
 from medbench.backends.mindspore.weights import parameters_of, to_array
 
@@ -127,14 +128,14 @@ class Trainer:
         self.graph, self.moments = Graph(backend, cell, training=True), cell.kept()
         self.weight_decay, self.steps = weight_decay, 0
 
-    def step(self, batch: Sequence[np.ndarray], lr: float) -> float:
+    def step(self, batch: Sequence[Input], lr: float) -> ms.Tensor:
         self.steps += 1
         # The fused kernel has no bias correction, so that is folded into its rate, epsilon and decay.
         first, second = (1 - beta**self.steps for beta in base.ADAM_BETAS)
         gain = 1.0 if self.optimizer in ("sgd", "own") else math.sqrt(second) / first
         decay = self.weight_decay / gain if self.optimizer == "adamw" else self.weight_decay
         scalars = (lr * gain, base.ADAM_EPSILON * math.sqrt(second), decay)
-        return float(self.graph(np.array(scalars, np.float32), *batch).asnumpy())
+        return self.graph(np.array(scalars, np.float32), *batch)
 
     def state(self) -> Weights:
         return {name: to_array(moment) for name, moment in self.moments.items()}

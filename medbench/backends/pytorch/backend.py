@@ -12,10 +12,11 @@ from torch import nn
 
 from medbench.backends import base
 from medbench.backends.base import Network, Weights
+from medbench.backends.compact import Input
 from medbench.backends.pytorch import libraries
-from medbench.backends.pytorch.devices import generator_of, to_array
+from medbench.backends.pytorch.devices import computing_in, generator_of, to_array, to_tensor
 from medbench.backends.pytorch.layers import Layers
-from medbench.backends.pytorch.obstacles import ascend_obstacle, cuda_obstacle
+from medbench.backends.pytorch.obstacles import ascend_obstacle, bfloat16_obstacle, cuda_obstacle
 from medbench.backends.pytorch.trainer import OwnTrainer, Trainer, start_training
 
 _DEVICE_TYPES = {"cpu": "cpu", "cuda": "cuda", "ascend": "npu"}
@@ -39,8 +40,8 @@ class PyTorch(base.Backend):
     network_type = "torch.nn.Module"
     index_type = np.int64
 
-    def __init__(self, device: str, threads: int) -> None:
-        super().__init__(device, threads)
+    def __init__(self, device: str, threads: int, precision: str = "float32") -> None:
+        super().__init__(device, threads, precision)
         self.target = torch.device(_DEVICE_TYPES[device])
         torch.set_num_threads(threads)
         if device == "cuda":
@@ -67,6 +68,8 @@ class PyTorch(base.Backend):
     @staticmethod
     def obstacle(device: str) -> str | None:
         return None if device == "cpu" else cuda_obstacle() if device == "cuda" else ascend_obstacle()
+
+    bfloat16_obstacle = staticmethod(bfloat16_obstacle)
 
     def accelerator(self) -> str | None:
         return None if self.device == "cpu" else getattr(torch, self.target.type).get_device_name()
@@ -104,7 +107,7 @@ class PyTorch(base.Backend):
     def keeps_statistics(self, layer: Network) -> bool:
         return getattr(layer, "running_mean", None) is not None
 
-    def cut_off(self, objective: Network, batch: Sequence[np.ndarray]) -> set[int]:
+    def cut_off(self, objective: Network, batch: Sequence[Input]) -> set[int]:
         # A layer that this batch passes by, as in stochastic depth, has no gradient either. So note which ones ran.
         ran: list[Network] = []
         layers = [layer for layer in objective.modules() if not isinstance(layer, torch.jit.ScriptModule)]
@@ -113,7 +116,7 @@ class PyTorch(base.Backend):
         generator = generator_of(self.target)
         state = generator.get_rng_state()
         start_training(objective)
-        objective(*(torch.tensor(array, device=self.target) for array in batch)).backward()
+        objective(*(to_tensor(array, self.target).clone() for array in batch)).backward()
         found = {id(weight) for layer in ran for weight in layer.parameters(recurse=False) if weight.grad is None}
         for hook in hooks:
             hook.remove()
@@ -142,17 +145,20 @@ class PyTorch(base.Backend):
         network.eval()
 
         @torch.no_grad()
-        def predict(*batch: np.ndarray) -> np.ndarray:
+        def predict(*batch: Input) -> np.ndarray:
             if network.training:
                 network.eval()
-            return to_array(network(*(torch.from_numpy(array).to(self.target) for array in batch)))
+            inputs = [to_tensor(array, self.target) for array in batch]
+            with computing_in(self.precision, self.target):
+                return to_array(network(*inputs))
 
         return predict
 
     def trainer(
         self, objective: Network, weight_decay: float, optimizer_config: base.OptimizerConfig = base.ADAMW
     ) -> base.Trainer:
-        return (OwnTrainer if optimizer_config.own else Trainer)(objective, weight_decay, optimizer_config, self.target)
+        kind = OwnTrainer if optimizer_config.own else Trainer
+        return kind(objective, weight_decay, optimizer_config, self.target, self.precision)
 
     def library_network(self, library: str, design: dict[str, Any], output: str, weights: Path | None) -> Network:
         return libraries.encoder(library, design, output, weights)

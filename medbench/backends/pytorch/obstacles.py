@@ -67,3 +67,19 @@ def ascend_obstacle() -> str | None:
     except (ImportError, OSError, RuntimeError) as error:
         return f"torch_npu does not load ({first_line(error)}). Source CANN's set_env.sh, and match torch's version"
     return None if torch_npu.npu.is_available() else "no Ascend was found. Check `npu-smi info`"
+
+
+def bfloat16_obstacle(device: str) -> str | None:
+    """Hardware that would only emulate it is refused, since that is slower than float32."""
+    if device == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return None if native else "this GPU has no bfloat16 kernels, which begin at compute capability 8.0"
+    if device == "ascend":
+        return None if torch.npu.is_bf16_supported() else "this Ascend has no bfloat16 kernels"
+    # oneDNN counts any AVX-512 as enough. PyTorch 2.4 cannot tell more.
+    emulated = (
+        torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and not getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)()
+    )
+    native = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported() and not emulated
+    return None if native else "this processor has no bfloat16 instructions, such as avx512_bf16"

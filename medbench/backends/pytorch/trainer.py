@@ -10,7 +10,8 @@ from torch import nn
 
 from medbench.backends import base
 from medbench.backends.base import Network, Weights
-from medbench.backends.pytorch.devices import generator_of, to_array
+from medbench.backends.compact import Input
+from medbench.backends.pytorch.devices import computing_in, generator_of, to_array, to_tensor
 
 _MOMENTS = {"first": "exp_avg", "second": "exp_avg_sq", "highest": "max_exp_avg_sq", "velocity": "momentum_buffer"}
 
@@ -36,9 +37,14 @@ def start_training(network: Network) -> Network:
 
 class Trainer:
     def __init__(
-        self, objective: Network, weight_decay: float, optimizer_config: base.OptimizerConfig, target: torch.device
+        self,
+        objective: Network,
+        weight_decay: float,
+        optimizer_config: base.OptimizerConfig,
+        target: torch.device,
+        precision: str,
     ) -> None:
-        self.objective, self.target, self.clip = objective, target, optimizer_config.clip
+        self.objective, self.target, self.precision, self.clip = objective, target, precision, optimizer_config.clip
         named = {name: parameter for name, parameter in objective.named_parameters() if parameter.requires_grad}
         self.parameters = list(named.values())
         groups = [
@@ -54,20 +60,22 @@ class Trainer:
         self.optimizer = _optimizer(groups, weight_decay, config.optimizer, fused=self.target.type != "npu")
         return [self.optimizer]
 
-    def step(self, batch: Sequence[np.ndarray], lr: float) -> float:
+    def step(self, batch: Sequence[Input], lr: float) -> torch.Tensor:
         if not all(layer.training for layer in self.switched):
             start_training(self.objective)
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = lr * group["share"]
             optimizer.zero_grad()
-        loss = self.objective(*(torch.from_numpy(array).to(self.target) for array in batch))
+        inputs = [to_tensor(array, self.target) for array in batch]
+        with computing_in(self.precision, self.target):
+            loss = self.objective(*inputs)
         loss.backward()
         if self.clip:
             nn.utils.clip_grad_norm_(self.parameters, self.clip)
         for optimizer in self.optimizers:
             optimizer.step()
-        return loss.item()
+        return loss.detach()
 
     def state(self) -> Weights:
         moments = {

@@ -7,6 +7,7 @@ import numpy as np
 
 from medbench import files
 from medbench.backends.base import Backend, Network, Weights
+from medbench.backends.compact import Input
 from medbench.benchmarks.benchmd.objectives import OBJECTIVES, Tiling
 from medbench.core.method import Context
 from medbench.data.cases import Images
@@ -55,7 +56,7 @@ def pretrain(training: Training, objective: Network, encoding: Encoding, method:
     """Train the objective. The encoder within it ends with its last weights: nothing is selected."""
     draw, tokens = OBJECTIVES[method][1], token_count(encoding.shape, encoding.patch)
 
-    def make_batch(rows: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    def make_batch(rows: np.ndarray, rng: np.random.Generator) -> list[Input]:
         drawn = [np.ascontiguousarray(array, np.float32) for array in draw(len(rows), tokens, rng)]
         return [encoding.training_batch(inputs[rows], rng), *drawn]
 

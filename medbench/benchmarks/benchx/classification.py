@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from medbench.backends.base import Layers, Network, Weights
+from medbench.backends.compact import Input
 from medbench.benchmarks.benchx import recipes
 from medbench.benchmarks.benchx.encoders import Encoder
 from medbench.benchmarks.benchx.heads import Head, HeadMethod, applied, drawable, loaded, scaled, training_features
@@ -73,7 +74,7 @@ class Classification(HeadMethod):
         train, finetunes = drawable(train, context), recipes.transfer_of(context.params) == "finetune"
         jitter: Jitter = "slight_crop" if context.params.recipe == "fast" else "resized_crop"
 
-        def images(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        def images(rows: np.ndarray, rng: np.random.Generator) -> Input:
             if training.own.augment:
                 return vision.batch(training.own.augmented(train.images[rows], rng).astype(np.float32))
             return vision.batch(train.images[rows], jitter, rng)
@@ -94,7 +95,9 @@ class Classification(HeadMethod):
             trunk = encoder.network() if finetunes else backend.layers.dropout(0.0)
             network = backend.place(with_head(backend.layers, trunk, head), built_in=False)
             progress = train_classifier(
-                training._replace(recipe=replace(training.recipe, lr=tuning.lr, encoder_rate=tuning.encoder_rate)),
+                training._replace(
+                    recipe=replace(training.recipe, lr=tuning.lr, encoder_rate=tuning.encoder_rate), prefetch=finetunes
+                ),
                 network,
                 dataset,
                 train,

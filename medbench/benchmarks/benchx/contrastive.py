@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from medbench.backends.base import Layers, Network, Weights
+from medbench.backends.compact import Input
 from medbench.models.catalog import initial_weights
 from medbench.models.small_tower import aligner
 from medbench.training.loop import Progress, Training, fit
@@ -33,7 +34,7 @@ def phrase_counts(texts: Sequence[str]) -> np.ndarray:
 def align(
     training: Training,
     encoder: Network,
-    images: Callable[[np.ndarray, np.random.Generator], np.ndarray],
+    images: Callable[[np.ndarray, np.random.Generator], Input],
     texts: Callable[[np.ndarray], np.ndarray],
     reports: np.ndarray,
     *,
@@ -46,7 +47,7 @@ def align(
     backend.load(objective, initial_weights(backend.weights(objective), training.seed))
     wording = pd.factorize(reports)[0]
 
-    def make_batch(rows: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    def make_batch(rows: np.ndarray, rng: np.random.Generator) -> list[Input]:
         # Images with the same report are each other's partners too.
         same = (wording[rows, None] == wording[rows]).astype(np.float32)
         return [images(rows, rng), texts(rows), same / same.sum(axis=1, keepdims=True)]

@@ -24,7 +24,6 @@ from medbench.methods.networks import NetworkMethod, metadata_of, trained_networ
 from medbench.models.weights import parameter_count
 from medbench.training.batches import in_batches
 from medbench.training.checkpoint import CheckpointMetadata, in_terms_of
-from medbench.training.classifier import Inputs
 from medbench.training.features import Rows
 from medbench.training.preprocessing import Preprocessing, sample_rows
 from medbench.training.vision import X_RAY, Jitter, Output, joined, part
@@ -248,7 +247,9 @@ def for_selection(val: Split, context: Context) -> Split:
     return _at_most(val, recipes.MOST_FOR_SELECTION) if context.params.recipe == "fast" else val
 
 
-def training_features(encoder: Encoder, train: Split, jitter: Jitter, context: Context) -> tuple[Inputs, Weights]:
+def training_features(
+    encoder: Encoder, train: Split, jitter: Jitter, context: Context
+) -> tuple[Callable[[np.ndarray, np.random.Generator], np.ndarray], Weights]:
     """Return the features and their scale. A fast run's are cached and standardised, and others' of jittered images."""
     fast = context.params.recipe == "fast"
     if not fast and encoder.vision.kind != "stored":

@@ -39,7 +39,7 @@ class ReportGeneration(HeadMethod):
         train, val = drawable(train, context), for_selection(val, context)
         tokens, scale = training_features(encoder, train, "crop", context)
         weights, progress = train_reporter(
-            context.training,
+            context.training._replace(prefetch=context.params.recipe == "fast"),
             *_decoder(details),
             train_tokens=tokens,
             train_reports=cleaned(train),

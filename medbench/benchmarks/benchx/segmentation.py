@@ -75,7 +75,7 @@ class Segmentation(HeadMethod):
 
         own = context.training.own
         progress = fit(
-            context.training,
+            context.training._replace(prefetch=cached is not None),
             network,
             own.objective(backend, network, _loss_arguments) if own.loss else _objective(backend.layers, network),
             cases=len(train),

@@ -10,7 +10,6 @@ import numpy as np
 from PIL import Image
 
 from medbench import files, settings
-from medbench.backends import open_backend
 from medbench.benchmarks.medvision.journal import Answer
 from medbench.benchmarks.medvision.parameters import OPEN_TOKENS, MedVisionParameters
 from medbench.benchmarks.medvision.prompts import Space
@@ -48,7 +47,7 @@ def revision(name: str) -> str:
 class HubModel:
     def __init__(self, params: MedVisionParameters, revision: str) -> None:
         """A hub model is loaded at the `revision` in the run's key, even if the hub has moved on since."""
-        self.backend = open_backend("pytorch", params.device, params.thread_count)
+        self.backend = params.open_backend()
         folder = Path(params.model_name).expanduser()
         self._name, self._params = str(folder) if folder.is_dir() else params.model_name, params
         self._pinned = {} if folder.is_dir() else {"revision": revision}
@@ -68,7 +67,8 @@ class HubModel:
 
     def answers(self, asks: Iterable[tuple[str, str, Image.Image]]) -> Iterator[tuple[str, Answer]]:
         """Greedy, and one at a time."""
-        device, dtype = self._params.device, "float32" if self._params.device == "cpu" else "auto"
+        device, precision = self._params.device, self._params.precision
+        dtype = precision if device == "cpu" or precision != "float32" else "auto"
         model = self._load("AutoModelForImageTextToText", dtype=dtype).to("npu" if device == "ascend" else device)
         self.parameters = model.num_parameters()
         limit, endings = self._params.max_tokens or OPEN_TOKENS, np.ravel(model.generation_config.eos_token_id).tolist()

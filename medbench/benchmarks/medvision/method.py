@@ -199,7 +199,7 @@ class OpenModel(LanguageModel):
             raise MedbenchError(f'transformers runs on PyTorch only. Use backend="pytorch" with {params.model}.')
         plan.framework, plan.framework_version = hub.FRAMEWORK, hub.version()
         plan.settings |= {"torch": backends.framework_version("pytorch"), "revision": hub.revision(params.model_name)}
-        plan.settings["max_tokens"] = params.max_tokens or OPEN_TOKENS
+        plan.settings |= {"max_tokens": params.max_tokens or OPEN_TOKENS, "precision": params.precision}
         plan.notes = unused(params, plan.network, (*_TRAINING, *_REQUESTS))
         return plan
 
