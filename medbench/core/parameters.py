@@ -16,7 +16,7 @@ from medbench.metrics.thresholds import RULES, is_rule
 from medbench.user_code import installed
 
 METHODS = "medbench.methods"  # the group of entry points
-_UNSET = ("", "none", "null", "~")
+UNSET = ("", "none", "null", "~")
 _ALIASES = {
     "torch": "pytorch",
     "bf16": "bfloat16",
@@ -192,7 +192,7 @@ class Parameters(BaseModel):
         word = value.strip().lower()
         if value.strip() == "none" and str(info.field_name).endswith("_column"):
             return word  # the answer that no column has that role
-        if field.default is None and word in _UNSET:
+        if field.default is None and word in UNSET:
             return None
         spellings = {choice.lower(): choice for choice in cls._choices(str(info.field_name))}
         return spellings.get(word) or _ALIASES.get(word, word) if spellings else value.strip()

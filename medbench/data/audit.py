@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from medbench.data.cases import Dataset, marked
+from medbench.data.cases import Dataset, Split, marked
 
 CHECKS = (
     "class absent from a split",
@@ -85,11 +85,9 @@ def _image_findings(dataset: Dataset) -> Iterator[tuple[str, str]]:
 
     # One array of digests, since an object per case would outgrow memory long before the images do.
     digests = np.empty(starts[-1], "V16")
-    images = (image for split in dataset.splits.values() for block in split.images.blocks() for image in block)
-    for position, image in enumerate(images):
-        pixels = image.tobytes()
-        digests[position] = hashlib.sha256(pixels).digest()[:16]
-        if pixels == pixels[: image.shape[-1] * image.itemsize] * (image.size // image.shape[-1]):
+    for position, (digest, blank) in enumerate(each for split in dataset.splits.values() for each in _contents(split)):
+        digests[position] = digest
+        if blank:
             yield _BLANK, _named([case_at(position)])
     _, kinds, counts = np.unique(digests, return_inverse=True, return_counts=True)
     copies = defaultdict(list)
@@ -103,6 +101,17 @@ def _image_findings(dataset: Dataset) -> Iterator[tuple[str, str]]:
             yield _BETWEEN, _named(group)
         if len({case.label for case in group} - {None}) > 1:
             yield _CONFLICT, _named(group)
+
+
+def _contents(split: Split) -> Iterator[tuple[bytes, bool]]:
+    """Yield a digest of each image, and whether it is blank. Files of volumes are too large to read again for this."""
+    if split.has_volume_files and split.digests is not None:
+        yield from ((digest.to_bytes(16), not digest) for digest in split.digests.tolist())
+        return
+    for image in (image for block in split.images.blocks() for image in block):
+        pixels = image.tobytes()
+        blank = pixels == pixels[: image.shape[-1] * image.itemsize] * (image.size // image.shape[-1])
+        yield hashlib.sha256(pixels).digest()[:16], blank
 
 
 def _patient_findings(dataset: Dataset) -> Iterator[tuple[str, str]]:

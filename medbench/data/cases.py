@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
+from medbench.arrays import memory_order
 from medbench.data.as_examples import AsExamples
 from medbench.data.examples import Form
 from medbench.data.faults import Fault
@@ -66,10 +67,16 @@ class Scans(Images):
     """Images of unlike sizes, from 0 to 255, read one at a time. `array` holds a function that reads each."""
 
     shapes: np.ndarray
+    checksums: Sequence[str] = ()  # of the files that each reads, if it reads any
 
     @classmethod
-    def of_cases(cls, readers: Sequence[Callable[[], np.ndarray]], shapes: Sequence[tuple[int, ...]]) -> "Scans":
-        return cls(lazy(readers), np.arange(len(readers)), np.array(shapes))
+    def of_cases(
+        cls,
+        readers: Sequence[Callable[[], np.ndarray]],
+        shapes: Sequence[tuple[int, ...]],
+        checksums: Sequence[str] = (),
+    ) -> "Scans":
+        return cls(lazy(readers), np.arange(len(readers)), np.array(shapes), checksums)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -94,8 +101,10 @@ def lazy(readers: Sequence[Callable[[], np.ndarray]]) -> np.ndarray:
 
 def packed(array: np.ndarray) -> Callable[[], np.ndarray]:
     """Held compressed, in which form a whole dataset's masks fit in memory."""
-    content, dtype, shape = zlib.compress(array.tobytes(), 1), array.dtype, array.shape
-    return lambda: np.frombuffer(zlib.decompress(content), dtype).reshape(shape)
+    order = memory_order(array)
+    stored = array.transpose(order)
+    content, dtype, shape = zlib.compress(stored.tobytes(), 1), array.dtype, stored.shape
+    return lambda: np.frombuffer(zlib.decompress(content), dtype).reshape(shape).transpose(np.argsort(order))
 
 
 def objects(labels: int | np.ndarray, geometry: np.ndarray, scores: float | np.ndarray = 1.0) -> np.ndarray:
@@ -140,6 +149,11 @@ class Split:
     def owners(self) -> np.ndarray:
         """Each case's patient. Where patients are unknown, each case is its own."""
         return self.ids if self.patients is None else self.patients
+
+    @property
+    def has_volume_files(self) -> bool:
+        """Whether each case is a volume that is read from its files."""
+        return isinstance(self.images, Scans) and bool(self.images.checksums) and self.images.shapes.shape[1] == 4
 
     @property
     def columns(self) -> pd.DataFrame:

@@ -3,22 +3,67 @@
 Pixel i covers [i, i + 1). Boxes are (x, y, width, height) and ellipses (cx, cy, a, b, angle), with x along the columns.
 """
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 
+from medbench.arrays import bounding_box, memory_order
+
+_BAND = 32
 _FEWEST_OUTLINE_PIXELS = 12
 _OUTLINE_SHARE = 0.35  # of its moments' ellipse that a ring fills, at most
 
 
 def resize(array: np.ndarray, space: Sequence[int]) -> np.ndarray:
     """Linear interpolation of the last axes, in float32."""
+    if len(space) == 3 and array.size:
+        return _resize_volumes(array, space)
     array = array.astype(np.float32, copy=False)
     for axis, side in enumerate(space, start=array.ndim - len(space)):
         if array.shape[axis] != side:
             array = np.moveaxis(np.moveaxis(array, axis, -1) @ _bilinear(array.shape[axis], int(side)), -1, axis)
     return array
+
+
+def _resize_volumes(array: np.ndarray, space: Sequence[int]) -> np.ndarray:
+    """Work in the order of the array's memory, as turning a whole scan round would cost more than resizing it."""
+    shape = np.array([*array.shape[:-3], *space])
+    backwards, order = tuple(np.flatnonzero(np.less(array.strides, 0))), memory_order(array)
+    array, shape = np.flip(array, backwards).transpose(order), shape[order]
+    array = np.ascontiguousarray(array, np.float32)
+    # The axis that shrinks most goes first, and the one that grows most goes last.
+    for axis in np.argsort(shape / array.shape, kind="stable"):
+        if array.shape[axis] != shape[axis]:
+            array = _along(array, axis, _bilinear(array.shape[axis], int(shape[axis])))
+    return np.flip(array.transpose(np.argsort(order)), backwards)
+
+
+def _along(array: np.ndarray, axis: int, matrix: np.ndarray) -> np.ndarray:
+    """Apply a filter to one axis of a contiguous array, a band at a time, since most of its matrix is zero."""
+    source = array.reshape(math.prod(array.shape[:axis]), len(matrix), -1)
+    result = np.empty((len(source), matrix.shape[1], source.shape[2]), np.float32)
+    for start in range(0, matrix.shape[1], _BAND):
+        new = slice(start, start + _BAND)
+        (old,) = bounding_box(matrix[:, new].any(axis=1))
+        if source.shape[2] == 1:
+            np.matmul(source[:, old, 0], matrix[old, new], out=result[:, new, 0])
+        else:
+            np.matmul(matrix[old, new].T, source[:, old], out=result[:, new])
+    return result.reshape(*array.shape[:axis], -1, *array.shape[axis + 1 :])
+
+
+def positive_box(array: np.ndarray, space: Sequence[int]) -> tuple[tuple[slice, ...], np.ndarray]:
+    """Return a box outside which `resize(array, space)` is nowhere above 0, and its values within that box."""
+    if not (positive := array > 0).any():
+        return (slice(0),) * len(space), np.zeros((0,) * len(space), np.float32)
+    box, part = list[slice](), np.ascontiguousarray(array, np.float32)
+    for axis, (side, held) in enumerate(zip(space, bounding_box(positive), strict=True)):
+        matrix = _bilinear(array.shape[axis], int(side))
+        box += bounding_box(matrix[held].any(axis=0))
+        part = _along(part, axis, matrix[..., box[-1]])
+    return tuple(box), part
 
 
 @lru_cache(maxsize=32)

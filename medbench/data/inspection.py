@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from medbench import files
+from medbench.arrays import bounding_box
 from medbench.data import geometry
 from medbench.data.cases import IGNORED, packed
 from medbench.data.faults import Fault, Unusable
@@ -13,7 +14,7 @@ from medbench.data.listing import Box, Case, Listing
 from medbench.data.mask_files import class_indices, mask_values
 from medbench.errors import MedbenchError, Unavailable
 from medbench.io.alignment import on_grid_of
-from medbench.io.images import files_of, read_scan
+from medbench.io.images import files_of, read_image
 from medbench.io.mask_values import Coding
 from medbench.targets import target_of
 
@@ -42,7 +43,7 @@ def inspect(entry: Case, found: Listing, task: str, faults: list[Fault], coding:
             raise Unusable(f"missing {role}", f"{path} does not exist.")
     kind = "corrupt file"
     try:
-        scan = read_scan(entry.image, *entry.channels)
+        scan = read_image(entry.image, *entry.channels)
         entry.patient, entry.digest = entry.patient or scan.patient, scan.digest
         mask = entry.mask and mask_values(entry.mask, coding)
         sources = [file for path in (entry.image, *entry.channels, entry.mask) if path for file in files_of(path)]
@@ -69,8 +70,8 @@ def inspect(entry: Case, found: Listing, task: str, faults: list[Fault], coding:
     spacing = (entry.spacing_mm,) * 2 if entry.spacing_mm and dims == 2 else scan.spacing_mm
     case = Inspected(entry, scan.pixels.shape, spacing, checksum)
     if indices is not None:
-        values = np.flatnonzero(np.bincount(indices[indices > 0])[:IGNORED])
-        case = replace(case, mask=packed(indices), values=tuple(values.tolist()))
+        values = np.flatnonzero(np.bincount(indices[bounding_box(indices)].ravel("K"), minlength=1)[:IGNORED])
+        case = replace(case, mask=packed(indices), values=tuple(values[values > 0].tolist()))
     if entry.boxes is not None:
         case = replace(case, boxes=[kept for box in entry.boxes if (kept := _within(box, scan.space, faults))])
     return case

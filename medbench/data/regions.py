@@ -11,6 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from medbench import files
+from medbench.arrays import bounding_box, contiguous
 from medbench.data import geometry
 from medbench.data.cases import IGNORED, SPLITS, Dataset, Scans, Split, lazy, objects, packed
 from medbench.data.choices import Choices
@@ -68,7 +69,9 @@ class _Labelling:
         for index, value in enumerate(values):
             renumbered[min(value, IGNORED)] = self.sought in (None, index) if self.target.weak else index + 1
         renumbered[[0, IGNORED]] = 0, IGNORED
-        mask = renumbered[case.mask()]
+        box = bounding_box(given := case.mask())
+        mask = np.zeros(given.shape, np.uint8)
+        mask[box] = renumbered[contiguous(given[box])]
         if not self.target.shapes:
             return mask
         if self.outlines:
@@ -168,6 +171,7 @@ def presence(truth: np.ndarray, target: Target, classes: int) -> np.ndarray:
     """Which classes a case's truth holds."""
     if target.shapes:
         return np.isin(np.arange(classes), truth[:, 0])
+    truth = truth[bounding_box(truth)]
     return np.array([(truth == index + 1).any() for index in range(1 if target.weak else classes)])
 
 
@@ -236,7 +240,9 @@ def _split(members: list[_Labelled], known_patients: bool) -> Split:
     cases, flags, truths = zip(*members, strict=True)
     return Split(
         Scans.of_cases(
-            [partial(_pixels, case.entry.image, *case.entry.channels) for case in cases], [case.shape for case in cases]
+            [partial(_pixels, case.entry.image, *case.entry.channels) for case in cases],
+            [case.shape for case in cases],
+            [case.checksum for case in cases],
         ),
         None if flags[0] is None else np.array(flags, int),
         np.array([case.entry.id for case in cases]),

@@ -100,5 +100,7 @@ def _windowed(pixels: np.ndarray) -> np.ndarray:
     for channel in np.moveaxis(pixels, -1, 0):
         low, high = _HOUNSFIELD if channel.min() <= _AIR else np.percentile(channel, _PERCENTILES)
         low, high = (low, high) if high > low else (channel.min(), channel.max())
-        channel[...] = np.clip((channel - low) * (255 / ((high - low) or 1)), 0, 255)
+        channel -= low
+        channel *= 255 / ((high - low) or 1)
+        channel.clip(0, 255, out=channel)
     return pixels

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from medbench.arrays import bounding_box
 from medbench.errors import MedbenchError, listing
 from medbench.io.masks import Mask
 
@@ -26,12 +27,14 @@ class Tally:
 
     @classmethod
     def of(cls, mask: Mask, scored: np.ndarray | None = None) -> "Tally":
-        pixels = mask.pixels.ravel("K") if scored is None else mask.pixels[scored]
-        marked = pixels[pixels != 0]
+        pixels = mask.pixels[bounding_box(mask.pixels)].ravel("K") if scored is None else mask.pixels[scored]
+        marked, total = pixels[pixels != 0], mask.pixels.size if scored is None else len(pixels)
         if marked.dtype.kind == "f" and len(fractions := marked[marked % 1 != 0]):
-            values = np.array([pixels.min(), fractions[0], pixels.max()])
+            values = np.array(
+                [fractions[0], *(extreme(mask.pixels if scored is None else pixels) for extreme in (np.min, np.max))]
+            )
         else:
-            values = np.append(counted(marked)[0], [0] if len(marked) < len(pixels) else []).astype(pixels.dtype)
+            values = np.append(counted(marked)[0], [0] if len(marked) < total else []).astype(pixels.dtype)
         values = np.unique(values)
         kept = np.linspace(0, len(values) - 1, min(len(values), _MOST_VALUES_KEPT)).round().astype(int)
         sides = [np.moveaxis(mask.pixels, axis, 0)[[0, -1]].ravel() for axis in range(mask.pixels.ndim)]

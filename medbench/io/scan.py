@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from medbench.arrays import contiguous
 from medbench.errors import MedbenchError, first_line
 from medbench.io.archive import DAMAGE
 
@@ -54,10 +55,12 @@ def pixel_digest(pixels: np.ndarray) -> int:
     if low == high:
         return 0
     if pixels.dtype.kind == "f" and (pixels != np.rint(pixels)).any():
-        plain = np.ascontiguousarray(pixels, "<f4") + np.float32(0)  # the sum turns -0 into 0
+        kind = "<f4"
     else:
         kind = "u1" if low >= 0 and high < 2**8 else "<i2" if low >= -(2**15) and high < 2**15 else "<f4"
-        plain = np.ascontiguousarray(pixels, kind) + np.dtype(kind).type(0)
+    plain = contiguous(pixels, kind)
+    if kind == "<f4":
+        plain = plain + np.float32(0)  # which turns -0 into 0
     digest = hashlib.sha256(f"{plain.squeeze().shape} {plain.dtype.str}".encode())
     digest.update(plain.data)
     return int.from_bytes(digest.digest()[:8]) >> 1

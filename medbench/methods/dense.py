@@ -1,20 +1,23 @@
 """Training and prediction for every task whose network returns a grid: masks, score maps, boxes and ellipses."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
+from medbench import files
+from medbench.arrays import bounding_box
 from medbench.backends.base import Network
 from medbench.core.method import Checkpoint, Context, Plan
 from medbench.core.planning import check_trainable, set_recipe
 from medbench.core.registry import get_task
-from medbench.data.cases import Dataset, Split, lazy, packed
+from medbench.data.cases import Dataset, Scans, Split, lazy, packed
 from medbench.data.predictions import Predicted, Predictions
-from medbench.methods.dense_recipes import RECIPES, framing, safe_flips, within_views
+from medbench.methods.dense_recipes import CASES_FOR_STATISTICS, RECIPES, Sides, framing, safe_flips, within_views
 from medbench.methods.networks import DENSE_HEADS, NetworkMethod, add_factory, metadata_of, network_for, network_name
 from medbench.models.custom import is_custom
 from medbench.training.augmentation import flip_combinations
@@ -23,20 +26,24 @@ from medbench.training.classifier import Predictor
 from medbench.training.dense_head import DenseHead
 from medbench.training.loop import Progress, Selection, fit
 from medbench.training.own_code import OwnCode
+from medbench.training.preprocessing import mean_and_std
+from medbench.training.resampled import Reader, on_disk, working_images, working_spaces
 from medbench.training.segmenter import Segmenter
 from medbench.training.views import Jitter, View
 from medbench.training.windows import sliding_window
 
 _MOST_CASES_PER_BATCH, _MOST_PIXELS_PER_BATCH = 16, 200_000
-_WINDOWS_ON_FOREGROUND = 0.5
+_WINDOWS_ON_FOREGROUND, _MOST_VOXELS_SEARCHED = 0.5, 2_000_000
 _Case = tuple[np.ndarray, Any, View]  # a working image, its prepared truth, and what of them is shown
 
 
 class DensePrediction(NetworkMethod):
-    """`size` takes the place of the recipe's bound on the images' sides."""
+    """`size` takes the place of the recipe's bound on the images' sides. The other two are for volumes."""
 
-    def __init__(self, size: int | None = None) -> None:
-        self.size = size
+    training_parameters = (*NetworkMethod.training_parameters, "patch", "spacing")
+
+    def __init__(self, size: int | None = None, patch: Sides | None = None, spacing: Sides | None = None) -> None:
+        self.size, self.patch, self.spacing = size, patch, spacing
 
     def resolve(self, model: str, params: Any, dataset: Dataset) -> str:
         choices = RECIPES[dataset.task].models
@@ -51,17 +58,29 @@ class DensePrediction(NetworkMethod):
         set_recipe(plan, within_views(usual.training, usual.views, len(train)), params, dataset, len(train), head.takes)
         if size != usual.size:
             plan.overrides["size"] = size
+        preprocessing, voxel_mm = framing(train, size, plan.network, self.patch, self.spacing)
+        for name, sides in (("patch", self.patch), ("spacing", self.spacing)):
+            if sides:
+                plan.settings[name] = plan.overrides[name] = "×".join(f"{side:g}" for side in sides)
+        for split in dataset.splits.values():
+            working_spaces(split, voxel_mm, preprocessing.space)  # which refuses a volume that is too large
         if is_custom(plan.network):
-            add_factory(plan, params, framing(train, size, plan.network)[0].shape, head.outputs)
+            add_factory(plan, params, preprocessing.shape, head.outputs)
         return plan
 
     def fit(self, train: Split, val: Split, context: Context) -> Checkpoint:
         dataset, plan = context.dataset, context.plan
-        preprocessing, voxel_mm = framing(train, plan.settings["size"], plan.network)
+        preprocessing, voxel_mm = framing(train, plan.settings["size"], plan.network, self.patch, self.spacing)
         flips = () if context.params.augment else safe_flips(train, dataset.target, len(dataset.classes))
         metadata = context.describe(preprocessing, flips=flips, voxel_mm=voxel_mm)
+        images = working_images(metadata, train, reread=True)
+        shapes = [read().shape for read in tqdm(images, "preparing", unit="case", leave=False, delay=2)]
+        mean, std = mean_and_std(Scans.of_cases(images, shapes), CASES_FOR_STATISTICS)
+        metadata = metadata.model_copy(
+            update={"preprocessing": preprocessing.model_copy(update={"mean": mean, "std": std})}
+        )
         network = network_for(context.backend, metadata, context.params.model, context.seed)
-        progress = _train(context, network, metadata, train, val)
+        progress = _train(context, network, metadata, train, images, val)
         context.record.update(progress.record, augmentation=vars(_jitter(context)) | {"flips": flips})
         return Checkpoint(context.backend.weights(network), metadata)
 
@@ -82,29 +101,15 @@ def batch_size_for(metadata: CheckpointMetadata) -> int:
     return min(_MOST_CASES_PER_BATCH, max(2, _MOST_PIXELS_PER_BATCH // math.prod(metadata.preprocessing.space)))
 
 
-def working_images(metadata: CheckpointMetadata, split: Split) -> Iterator[np.ndarray]:
-    """Yield each case as (channels, *space) from 0 to 255, at the network's size or, for a volume, its spacing."""
-    for row in range(len(split)):
-        image, space = split.images[row], metadata.preprocessing.space
-        if metadata.voxel_mm is not None and split.spacing_mm is not None:
-            scale = np.nan_to_num(split.spacing_mm[row] / metadata.voxel_mm, nan=1.0)
-            space = tuple(np.maximum(1, np.rint(scale * image.shape[:-1])).astype(int).tolist())
-        working = metadata.preprocessing.conform(image[None], space)[0]
-        yield np.rint(working).astype(np.uint8) if image.dtype == np.uint8 else np.ascontiguousarray(working)
-
-
-def _train(context: Context, network: Network, metadata: CheckpointMetadata, train: Split, val: Split) -> Progress:
+def _train(
+    context: Context, network: Network, metadata: CheckpointMetadata, train: Split, images: list[Reader], val: Split
+) -> Progress:
     backend, head, window = context.backend, _head(metadata), metadata.preprocessing.space
     jitter, own = _jitter(context), context.training.own
     if context.dataset.target.weak:
         train, val = replace(train, truth=None), replace(val, truth=None)
-    assert train.labels is not None
-    images = list(tqdm(working_images(metadata, train), "preparing", len(train), unit="case", leave=False, delay=2))
-    held_out = list(working_images(metadata, val))
-    truths = train.labels if train.truth is None else (load() for load in train.truth)
-    prepared = [
-        head.prepare(truth, train.images.space_of(row), images[row].shape[1:]) for row, truth in enumerate(truths)
-    ]
+    held_out = working_images(metadata, val, reread=True)
+    prepared = [_prepared(head, train, row, read().shape[1:]) for row, read in enumerate(images)]
     predictor = backend.predictor(network)
     grid = predictor(np.zeros((batch_size_for(metadata), *metadata.preprocessing.shape), np.float32)).shape[2:]
     unflipped = metadata.model_copy(update={"flips": ()})
@@ -112,8 +117,9 @@ def _train(context: Context, network: Network, metadata: CheckpointMetadata, tra
     def make_batch(rows: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
         cases = []
         for row in rows:
-            centre = _window_centre(images[row].shape[1:], window, prepared[row], rng)
-            cases.append((images[row], prepared[row], jitter.view(window, centre, metadata.flips, rng)))
+            image, truth = images[row](), prepared[row]()
+            centre = _window_centre(image.shape[1:], window, truth, rng)
+            cases.append((image, truth, jitter.view(window, centre, metadata.flips, rng)))
         cases = _augmented(own, head, cases, rng) if own.augment else cases
         columns = [[view(image), *head.targets(truth, view, grid)] for image, truth, view in cases]
         inputs, *targets = (np.array(column, np.float32, order="C") for column in zip(*columns, strict=True))
@@ -129,6 +135,21 @@ def _train(context: Context, network: Network, metadata: CheckpointMetadata, tra
         make_batch=make_batch,
         validate=lambda: selection(context.dataset, predict(predictor, unflipped, val, images=held_out)),
     )
+
+
+def _prepared(head: DenseHead, split: Split, row: int, working: tuple[int, ...]) -> Callable[[], Any]:
+    """Return a reader of one case's truth in the form that its targets are made from."""
+
+    def truth() -> np.ndarray:
+        return np.asarray(split.labels)[row] if split.truth is None else split.truth[row]()
+
+    def make() -> Any:
+        return head.prepare(truth(), split.images.space_of(row), working)
+
+    if not split.has_volume_files:
+        return cache(make)
+    box = bounding_box(mask := truth())
+    return on_disk(make, files.array_digest(mask[box]), repr(box), mask.shape, working, head.classes)
 
 
 def _augmented(own: OwnCode, head: DenseHead, cases: list[_Case], rng: np.random.Generator) -> list[_Case]:
@@ -165,8 +186,15 @@ def _window_centre(
     if space == window:
         return half
     last = np.maximum(space - half, half)
-    if rng.random() < _WINDOWS_ON_FOREGROUND and len(marked := np.flatnonzero(shares[rng.integers(len(shares))])):
-        return np.clip(np.unravel_index(rng.choice(marked), space) + rng.uniform(-half, half) / 2, half, last)
+    # A large volume is searched on a coarser grid.
+    step = math.ceil((math.prod(space) / _MOST_VOXELS_SEARCHED) ** (1 / 3))
+    coarse = shares[rng.integers(len(shares)), ::step, ::step, ::step]
+    if rng.random() < _WINDOWS_ON_FOREGROUND and len(marked := np.flatnonzero(coarse)):
+        return np.clip(
+            np.multiply(np.unravel_index(rng.choice(marked), coarse.shape), step) + rng.uniform(-half, half) / 2,
+            half,
+            last,
+        )
     return rng.uniform(half, last)
 
 
@@ -190,10 +218,10 @@ def predict(
     metadata: CheckpointMetadata,
     split: Split,
     progress: str | None = None,
-    images: Iterable[np.ndarray] | None = None,
+    images: list[Reader] | None = None,
 ) -> Predicted:
     head, decoded, scores = _head(metadata), [], []
-    stream = outputs(predictor, metadata, working_images(metadata, split) if images is None else images)
+    stream = outputs(predictor, metadata, (read() for read in images or working_images(metadata, split)))
     for row, output in enumerate(
         tqdm(stream, progress, len(split), unit="case", leave=False, delay=2, disable=not progress)
     ):

@@ -5,15 +5,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from medbench.arrays import bounding_box
 from medbench.data.cases import Split
+from medbench.errors import MedbenchError
 from medbench.models import catalog
 from medbench.targets import Target
-from medbench.training.preprocessing import Preprocessing, mean_and_std, sample_rows
+from medbench.training.preprocessing import Preprocessing, sample_rows
 from medbench.training.recipe import Recipe
 from medbench.training.views import Jitter
 
 _LARGEST_WINDOW_SIDE = 48
-_CASES_FOR_STATISTICS = 64
+CASES_FOR_STATISTICS = 64
+Sides = tuple[float, ...]  # along each axis of a volume that is turned to RAS
 
 
 @dataclass(frozen=True)
@@ -67,8 +70,10 @@ def within_views(recipe: Recipe, views: int, cases: int) -> Recipe:
     return replace(recipe, epochs=min(recipe.epochs, max(1, round(views / cases))))
 
 
-def framing(train: Split, size: int, model: str) -> tuple[Preprocessing, tuple[float, ...] | None]:
-    """Return the network's input and, for volumes, the spacing that they are resampled to."""
+def framing(
+    train: Split, size: int, model: str, patch: Sides | None = None, spacing: Sides | None = None
+) -> tuple[Preprocessing, Sides | None]:
+    """Return the network's input, not yet normalised, and, for volumes, the spacing that they are resampled to."""
     *sides, channels = train.images.shape
     # A user's network gets sides that it can halve as often as our U-Net does.
     multiple = max(8, catalog.side_multiple(model if model in catalog.NETWORKS else "unet", len(sides)))
@@ -77,15 +82,16 @@ def framing(train: Split, size: int, model: str) -> tuple[Preprocessing, tuple[f
         space = [max(1, round(side * min(1, size / max(sides)) / multiple)) * multiple for side in sides]
     else:
         assert train.spacing_mm is not None
-        spacing = np.nan_to_num(train.spacing_mm, nan=1.0)
-        extent = np.median([train.images.space_of(row) for row in range(len(train))] * spacing, axis=0)
-        voxel = np.maximum(np.median(spacing, axis=0), extent / size)
-        voxel_mm = tuple(voxel.tolist())
-        space = [
-            max(1, math.floor(min(side, _LARGEST_WINDOW_SIDE) / multiple + 1e-6)) * multiple for side in extent / voxel
-        ]
-    mean, std = mean_and_std(train.images, _CASES_FOR_STATISTICS)
-    return Preprocessing(space=tuple(space), channels=channels, mean=mean, std=std), voxel_mm
+        if spacing and np.isnan(train.spacing_mm).any():
+            raise MedbenchError("Some volumes have no spacing of their own, so none can be set. Set size in its place.")
+        if patch and any(side % multiple for side in patch):
+            raise MedbenchError(f"{model} needs a patch whose sides are multiples of {multiple}. Change patch.")
+        own = np.nan_to_num(train.spacing_mm, nan=1.0)
+        extent = np.median([train.images.space_of(row) for row in range(len(train))] * own, axis=0)
+        voxel_mm = spacing or tuple(np.maximum(np.median(own, axis=0), extent / size).tolist())
+        usual = np.minimum(extent / voxel_mm, _LARGEST_WINDOW_SIDE)
+        space = [max(1, math.floor(side / multiple + 1e-6)) * multiple for side in patch or usual]
+    return Preprocessing(space=tuple(space), channels=channels), voxel_mm
 
 
 def safe_flips(train: Split, target: Target, classes: int) -> tuple[int, ...]:
@@ -98,11 +104,12 @@ def safe_flips(train: Split, target: Target, classes: int) -> tuple[int, ...]:
     if classes == 1 or train.truth is None:
         return candidates
     positions: list[list[np.ndarray]] = [[] for _ in range(classes)]
-    for row in sample_rows(len(train), _CASES_FOR_STATISTICS):
+    for row in sample_rows(len(train), CASES_FOR_STATISTICS):
         truth, space = train.truth[row](), train.images.space_of(row)
+        box = bounding_box(truth)
         for label, places in enumerate(positions):
             if not target.shapes:
-                points = np.argwhere(truth == label + 1) + 0.5
+                points = np.argwhere(truth[box] == label + 1) + [side.start + 0.5 for side in box]
             else:
                 shapes = truth[truth[:, 0] == label, 4:]
                 centres = shapes[:, :2] + shapes[:, 2:4] / 2 if target.regions == "boxes" else shapes[:, :2]

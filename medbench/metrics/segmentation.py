@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from medbench.arrays import bounding_box, contiguous
 from medbench.metrics.scorer import (
     ALL,
     Basis,
@@ -114,15 +115,19 @@ class Segmentation(Scorer):
 
 def _measure(pair: MaskPair, tolerance_mm: float | None) -> dict[int, tuple[float, ...]]:
     """For each class that occurs: overlap, true size, predicted size, hd95 and surface Dice."""
-    truth, pred = (pair.truth, pair.pred) if pair.scored is None else (pair.truth[pair.scored], pair.pred[pair.scored])
+    box = bounding_box(*(masks := pair.masks))
+    truth, pred = (contiguous(mask[box]) for mask in masks)
     length = int(max(truth.max(initial=0), pred.max(initial=0))) + 1
-    counts = np.array([np.bincount(part.ravel(), minlength=length) for part in (truth[truth == pred], truth, pred)])
+    parts = (truth[(truth == pred) & (truth > 0)], truth[truth > 0], pred[pred > 0])
+    counts = np.array([np.bincount(part, minlength=length) for part in parts])
+    # The background is all the rest.
+    total = pair.truth.size if pair.scored is None else np.count_nonzero(pair.scored)
+    counts[:, 0] = total - np.array([np.count_nonzero(truth | pred), *counts[1:].sum(axis=1)])
     measures = {}
     for index in np.flatnonzero(counts.any(axis=0)).tolist():
         surface = (np.nan, 0.0)
         if index and tolerance_mm is not None and counts[1:, index].all():
-            true_mask, predicted_mask = (mask == index for mask in pair.masks)
-            surface = surface_metrics(true_mask, predicted_mask, pair.spacing_mm, tolerance_mm)
+            surface = surface_metrics(truth == index, pred == index, pair.spacing_mm, tolerance_mm)
         measures[index] = (*counts[:, index].tolist(), *surface)
     return measures
 
@@ -134,11 +139,29 @@ def surface_metrics(
 
     A surface is the centres of a mask's pixels that share a side with background or the image's border.
     """
-    from scipy import ndimage, spatial
-
-    (box,) = ndimage.find_objects((truth | pred).view(np.uint8))
-    first, second = (np.argwhere(mask[box] & ~ndimage.binary_erosion(mask[box])) * spacing_mm for mask in (truth, pred))
-    distances = [spatial.KDTree(target).query(source)[0] for source, target in ((first, second), (second, first))]
+    box = bounding_box(truth, pred)
+    first, second = _surface(truth[box]), _surface(pred[box])
+    distances = [_distances(source, target, spacing_mm) for source, target in ((first, second), (second, first))]
     # The allowance keeps a distance of exactly the tolerance inside it, despite rounding.
     near = np.concatenate(distances) <= tolerance_mm * (1 + 1e-6)
     return float(max(np.percentile(one_way, 95) for one_way in distances)), float(near.mean())
+
+
+def _surface(mask: np.ndarray) -> np.ndarray:
+    padded, inner = np.pad(mask, 1), mask.copy()
+    for axis in range(mask.ndim):
+        for beside in (slice(2, None), slice(-2)):
+            inner &= padded[tuple(beside if each == axis else slice(1, -1) for each in range(mask.ndim))]
+    return mask ^ inner
+
+
+def _distances(source: np.ndarray, target: np.ndarray, spacing_mm: Sequence[float]) -> np.ndarray:
+    """Return the distance from each point of one surface to the other."""
+    from scipy import spatial
+
+    apart, others = (
+        np.column_stack(np.unravel_index(np.flatnonzero(each), each.shape)) * spacing_mm
+        for each in (source & ~target, target)
+    )
+    found = spatial.KDTree(others, 32, compact_nodes=False, balanced_tree=False).query(apart)[0]
+    return np.append(found, np.zeros(np.count_nonzero(source) - len(found)))

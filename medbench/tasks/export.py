@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from medbench.arrays import contiguous
 from medbench.data.cases import OBJECT, Dataset
 from medbench.data.predictions import Predictions
 from medbench.io.grids import as_stored
-from medbench.io.images import read_scan
+from medbench.io.images import read_image
 
 
 def object_table(per_image: np.ndarray | None, geometry: Sequence[str]) -> pd.DataFrame:
@@ -60,8 +61,10 @@ def _nifti(mask: np.ndarray, source: Path | None) -> bytes:
     """Return a NIfTI file on the grid of the image's own file."""
     import nibabel
 
-    affine = None if source is None else read_scan(source).affine
+    affine = None if source is None else read_image(source).affine
     image = (
-        nibabel.Nifti1Image(mask, np.eye(4)) if affine is None else nibabel.Nifti1Image(as_stored(mask, affine), affine)
+        nibabel.Nifti1Image(mask, np.eye(4))
+        if affine is None
+        else nibabel.Nifti1Image(contiguous(as_stored(mask, affine).T).T, affine)
     )
     return gzip.compress(image.to_bytes(), 3, mtime=0)

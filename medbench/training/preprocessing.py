@@ -46,7 +46,9 @@ class Preprocessing(BaseModel):
 
     def conform(self, images: np.ndarray, space: tuple[int, ...]) -> np.ndarray:
         """Return the images with the right channels and size, but still from 0 to 255."""
-        x = np.moveaxis(images, -1, 1).astype(np.float32, order="C")
+        x = np.moveaxis(images, -1, 1)
+        # Resizing copies a volume, in the order in which it lies.
+        x = x if len(space) == 3 and x.shape[2:] != space and x.shape[1] == 1 else x.astype(np.float32, order="C")
         if (x.shape[1], self.channels) == (3, 1):
             x = np.einsum("nc...,c->n...", x, _LUMINANCE)[:, None]
         x = resize(x, space)

@@ -8,7 +8,7 @@ from scipy import special
 
 from medbench.backends.base import Layers, Network
 from medbench.data.cases import IGNORED
-from medbench.data.geometry import resize
+from medbench.data.geometry import positive_box, resize
 from medbench.training.dense_head import DenseHead
 from medbench.training.views import View
 
@@ -30,9 +30,7 @@ class Segmenter(DenseHead):
 
     def prepare(self, truth: np.ndarray, space: Sequence[int], working: Sequence[int]) -> np.ndarray:
         """How much of each working pixel each class covers, out of 255; then the same for unscored pixels, if any."""
-        values = list(range(1, self.classes + 1))
-        if (truth == IGNORED).any():
-            values.append(IGNORED)
+        values = [*range(1, self.classes + 1), *[IGNORED] * int(truth.max() == IGNORED)]
         return np.stack([np.rint(255 * resize(truth == value, working)).astype(np.uint8) for value in values])
 
     def mask_of(self, shares: np.ndarray) -> np.ndarray:
@@ -67,10 +65,11 @@ class Segmenter(DenseHead):
 
 
 def likeliest(logits: np.ndarray, space: Sequence[int]) -> np.ndarray:
-    """Return class indices at the original resolution. One class is enlarged at a time, as a volume may be large."""
+    """Return class indices at the original resolution. A class is enlarged only around where it may be found."""
+    # Pages of zeros take no memory until they are written to.
     mask, best = np.zeros(space, np.uint8), np.zeros(space, np.float32)
     for index, channel in enumerate(logits, start=1):
-        enlarged = resize(channel, space)
-        mask[enlarged > best] = index
-        np.maximum(best, enlarged, out=best)
+        box, enlarged = positive_box(channel, space)
+        mask[box][enlarged > best[box]] = index
+        np.maximum(best[box], enlarged, out=best[box])
     return mask

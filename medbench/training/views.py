@@ -28,8 +28,14 @@ class View:
                 return np.moveaxis(np.asarray(Image.fromarray(np.moveaxis(source, 0, -1)).transform(*how)), -1, 0)
             return np.stack([np.asarray(Image.fromarray(band).transform(*how)) for band in source])
         # A volume is only cropped and mirrored.
-        for axis, side in enumerate(self.space):
-            at = np.floor(self.origin[axis] + self.matrix[axis, axis] * (np.arange(side) + 0.5)).astype(int)
+        starts = np.floor(self.origin + self.matrix.diagonal() / 2).astype(int)
+        places = [
+            start + int(step) * np.arange(side)
+            for start, step, side in zip(starts, self.matrix.diagonal(), self.space, strict=True)
+        ]
+        lows = np.clip([at.min() for at in places], 0, np.subtract(source.shape[1:], 1))
+        source = source[:, *(slice(low, max(at.max(), low) + 1) for low, at in zip(lows, places, strict=True))]
+        for axis, at in enumerate(at - low for at, low in zip(places, lows, strict=True)):
             outside = (at < 0) | (at >= source.shape[axis + 1])
             source = source.take(at, axis + 1, mode="clip")
             np.moveaxis(source, axis + 1, 0)[outside] = 0

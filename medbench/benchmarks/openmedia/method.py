@@ -15,7 +15,7 @@ _VIEWS = {2: 150_000, 3: 15_000}  # the most cases that a classifier is shown, b
 
 def method_for(params: OpenMedIAParameters) -> Method:
     if target_of(params.task).regions:
-        return or_backbone(params, DensePrediction(params.size), classifies=False)
+        return or_backbone(params, DensePrediction(params.size, params.patch, params.spacing), classifies=False)
     return or_backbone(params, ResNetClassifier())
 
 

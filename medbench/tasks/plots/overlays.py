@@ -73,14 +73,15 @@ def _name(case: object) -> str:
 
 
 def _case(split: Split, row: int, caption: str, pred: np.ndarray | None = None) -> Case:
-    return Case(caption, split.images[row], None if split.truth is None else split.truth[row](), pred)
+    case = Case(caption, split.images[row], None if split.truth is None else split.truth[row](), pred)
+    return _fullest_slice(case) if case.image.ndim == 4 else case
 
 
 def overlay(
     title: str, mark: str, target: Target, classes: Sequence[str], cases: Sequence[Case], columns: int
 ) -> Canvas:
     """The truth is dashed where a prediction is drawn too. A volume is shown by the slice that holds most."""
-    rows, volumes = math.ceil(len(cases) / columns), cases[0].image.ndim == 4
+    rows, volumes = math.ceil(len(cases) / columns), target.dims == 3
     aspect = 1.0 if volumes else float(np.clip(cases[0].image.shape[0] / cases[0].image.shape[1], 0.5, 1.2))
     title += " (fullest slices)" if volumes else ""
     canvas = Canvas(title, mark, (9, 1.1 + rows * (0.35 + 8.4 * aspect / columns)))
@@ -88,7 +89,7 @@ def overlay(
     for panel in panels:
         panel.set_axis_off()
     for panel, case in zip(panels, cases, strict=False):
-        caption, image, truth, pred = _fullest_slice(case) if volumes else case
+        caption, image, truth, pred = case
         height, width, channels = image.shape
         shown = image.astype(np.uint8) if channels == 3 else image[..., 0]
         panel.imshow(shown, cmap="gray", vmin=0, vmax=255, extent=(0, width, height, 0))
@@ -118,9 +119,9 @@ def _colour(label: int) -> Any:
 
 def _fullest_slice(case: Case) -> Case:
     masks = [(mask > 0) & (mask != IGNORED) for mask in (case.truth, case.pred) if mask is not None]
-    at = int(np.sum(masks, axis=(0, 1, 2)).argmax()) if masks else case.image.shape[2] // 2
+    at = int(np.sum([mask.sum(axis=(0, 1)) for mask in masks], axis=0).argmax()) if masks else case.image.shape[2] // 2
     # Axial, with the front at the top.
-    return Case(case.caption, *(None if part is None else np.rot90(part[:, :, at]) for part in case[1:]))  # type: ignore[arg-type]
+    return Case(case.caption, *(None if part is None else np.rot90(part[:, :, at]).copy() for part in case[1:]))  # type: ignore[arg-type]
 
 
 def _draw(panel: Axes, target: Target, regions: np.ndarray, style: str) -> None:

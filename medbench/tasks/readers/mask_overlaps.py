@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 
+from medbench.arrays import bounding_box, contiguous
 from medbench.core.problem import Options
 from medbench.errors import MedbenchError, ask, option
 from medbench.io.mask_values import SMALL_INDEX, WHITES, counted, spelt
@@ -21,10 +22,12 @@ class Overlaps:
         self.counts: Counter[tuple[int, int]] = Counter()
 
     def add(self, true: np.ndarray, predicted: np.ndarray, scored: np.ndarray | None) -> None:
-        marked, width = (true != 0) | (predicted != 0), int(predicted.max()) + 1
+        total, box = true.size if scored is None else scored.sum(), bounding_box(true, predicted)
+        true, predicted = contiguous(true[box]), contiguous(predicted[box])
+        marked, width = (true != 0) | (predicted != 0), int(predicted.max(initial=0)) + 1
         codes, counts = counted(true[marked].astype(np.int64) * width + predicted[marked])
         self.counts.update({divmod(code, width): count for code, count in zip(codes.tolist(), counts, strict=True)})
-        self.counts[0, 0] += (true.size if scored is None else scored.sum()) - counts.sum()
+        self.counts[0, 0] += total - counts.sum()
 
     def check(self, options: Options, *, closed: bool) -> None:
         """Refuse sides that are coded differently. With `closed`, there are no classes but those in the options."""
