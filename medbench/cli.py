@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import medbench
-from medbench.errors import MedbenchError
+from medbench.errors import MedbenchError, unknown
 from medbench.io.pipes import closed_pipe_exits
 
 if TYPE_CHECKING:
@@ -163,6 +163,7 @@ def _parser() -> argparse.ArgumentParser:
     actions = data.add_subparsers(required=True, metavar="ACTION")
     add(actions, "list", _list, "list the datasets and say which are on disk")
     add(actions, "fetch", _fetch, "download a dataset and check it", parameters=True).add_argument("dataset")
+    add(actions, "files", _files, "list a download's files: each one's path and address").add_argument("dataset")
     add(actions, "audit", _audit, "look for imbalance, duplicates and leaks", parameters=True).add_argument("dataset")
     add(commands, "doctor", _doctor, "show the frameworks, devices, data and tools found, and what to fix")
     return parser
@@ -301,6 +302,20 @@ def _list(options: argparse.Namespace) -> Result:
 def _fetch(options: argparse.Namespace) -> Result:
     dataset = _dataset_run(options).dataset
     return "\n".join([repr(dataset), *dataset.read, *dataset.remarks]), 0
+
+
+def _files(options: argparse.Namespace) -> Result:
+    from medbench.data.public.downloads import DOWNLOADS, SUBSET_OF
+    from medbench.data.public.medmnist import BY_STEM
+
+    name = options.dataset.lower()
+    if download := DOWNLOADS.get(name) or DOWNLOADS.get(SUBSET_OF.get(name, "")):
+        remotes = download.all_remotes()
+    elif name in BY_STEM:
+        remotes = [BY_STEM[name].remote]
+    else:
+        raise unknown("download", name, [*DOWNLOADS, *BY_STEM])
+    return "\n".join(f"{each.name} {each.url}" for each in remotes), 0
 
 
 def _audit(options: argparse.Namespace) -> Result:

@@ -85,6 +85,7 @@ def _folders() -> Findings:
     yield "MEDBENCH_CACHE", _writable(settings.cache_folder())
     yield "MEDBENCH_RUNS", _writable(settings.runs_folder())
     yield "MEDBENCH_OFFLINE", "set: no dataset is downloaded" if settings.offline() else "not set"
+    yield "MEDBENCH_MIRROR", "set: data come from it, and not from their publishers" if settings.mirror() else "not set"
 
 
 def _writable(folder: Path) -> str:

@@ -27,6 +27,11 @@ def offline() -> bool:
     return os.environ.get("MEDBENCH_OFFLINE", "").strip().lower() not in ("", "0", "false", "no", "off")
 
 
+def mirror() -> str:
+    """The address of a folder that stands in for every publisher of data, or nothing."""
+    return os.environ.get("MEDBENCH_MIRROR", "").strip().rstrip("/")
+
+
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

@@ -31,6 +31,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("MEDBENCH_RUNS", str(tmp_path / "runs"))
     monkeypatch.setenv("MEDBENCH_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("MEDBENCH_DATA", raising=False)
+    monkeypatch.delenv("MEDBENCH_MIRROR", raising=False)
 
 
 @pytest.fixture

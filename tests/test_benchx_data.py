@@ -2,12 +2,8 @@ import hashlib
 import json
 import shutil
 import tarfile
-import threading
 from collections import Counter
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from types import SimpleNamespace
 
 import benchx_files as made
 import numpy as np
@@ -15,6 +11,7 @@ import pandas as pd
 import pytest
 from benchx_files import CASES, replace_in, save_film, save_lists, save_picture, shade
 from helpers import save_dicom
+from mirror import serving
 from PIL import Image
 
 from medbench import MedbenchError, Run, Unavailable
@@ -344,22 +341,13 @@ def test_wrong_lists_are_refused(reference, part, content, message):
 
 
 def test_lists_are_downloaded_once_and_a_wrong_file_falls_to_our_split(reference, monkeypatch):
-    mirror = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=reference.parent))
-    threading.Thread(target=mirror.serve_forever, args=(0.01,), daemon=True).start()
-    monkeypatch.setenv("MEDBENCH_BENCHX_URL", f"http://127.0.0.1:{mirror.server_port}")
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.delenv("MEDBENCH_OFFLINE")
-    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
-    try:
+    reference = shutil.copytree(reference, Path("mirror/benchx-splits/rsna"))
+    with serving(monkeypatch):
         replace_in(reference / "test.txt", "r-09", "r-99")
         ours = load("rsna")
         assert not ours.official_splits and "incomplete or altered" in said(ours) and "Drawn by" in said(ours)
         replace_in(reference / "test.txt", "r-99", "r-09")
         assert_listed(load("rsna"))
-    finally:
-        mirror.shutdown()
-        mirror.server_close()
-    monkeypatch.setenv("MEDBENCH_OFFLINE", "1")
     assert_listed(load("rsna"))
 
 

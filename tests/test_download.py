@@ -2,59 +2,52 @@ import hashlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
-from helpers import refused, save_npz
+from helpers import arrays, refused, save_npz
+from mirror import serving
 
 from medbench import Run
 from medbench.cli import main
 from medbench.data.public import medmnist as official
 from medbench.io import download
 
+PATH, CUT = "/medmnist/breastmnist.npz", 1 << 17
+
 
 @pytest.fixture
 def server(monkeypatch):
     """A loopback mirror that follows `script`, one entry a request, and then repeats its last entry."""
-    body = save_npz().read_bytes()
+    body = save_npz(**arrays(counts=(1200, 8, 8))).read_bytes()
     entry = replace(official.SETS["breastmnist"], md5={28: hashlib.md5(body).hexdigest()})
     monkeypatch.setitem(official.SETS, "breastmnist", entry)
     monkeypatch.setitem(official.BY_STEM, "breastmnist", entry)
     over = threading.Event()
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(SimpleHTTPRequestHandler):
         def do_GET(self):
             action = mirror.script[min(len(mirror.requests), len(mirror.script) - 1)]
-            mirror.requests.append(self.path)
+            mirror.requests.append((self.path, self.headers["Range"]))
             if action == "silent":
                 over.wait(30)
                 return
-            content = {"html": b"\n<!DOCTYPE html><p>Sign in", "altered": body[::-1]}.get(action, body)
-            self.send_response(action if isinstance(action, int) else 200)
+            start = int(self.headers["Range"][6:-1]) if action == "rest" else 0
+            content = {"html": b"\n<!DOCTYPE html><p>Sign in", "altered": body[::-1]}.get(action, body[start:])
+            self.send_response(action if isinstance(action, int) else 206 if start else 200)
             if action != "cut without length":
                 self.send_header("Content-Length", str(len(content)))
             self.end_headers()
-            self.wfile.write(content[:100] if action in ("cut", "stall", "cut without length") else content)
+            self.wfile.write(content[:CUT] if action in ("cut", "stall", "cut without length") else content)
             if action == "stall":
                 over.wait(30)
 
-        def log_message(self, *arguments):
-            pass
-
-    mirror = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    mirror.script, mirror.requests = ["whole"], []
-    threading.Thread(target=mirror.serve_forever, args=(0.01,), daemon=True).start()
-    monkeypatch.setenv("MEDBENCH_MEDMNIST_URL", f"http://127.0.0.1:{mirror.server_port}")
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.delenv("MEDBENCH_OFFLINE")
     monkeypatch.setattr(download, "TIMEOUT_SECONDS", 0.5)
-    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
-    yield mirror
-    over.set()
-    mirror.shutdown()
-    mirror.server_close()
+    with serving(monkeypatch, handler=Handler) as mirror:
+        mirror.script = ["whole"]
+        yield mirror
+        over.set()
 
 
 @pytest.mark.parametrize(
@@ -74,30 +67,42 @@ def test_a_faulty_server_gives_one_message_and_leaves_no_file(server, capsys, fa
     server.script = [fault]
     assert message in refused(capsys, "run", "medmnist", "-p", "dataset", "breastmnist")
     assert len(server.requests) == requests
-    assert {path.name for path in Path("cache").rglob("*") if path.is_file()} <= {".lock"}
+    assert {path.name for path in Path("cache").rglob("*") if path.is_file()} <= {".lock", ".breastmnist.npz.begun"}
     assert not Path("runs").exists()
 
 
-def test_a_passing_fault_is_retried_and_the_file_is_fetched_once(server):
-    server.script = [503, "cut", "whole"]
+@pytest.mark.parametrize("then", ["rest", "whole"])
+def test_a_passing_fault_is_retried_from_where_it_was_cut_and_the_file_is_fetched_once(server, then):
+    server.script = [503, "cut", then]
     assert [Run().dataset.origin for _ in range(2)] == ["official"] * 2
-    assert server.requests == ["/breastmnist.npz?download=1"] * 3
+    assert server.requests == [(PATH, None), (PATH, None), (PATH, f"bytes={CUT}-")]
+
+
+def test_a_later_command_resumes_and_states_the_terms(server, capsys):
+    server.script = ["cut", 404, "rest"]
+    assert [main(["data", "fetch", "breastmnist"]) for _ in range(2)] == [2, 0]
+    assert server.requests[-1] == (PATH, f"bytes={CUT}-")
+    assert "Downloading breastmnist.npz: up to about 1 MB. Licence: CC BY 4.0." in capsys.readouterr().err
+
+
+def test_bytes_that_the_server_cannot_continue_are_given_up(server):
+    server.script = ["cut", 416, "whole"]
+    assert Run().dataset.origin == "official" and server.requests[-1] == (PATH, None)
 
 
 def test_two_downloads_at_once_leave_one_ordinary_file(server):
-    mine, target = Path("mine.npz"), Path("cache/set.npz").absolute()
-    target.parent.mkdir()
+    mine, target = Path("mine.npz"), Path("cache/medmnist/breastmnist.npz")
+    target.parent.mkdir(parents=True)
     target.with_name("tmp_killed_").write_bytes(b"half")
-    arguments = f"http://127.0.0.1:{server.server_port}/set.npz", target, hashlib.md5(mine.read_bytes()).hexdigest()
     with ThreadPoolExecutor(2) as pool:
-        assert list(pool.map(lambda _: download.download(*arguments), range(2))) == [target] * 2
-    assert server.requests == ["/set.npz"]
-    assert [path.name for path in target.parent.glob("[!.]*")] == ["set.npz"]
+        assert list(pool.map(lambda _: Run().dataset.origin, range(2))) == ["official"] * 2
+    assert server.requests == [(PATH, None)]
+    assert list(target.parent.glob("[!.]*")) == [target]
     assert (target.read_bytes(), target.stat().st_mode) == (mine.read_bytes(), mine.stat().st_mode)
 
 
 def test_a_mirrors_password_is_never_shown(server, monkeypatch, capfd):
-    monkeypatch.setenv("MEDBENCH_MEDMNIST_URL", f"http://me:hunter2@127.0.0.1:{server.server_port}")
+    monkeypatch.setenv("MEDBENCH_MIRROR", f"http://me:hunter2@127.0.0.1:{server.server_port}")
     server.script = [503]
     assert main(["data", "fetch", "breastmnist"]) == 2
     said = "".join(capfd.readouterr())

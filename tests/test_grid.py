@@ -130,7 +130,7 @@ def test_a_dry_run_says_what_is_missing_and_neither_downloads_nor_writes(capsys,
         return real(name)
 
     monkeypatch.setattr(backends, "framework_version", version)
-    monkeypatch.setattr(requests, "get", lambda *_, **__: pytest.fail("it downloaded"))
+    monkeypatch.setattr(requests.Session, "request", lambda *_, **__: pytest.fail("it downloaded"))
     monkeypatch.delenv("MEDBENCH_OFFLINE")
     Path("grid.yaml").write_text(
         "axes: {dataset: [phantom, auto, retinamnist]}\n"

@@ -315,7 +315,7 @@ def test_a_damaged_file_is_either_read_or_named(name):
         ({"dataset": "mine", "task": "segmentation3d"}, "is 2D, and segmentation3d takes 3D"),
         ({"dataset": "home"}, "holds no images"),
         ({"dataset": "hc81"}, "Did you mean 'hc18'?"),
-        ({"dataset": "hc18"}, "Zenodo record 1327317"),
+        ({"dataset": "hc18"}, "records/1327317/files/training_set.zip as hc18/training_set.zip"),
         ({"dataset": "bccd"}, "Set task to localization or detection"),
         ({"recipe": "paper"}, "No published recipe"),
         ({"dataset": "mine", "model": "centernet"}, "Choose from: auto, unet, unetr"),

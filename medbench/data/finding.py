@@ -1,17 +1,21 @@
 """What the `dataset` parameter names, in every benchmark: a public set, a phantom, a plug-in or a user's files."""
 
+import math
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from medbench.data.choices import Choices
 from medbench.data.listing import Listing
 from medbench.data.own import read_listing
 from medbench.data.plugged import GROUP, plugged_listing
+from medbench.data.public.downloads import set_name
 from medbench.data.sources import DatasetSource
 from medbench.errors import MedbenchError, Unavailable, unknown
 from medbench.io.images import SUFFIXES
 from medbench.user_code import find_plugin, installed
+
+AUTO_MEGABYTES = 500
 
 
 @dataclass(frozen=True)
@@ -46,14 +50,13 @@ def locate(
     name, path = choices.dataset.lower(), Path(choices.dataset).expanduser()
     if name == "auto":
         try:
-            return locate(replace(choices, dataset=auto), sources, auto)
+            return _public(sources[auto], choices, AUTO_MEGABYTES)
         except Unavailable as error:
             return Located(phantoms[0], stands_in=error)
     if name in phantoms:
         return Located(name)
-    if name in sources:
-        sources[name].check_suits(choices.task)
-        return Located(name, sources[name].obtain(), sources[name])
+    if set_name(name) in sources:
+        return _public(sources[set_name(name)], choices)
     if path.exists():
         return Located(path.name, path)
     if plugin := find_plugin(choices.dataset, DatasetSource, GROUP):
@@ -61,8 +64,16 @@ def locate(
         return Located(plugin.name, plugin.obtain().resolve(), plugin=plugin)
     if path.suffix or len(path.parts) > 1:
         raise MedbenchError(f"The dataset {path.absolute()} does not exist. Check the path.")
-    suitable = (name for name, source in sources.items() if choices.task in (None, *source.tasks))
-    raise unknown("dataset", choices.dataset, ["auto", *phantoms, *suitable, *installed(GROUP)])
+    suitable = {name: source for name, source in sources.items() if choices.task in (None, *source.tasks)}
+    subsets = (source.subset.name for source in suitable.values() if source.subset)
+    raise unknown("dataset", choices.dataset, ["auto", *phantoms, *suitable, *subsets, *installed(GROUP)])
+
+
+def _public(source: DatasetSource, choices: Choices, most: float = math.inf) -> Located:
+    """A subset goes by its set's name, so that its runs compare with those on any copy of the same cases."""
+    source.check_suits(choices.task)
+    subset = source.subset if source.subset and source.subset.name == choices.dataset.lower() else None
+    return Located(source.name, source.built(subset) if subset else source.obtain(most), source)
 
 
 def own_name(name: str, reserved: Container[str]) -> str:

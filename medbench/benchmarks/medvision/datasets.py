@@ -18,6 +18,7 @@ from medbench.data.cases import OBJECT, Dataset, lazy
 from medbench.data.choices import Choices
 from medbench.data.finding import Located, locate
 from medbench.data.geometry import fill_ellipse
+from medbench.data.public.downloads import set_name
 from medbench.data.public.regions import SETS
 from medbench.data.region_sets import load_regions
 from medbench.data.sources import by_name
@@ -44,7 +45,7 @@ SOURCES = tuple(replace(source, tasks=tuple(TASKS)) for name, source in SETS.ite
 def load(params: MedVisionParameters) -> Dataset:
     # `size` is that of the pictures that a model is shown, and the masks keep their own.
     choices = replace(choices_of(params, params.classes), task=None, size=None)
-    if params.dataset.lower() in ("auto", *_SETS):
+    if set_name(params.dataset) in ("auto", *_SETS):
         regions, subject = _named(replace(choices, order=()))
     else:
         located = locate(choices, by_name(*SOURCES), "hc18")
@@ -63,7 +64,7 @@ def load(params: MedVisionParameters) -> Dataset:
 
 
 def _named(choices: Choices) -> tuple[Dataset, Subject]:
-    regions = load_regions(replace(choices, task=_SETS.get(choices.dataset.lower(), _SETS["hc18"])[0]))
+    regions = load_regions(replace(choices, task=_SETS.get(set_name(choices.dataset), _SETS["hc18"])[0]))
     if regions.name == "hc18":
         regions = _filled(regions)
     elif regions.target.shapes:

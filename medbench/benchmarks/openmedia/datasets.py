@@ -14,6 +14,7 @@ from medbench.data.finding import locate
 from medbench.data.leaks import guarded
 from medbench.data.own import region_task
 from medbench.data.pictures import read_pictures
+from medbench.data.public.downloads import set_name
 from medbench.data.public.regions import SETS
 from medbench.data.region_sets import load_regions, marked_if_partial
 from medbench.methods.datasets import choices_of
@@ -27,13 +28,13 @@ def load(params: OpenMedIAParameters) -> Dataset:
     if target_of(params.task).regions:
         return load_regions(choices_of(params, params.classes))
     choices = choices_of(params)
-    if params.dataset.lower() in SETS:
+    if set_name(params.dataset) in SETS:
         return guarded(_labelled(choices), choices).limited(params.limit)
     return load_classification(replace(choices, task=None), _PICTURE_SIDE)
 
 
 def claims(dataset: str, given: Mapping[str, str]) -> dict[str, str] | None:
-    if public := SETS.get(dataset.lower()):
+    if public := SETS.get(set_name(dataset)):
         return {"task": public.tasks[-1]}
     if given.get("task") in get_args(OpenMedIAParameters.model_fields["task"].annotation):
         return {}

@@ -5,9 +5,10 @@ package itself would bring in PyTorch, even for someone who runs MindSpore alone
 """
 
 import csv
-import os
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from medbench import files, settings
@@ -15,7 +16,7 @@ from medbench.data.cases import SPLITS, LabelTask
 from medbench.data.listing import Listing
 from medbench.data.sources import DatasetSource
 from medbench.errors import MedbenchError
-from medbench.io.download import download
+from medbench.io.download import Remote, download, mismatch
 
 SOURCE = "https://zenodo.org/records/10519652/files"
 SIZES = (28, 64, 128, 224)
@@ -44,18 +45,24 @@ class OfficialSet(DatasetSource):
             raise MedbenchError(f"{self.title} has no size {size}. Choose from: {', '.join(map(str, self.md5))}.")
         return replace(self, name=self.title if size == 28 else f"{self.title}_{size}", size=size)
 
+    @property
+    def remote(self) -> Remote:
+        file, md5 = f"{self.name}.npz", f"md5:{self.md5[self.size]}"
+        return Remote(f"medmnist/{file}", f"{SOURCE}/{file}?download=1", partial(mismatch, md5))
+
     def copies(self) -> list[Path]:
         """Return the files of the right name, in the order in which folders are searched."""
         folders = [folder / inner for folder in settings.data_folders() for inner in ("medmnist", "")]
-        folders += [Path.home() / ".medmnist", _downloads()]
+        folders += [Path.home() / ".medmnist", self.remote.cached.parent]
         return [path for folder in folders if (path := folder / f"{self.name}.npz").is_file()]
 
-    def obtain(self) -> Path:
+    def obtain(self, most: float = math.inf) -> Path:
         """Return a copy with the official checksum, downloaded if there is none at all."""
         copies, md5 = self.copies(), self.md5[self.size]
         if not copies:
-            source = (os.environ.get("MEDBENCH_MEDMNIST_URL") or SOURCE).rstrip("/")
-            return download(f"{source}/{self.name}.npz?download=1", _downloads() / f"{self.name}.npz", md5)
+            # The publisher lists no sizes. A file is no larger than its pixels.
+            pixels = sum(self.counts.values()) * self.channels * self.size ** (3 if self.title.endswith("3d") else 2)
+            return download([self.remote], f"{self.name}.npz", pixels / 1e6, self.licence, most)[0]
         for path in copies:
             if files.checksum(path, "md5") == md5:
                 return path
@@ -78,10 +85,6 @@ class OfficialSet(DatasetSource):
             "on disk": " ".join(str(size) for size in self.md5 if self.at(size).copies()),
             "licence": self.licence,
         }
-
-
-def _downloads() -> Path:
-    return settings.cache_folder() / "medmnist"
 
 
 def _read_sets() -> dict[str, OfficialSet]:

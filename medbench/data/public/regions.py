@@ -21,7 +21,9 @@ def _hc18(folder: Path, task: str) -> Listing:
     found = _listing(folder / "training_set")
     table = read_table(folder / "training_set_pixel_size_and_HC.csv", ["filename"])
     names, sizes = table.require(["filename"], "filename"), table.require(["pixelsizemm"], "pixel size(mm)")
-    spacing = dict(zip(table.filled(names), table.numbers(sizes).tolist(), strict=True))
+    # Some copies have been through a spreadsheet, which keeps nine decimals. Rounded, they are the same data.
+    rounded = (round(size, 9) for size in table.numbers(sizes).tolist())
+    spacing = dict(zip(table.filled(names), rounded, strict=True))
     for case in found.cases:
         # 010_HC and 010_2HC are one examination.
         case.patient, case.spacing_mm = case.id.partition("_")[0], spacing.get(case.image.name)
@@ -63,6 +65,7 @@ SETS = by_name(
         ("segmentation2d", "ellipse"),
         _hc18,
         holds=_has("training_set"),
+        is_open=True,
         access="Zenodo record 1327317",
         licence="CC BY 4.0",
         layout="training_set/ and training_set_pixel_size_and_HC.csv",
@@ -81,6 +84,7 @@ SETS = by_name(
         ("segmentation3d",),
         _hippocampus,
         holds=_has("Task04_Hippocampus"),
+        is_open=True,
         access="the Medical Segmentation Decathlon",
         licence="CC BY-SA 4.0",
         layout="Task04_Hippocampus/",
@@ -90,6 +94,7 @@ SETS = by_name(
         ("localization", "detection"),
         _bccd,
         holds=_has("BCCD"),
+        is_open=True,
         access="Shenggan/BCCD_Dataset on GitHub",
         licence="MIT",
         layout="BCCD/",

@@ -12,6 +12,7 @@ from medbench.data.choices import Choices
 from medbench.data.examples import Form
 from medbench.data.finding import Located, own_name
 from medbench.data.listing import Listing
+from medbench.data.public.downloads import set_name
 from medbench.data.sources import DatasetSource, by_name
 
 # A set's one task is its modality. The first set of each modality is trained on, and the others are its targets.
@@ -38,11 +39,8 @@ def sources_of(modality: str) -> list[DatasetSource]:
 
 def modality_of(given: str) -> str | None:
     """Return that of a known dataset, by its name or its folder's layout."""
-    known = (
-        iter([SOURCES[given.lower()]])
-        if given.lower() in SOURCES
-        else _held_in(Path(given).expanduser(), SOURCES.values())
-    )
+    name = set_name(given)
+    known = [SOURCES[name]] if name in SOURCES else _held_in(Path(given).expanduser(), SOURCES.values())
     return next((source.tasks[0] for source in known), None)
 
 

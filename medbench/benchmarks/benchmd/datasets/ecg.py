@@ -19,6 +19,7 @@ from medbench.benchmarks.benchmd.datasets.ecg_records import labelled_record, ra
 from medbench.data.examples import Examples, Form
 from medbench.data.faults import Unusable, lost
 from medbench.data.listing import Case, Listing
+from medbench.data.public.downloads import CHAPMAN_RECORDS, DOWNLOADS
 from medbench.data.sources import DatasetSource
 from medbench.errors import listing
 from medbench.io.table_files import read_table
@@ -30,13 +31,7 @@ _FIBRILLATION, _VALIDATION_FOLDS = ("AFIB", "AFLT"), ("9", "10")
 _SUPERCLASSES = ("NORM", "CD", "MI", "STTC", "HYP")
 _PTBXL_RECORDS, _LOW_RATE_HZ = 21_799, 100
 _DIAGNOSES = re.compile(r"^#\s*Dx\s*:(.*)$", re.MULTILINE | re.IGNORECASE)
-# Ningbo's records continue Chapman-Shaoxing's numbers.
-_RECORDS = {
-    "ptbxl": r"HR\d+",
-    "chapman": r"JS(0\d{4}|10[0-5]\d\d|106[0-3]\d|1064[0-6])",
-    "georgia": r"E\d+",
-    "cpsc": r"A\d+",
-}
+_RECORDS = {"ptbxl": r"HR\d+", "chapman": CHAPMAN_RECORDS, "georgia": r"E\d+", "cpsc": r"A\d+"}
 
 
 def _files(header: Path) -> tuple[Path, ...]:
@@ -150,6 +145,7 @@ def _source(name: str, title: str, key: str, complete: int, aliases: tuple[str, 
         ("ecg",),
         partial(_challenge, key, complete),
         holds=partial(_has, _RECORDS[key]),
+        is_open=name in DOWNLOADS,
         aliases=(*aliases, "cinc2021", "challenge-2021"),
         title=title,
         access="physionet.org/content/challenge-2021, open",

@@ -26,7 +26,8 @@ from medbench.data.examples import Form
 from medbench.data.finding import Located, locate
 from medbench.data.leaks import guarded
 from medbench.data.listing import Listing
-from medbench.data.sources import by_name
+from medbench.data.public.downloads import set_name
+from medbench.data.sources import DatasetSource, by_name
 from medbench.errors import MedbenchError, Unavailable, listing, parameter
 from medbench.methods.datasets import choices_of
 from medbench.targets import target_of
@@ -124,7 +125,7 @@ def load(params: BenchMDParameters) -> Dataset:
 
 
 def claims(dataset: str, given: Mapping[str, str]) -> dict[str, str] | None:
-    return {} if dataset.lower() in SOURCES or ("modality" in given and "task" not in given) else None
+    return {} if set_name(dataset) in SOURCES or ("modality" in given and "task" not in given) else None
 
 
 def _encoder_card(checkpoint: str) -> CheckpointMetadata:
@@ -150,7 +151,7 @@ def _modality(params: BenchMDParameters, metadata: CheckpointMetadata | None) ->
 
 def _locate(given: str, modality: Modality, choices: Choices) -> Located:
     sources = catalog.sources_of(modality.name)
-    if (source := SOURCES.get(given.lower())) and source not in sources:
+    if (source := SOURCES.get(set_name(given))) and source not in sources:
         raise MedbenchError(f"{source.name} is {source.tasks[0]} data, and the modality is {modality.name}.")
     return locate(replace(choices, dataset=given, task=modality.name), by_name(*sources), sources[0].name)
 
@@ -165,11 +166,15 @@ def _targets(reading: Reading, source: Listing, synthetic: bool, choices: Choice
         names = []
     else:
         others = [each for each in catalog.sources_of(modality.name)[1:] if each.name != source.name]
-        names = [each.name for each in others if each.find()]
-        if absent := [each.name for each in others if each.name not in names]:
-            reading.notes.append(
-                f"Targets that are not on disk: {listing(absent)}. `medbench data list` says where to get them."
-            )
+        own = source.source and source.source.subset
+        if own and source.root == own.folder:
+            names = [each.subset.name for each in others if each.subset and _has_subset(each, reading)]
+        else:
+            names = [each.name for each in others if each.find()]
+            if absent := [each.name for each in others if each.name not in names]:
+                reading.notes.append(
+                    f"Targets that are not on disk: {listing(absent)}. `medbench data list` says where to get them."
+                )
     targets: dict[str, Listing] = {}
     for name in names:
         if name.lower() in ("auto", "phantom"):
@@ -179,6 +184,15 @@ def _targets(reading: Reading, source: Listing, synthetic: bool, choices: Choice
             if targets.setdefault(listed.name, listed) is not listed:
                 raise MedbenchError(f"Two targets are called {listed.name}. Name each once, or rename a folder.")
     return list(targets.values())
+
+
+def _has_subset(target: DatasetSource, reading: Reading) -> bool:
+    """A subset is scored on the other subsets alone, so that its run does not depend on what else is on disk."""
+    try:
+        return bool(target.subset and target.built(target.subset))
+    except Unavailable as error:
+        reading.notes.append(f"{target.name} is not scored. {error}")
+        return False
 
 
 def _relabelled(listed: Listing, reading: Reading) -> Listing:

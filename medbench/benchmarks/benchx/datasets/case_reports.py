@@ -2,14 +2,17 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from medbench.benchmarks.benchx.datasets.base import MASKED_SIDE, TASKS, target_for
 from medbench.benchmarks.benchx.datasets.joining import Pictures, rows_by_image, texts_in
 from medbench.benchmarks.benchx.datasets.masks import MaskFile
 from medbench.data.faults import Fault, lost
 from medbench.data.listing import Case, Listing
+from medbench.data.public.downloads import SUBSET_OF
 from medbench.data.sources import DatasetSource
 from medbench.data.splitting import split_public
-from medbench.data.unpacked import PublishedTable
+from medbench.data.unpacked import PublishedTable, stem
 from medbench.errors import listing
 
 _TABLE = PublishedTable(
@@ -23,6 +26,8 @@ def _list(folder: Path, task: str) -> Listing:
     table = _TABLE.read(folder)
     table = table.take(table.texts("modality") != "CT")
     images, masks = Pictures(folder, _MASKS), Pictures(folder, "images")
+    if folder.name in SUBSET_OF.values():  # it has the publisher's whole table
+        table = table.take(np.isin([stem(name) for name in table.texts("filename")], list(images.paths)))
     notes = texts_in(table, "clinical_notes")
     findings = [{name.strip() for name in cell.split(",")} - {"No Finding"} for cell in table.texts("finding")]
     target = target_for(task)
@@ -58,6 +63,7 @@ SOURCES = tuple(
         tasks,
         _list,
         holds=_TABLE.is_in,
+        is_open=name in SUBSET_OF,
         access="ieee8023/covid-chestxray-dataset on GitHub, with V7 Labs' lung masks",
         licence=f"{licence} by image; masks CC BY 4.0",
         layout=f"metadata.csv, images/ and {_MASKS}/",

@@ -2,23 +2,24 @@
 
 import hashlib
 import json
-import os
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from medbench import files, settings
+from medbench import settings
 from medbench.data.cases import SPLITS
 from medbench.data.listing import Case, Listing
 from medbench.data.unpacked import stem
 from medbench.errors import MedbenchError, Unavailable, listing
-from medbench.io.download import download
+from medbench.io.download import Remote, download, mismatch
 from medbench.io.table import plain
 from medbench.io.text import read_text, tidy
 
 SOURCE = "https://raw.githubusercontent.com/yangzhou12/BenchX/b874fa6/preprocess/datasets"
 FOLDER = "benchx-splits"
+_MOST_MEGABYTES, _LICENCE = 3, "MIT"
 FRACTIONS = {"train_1": 1, "train_10": 10}
 # For each set, its folder in the reference and the MD5 of each list. VinDr's ids are credentialed, and not fetched.
 OFFICIAL: dict[str, dict[str, Any]] = json.loads(Path(__file__).with_suffix(".json").read_text())
@@ -150,19 +151,16 @@ def _is_official(name: str, part: str, lines: list[str]) -> bool:
 
 
 def _downloaded(name: str) -> Path:
-    folder, case = settings.cache_folder() / FOLDER / name, OFFICIAL[name]
+    case = OFFICIAL[name]
     remedy = f"Put the reference's preprocess/datasets/{case['folder']}/ in {FOLDER}/ in a data folder, or set splits."
     if "md5" not in case:
         raise Unavailable(f"They are not downloaded for a credentialed set. {remedy}")
-    source = (os.environ.get("MEDBENCH_BENCHX_URL") or SOURCE).rstrip("/")
-    for part, md5 in case["md5"].items():
-        if (target := folder / f"{part}.txt").exists() and files.checksum(target, "md5") == md5:
-            continue
-        if settings.offline():
-            raise Unavailable(f"They are not on disk, and MEDBENCH_OFFLINE is set. {remedy}")
-        target.unlink(missing_ok=True)
-        try:
-            download(f"{source}/{case['folder']}/{target.name}", target, md5)
-        except Unavailable as error:
-            raise Unavailable(f"{str(error).partition('. Fetch ')[0]}. {remedy}") from error
-    return folder
+    source = f"{SOURCE}/{case['folder']}"
+    remotes = [
+        Remote(f"{FOLDER}/{name}/{part}.txt", f"{source}/{part}.txt", partial(mismatch, f"md5:{md5}"))
+        for part, md5 in case["md5"].items()
+    ]
+    try:
+        return download(remotes, f"{FOLDER}/{name}", _MOST_MEGABYTES, _LICENCE)[0].parent
+    except Unavailable as error:
+        raise Unavailable(f"{str(error).partition('. Fetch ')[0]}. {remedy}") from error

@@ -24,6 +24,7 @@ from medbench.data.finding import Located, locate, own_name
 from medbench.data.leaks import guarded
 from medbench.data.listing import Listing
 from medbench.data.own import CASES_TABLE
+from medbench.data.public.downloads import set_name
 from medbench.data.public.regions import SETS
 from medbench.data.sources import by_name
 from medbench.data.splitting import split_listing, split_public
@@ -61,6 +62,8 @@ SOURCES = by_name(
 def load(params: BenchXParameters) -> Dataset:
     choices = choices_of(params)
     auto = _KERMANY.name if params.task in SOURCES[_KERMANY.name].tasks else "covid_cxr_notes"
+    if params.task == "segmentation" and not SOURCES[auto].find():
+        auto = "covid_cxr"  # it downloads, but has too few negative cases to classify
     located = _recognised(locate(choices, SOURCES, auto), params.task)
     if located.path is None:
         dataset = _phantom(params, located.stands_in)
@@ -97,8 +100,8 @@ def _prepared_alike(checkpoint: str, split: Split) -> np.ndarray:
 
 
 def claims(dataset: str, given: Mapping[str, str]) -> dict[str, str] | None:
-    if dataset.lower() in SOURCES and dataset.lower() not in SETS:
-        return {"task": SOURCES[dataset.lower()].tasks[0]}
+    if (name := set_name(dataset)) in SOURCES and name not in SETS:
+        return {"task": SOURCES[name].tasks[0]}
     return {} if given.get("task") in TASKS[1:] else None
 
 

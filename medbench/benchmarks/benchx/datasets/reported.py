@@ -143,6 +143,7 @@ SOURCES = (
         ("report", "retrieval"),
         _list_iu,
         holds=lambda folder: bool(_r2gen_file(folder) or _xml_reports(folder)),
+        is_open=True,
         access="https://github.com/cuhksz-nlp/R2Gen, or https://openi.nlm.nih.gov/faq for the original",
         licence="CC BY-NC-ND 4.0",
         layout="annotation.json and images/ID/0.png and 1.png; "
