@@ -74,7 +74,13 @@ class DatasetSource:
             return folder
         if download := self.download:
             too_large = download.megabytes > most and not download.folder.is_dir()
-            return self.built(self.subset if self.subset and too_large else download, most)
+            download = self.subset if self.subset and too_large else download
+            try:
+                return self.built(download, most)
+            except Unavailable as error:
+                # Nobody would fetch thousands of files by hand.
+                other = f" Or get the whole archive from {self.access}, and unpack it in {self.name}/."
+                raise Unavailable(f"{error}{other if download.summed else ''}", error.download) from None
         if folder := next(folders_named(self.name, *self.aliases), None):
             cause = f"{folder} lacks a readable copy of {self.name}. Get it from {self.access}."
         else:
