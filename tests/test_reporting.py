@@ -8,9 +8,12 @@ from medbench import Run, plots, report, stages
 from medbench.display import tables
 
 
-@pytest.mark.parametrize(("dataset", "task"), [("phantom", "binary"), ("phantom-3d-rgb", "multilabel")])
-def test_every_table_and_figure_of_a_synthetic_run_says_so(dataset, task):
-    run = Run(dataset=dataset, task=task, model="logistic", size=8)
+@pytest.mark.parametrize(
+    ("dataset", "task", "params"),
+    [("phantom", "binary", {"model": "logistic"}), ("phantom-3d-rgb", "multilabel", {"epochs": 1, "limit": 32})],
+)
+def test_every_table_and_figure_of_a_synthetic_run_says_so(dataset, task, params):
+    run = Run(dataset=dataset, task=task, size=8, **params)
     summary, inference, data = stages.summarize(run), stages.infer(run), stages.data(run)
     figures = [plots.samples(data), plots.intervals(summary), plots.worst_errors(inference, data)]
     figures += [plot(inference) for plot in (plots.learning_curves, plots.roc, plots.confusion)]
