@@ -60,14 +60,18 @@ def stored(model, skill, seed=0, *, root="runs", dataset="cells", threads=1, ids
     return folder
 
 
-def planned(folder, runs, **others):
-    """A grid's report folder, in which each of `runs` is done. `others` give more cells their status and cause."""
+def planned(folder, runs, notebooks=(), **others):
+    """A grid's report folder, in which each of `runs` is done. `others` give more cells their status and cause.
+
+    `notebooks` maps a cell's name to the content of its executed notebook.
+    """
     folder, records = Path(folder), {f"cell #{at}": {"status": "done"} for at in range(len(runs))}
     cells = {name: {"run": "/".join(run.parts[-4:])} for name, run in zip(records, runs, strict=True)}
     records |= {name: {"status": status, "cause": cause} for name, (status, cause) in others.items()}
     for name, record in records.items():
         files.write_json(folder / "cells" / f"{name}.json", record)
-        files.write_text(folder / "notebooks" / f"{name}.ipynb", "{}")
+        if name in notebooks:
+            files.write_json(folder / "notebooks" / f"{name}.ipynb", notebooks[name])
     plan = {"store": str(runs[0].parents[3]), "cells": cells | {name: {} for name in others}}
     files.write_json(folder / "plan.json", plan)
     return folder

@@ -36,7 +36,7 @@ MEMBERS = {
     Summary: "scores baseline published notes markdown",
     inspect.signature(medbench.parity).return_annotation: "passed first_layer verdict table",
     inspect.signature(medbench.check_port).return_annotation: "parity pairs markdown",
-    Report: "scores leaderboards sweeps latex rankings reproduction missing pairs timings table markdown save",
+    Report: "answers scores leaderboards sweeps latex rankings reproduction missing pairs timings table markdown save",
     Transfers: "transfers ranks published_ranks published_transfers",
 }
 

@@ -1,3 +1,4 @@
+import re
 import statistics
 from dataclasses import replace
 from importlib import import_module
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import arrays, save_npz
-from report_runs import IDS, LABELS, guesses, stored
+from report_runs import IDS, LABELS, guesses, planned, stored
 from scipy import stats
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
@@ -117,14 +118,70 @@ def test_a_head_stands_beside_the_figures_published_for_its_share_of_the_labels(
     }
 
 
-def test_scores_that_differ_only_by_rounding_share_a_place():
-    for model, auc in {"a": 0.7, "b": 0.7 + 1e-9, "c": 0.7001}.items():
-        folder = stored(model, 1)
+def scored(aucs, **changes):
+    for model, auc in aucs.items():
+        folder = stored(model, 1, **changes)
         scores, entry = tables.read_scores(folder / "scores.csv"), store.read_manifest(folder)["stages"]["scoring"]
         scores.loc[scores["metric"] == "auc", "value"] = auc
         files.write_text(folder / "scores.csv", tables.csv(scores))
         store.record(folder, "scoring", entry.pop("key"), [folder / name for name in entry.pop("files")], entry, {})
+
+
+def test_scores_that_differ_only_by_rounding_share_a_place():
+    scored({"a": 0.7, "b": 0.7 + 1e-9, "c": 0.7001})
     assert report("runs").rankings[["model", "mean_rank"]].values.tolist() == [["c", 1], ["a", 2.5], ["b", 2.5]]
+
+
+def test_scores_that_all_show_as_zero_have_no_ranks():
+    scored({"a": 4e-4, "b": 1e-9}, dataset="hopeless")
+    scored({"a": 0.0, "b": 1e-3}, dataset="barely")
+    result = report("runs")
+    board = headlines(result).set_index("dataset")
+    assert board.loc["barely", "rank"].tolist() == [1, 2]
+    assert board.loc["hopeless", ["rank", "p", "first_share"]].isna().all(axis=None)
+    assert result.rankings[["model", "mean_rank", "boards"]].values.tolist() == [["b", 1, 1], ["a", 2, 1]]
+    assert result.markdown().count("Every score rounds to 0.000") == 1
+
+
+def test_a_report_opens_with_what_ran_and_whether_the_frameworks_agree():
+    runs = [stored("alike", 2), stored("alike", 2.01, framework="mindspore")]
+    assert report("runs").answers[:2] == [
+        "2 runs finished, on real data (MedMNIST); nothing failed or is missing.",
+        "The frameworks agree in 1 of 1 pair, within the 95% intervals.",
+    ]
+    runs += [stored("apart", 3), stored("apart", 0, framework="mindspore")]
+    runs += [stored("ghost", 1, benchmark="benchx", data="synthetic")]
+    result = report(planned("grid", runs, lost=("failed", "No."), one=("not run", "No."), two=("not run", "No.")))
+    assert result.answers[:2] == [
+        "5 runs finished, 4 on real data (MedMNIST) and 1 on synthetic data (BenchX); 1 cell failed and 2 cells did "
+        "not run.",
+        'The frameworks differ in 1 of 2 pairs, beyond the 95% intervals: "cells, binary, apart".',
+    ]
+    assert [line.strip("*") for line in result.markdown().split("\n\n")[:3]] == result.answers
+    assert result.pairs["agree"].tolist() == [True, False] and result.markdown().count("| NO |") == 1
+
+
+def test_unlike_recipes_and_scores_of_zero_say_nothing_about_the_frameworks():
+    stored("net", 3, settings={"checkpoint": "one"})
+    stored("net", 0, settings={"checkpoint": "other"}, framework="mindspore", recipe="paper")
+    stored("always wrong", -20), stored("always wrong", -20, framework="mindspore")
+    result = report("runs")
+    assert result.pairs["low"].count() == 2 and result.answers[1].startswith("The frameworks were not compared")
+
+
+def test_boards_have_the_proper_names_of_their_benchmark_and_data():
+    for benchmark, dataset in (("medmnist", "octmnist_64"), ("openmedia", "octmnist_64"), ("benchmd", "ptbxl")):
+        stored("net", 1, benchmark=benchmark, dataset=dataset)
+    mine = stored("net", 1, benchmark="openmedia", dataset="hc18")
+    manifest = store.read_manifest(mine)
+    files.write_json(mine / "manifest.json", manifest | {"dataset": manifest["dataset"] | {"origin": "user"}})
+    titles = re.findall(r"^\*\*(.+), binary classification\*\*$", report("runs").markdown(), re.MULTILINE)
+    assert sorted(titles) == [
+        "BenchMD: PTB-XL",
+        "MedMNIST: OCTMNIST (64)",
+        "OpenMedIA: OCTMNIST (64)",
+        "OpenMedIA: hc18",
+    ]
 
 
 def test_a_large_report_bounds_its_tests_says_so_and_is_the_same_from_the_cache(monkeypatch):
@@ -173,7 +230,7 @@ def test_a_real_runs_audit_parity_and_timing_reach_the_report():
     files.write_json(run.folder / "efficiency.json", timing)
     text = report([run]).markdown()
     assert "| duplicates shared between splits (1) |" in text
-    assert "1 parity check failed." in text and "| Parity FAILED in: outputs. | 2.5e-01 |" in text
+    assert "; 1 parity check failed.**" in text and "| Parity FAILED in: outputs. | 2.5e-01 |" in text
     assert "| 1,234.5 |" in text and "other processes were busy" in text
 
 

@@ -27,7 +27,7 @@ def test_reports_are_merged_and_published_with_nothing_private(tmp_path):
     private["checkpoint"] = "/my scans/best"
     note = "test: scan_0007.png is unreadable."
     first = stored(f"hf:{tmp_path}/net", 2, params=private, note=note)
-    planned("one", [first], lost=("failed", f"{tmp_path}/scan_0001.png is damaged."))
+    planned("one", [first], {"cell #0": {}, "lost": {}}, lost=("failed", f"{tmp_path}/scan_0001.png is damaged."))
     planned("two", [first, stored("other", 1), stored("fallback", 1, dataset="phantom", data="synthetic")])
     planned("default", [stored("ghost", 1, dataset="phantom-3d", data="synthetic"), stored("stray", 1)])
     assert reference.main(["one", "two", "--phantom", "default"]) == 0
@@ -35,6 +35,7 @@ def test_reports_are_merged_and_published_with_nothing_private(tmp_path):
     assert set(pd.read_csv(folder / "scores.csv")["model"]) == {"hf:net", "other"}
     assert set(pd.read_csv(folder / "phantom/scores.csv")["model"]) == {"fallback", "ghost"}
     assert not any(secret in text for secret in (str(tmp_path), "scan_000", "localhost", "scans", ".ipynb"))
+    assert "These are the reference results" in text
     assert "| lost | failed |" in text and (folder / "figures/medmnist-cells-binary.pdf").exists()
     assert 'href="phantom/index.html"' in (folder / "index.html").read_text()
     manifest = json.loads((folder / "manifests.jsonl").read_text().splitlines()[0])
@@ -84,7 +85,7 @@ def test_each_shared_cell_is_judged_against_the_reference():
     stored("same", 2, dataset="same", framework="mindspore"), stored("same", 2, dataset="other data")
     for model, skill in {"same": 2, "close": 1.9, "far": 0}.items():
         stored(model, skill, dataset=model, threads=8)
-    assert report("runs").reproduction.empty and "Reproduction" not in report("runs").markdown()
+    assert report("runs").reproduction.empty and "only a checkout has them" in report("runs").answers[2]
     assert reference.main(["theirs"]) == 0
     result = report("runs")
     table = result.reproduction.set_index(result.reproduction["setup"].str.partition(",")[0])
@@ -95,7 +96,10 @@ def test_each_shared_cell_is_judged_against_the_reference():
     result.save("out", plot=False)
     for name in ("summary.md", "index.html"):
         text = Path("out", name).read_text()
-        assert "2 of 3 cells shared with the reference" in text and "1 cell did not reproduce" in text
+        assert "were NOT reproduced by 1 of 3 runs that they include: " in text
+    assert result.answers[2].endswith('"far, far, fast, pytorch on cpu".')
+    assert report("theirs").answers[2].endswith("by 3 of 3 runs that they include (3 on real data, 3 identical).")
+    assert "they include none of these runs" in report(stored("new", 1)).answers[2]
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,8 @@ class Benchmark:
 
     name: str
     citation: str
+    title: str = ""  # its proper name, for reports
+    titles: Mapping[str, str] = field(default_factory=dict)  # those of its tasks, and of sources that have none
     parameters: type[Parameters] = Parameters
     load: Callable[[Any], Dataset]
     method: Method | Callable[[Any], Method]  # or a function from the parameters to one

@@ -3,7 +3,7 @@
 import math
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from medbench.data.audit import CHECKS
 from medbench.display import tables
 from medbench.metrics.comparison import holm
 from medbench.metrics.scorer import BESIDE
-from medbench.reporting import speed
+from medbench.reporting import speed, titles
 from medbench.reporting.gathering import Manifest, Setup, StoredRun, lower_is_better, setup_details, telling_apart
 from medbench.reporting.paired import Contrast, Paired
 from medbench.reporting.publishing.board import (
@@ -94,6 +94,7 @@ def _board(name: _Name, setups: list[Setup], variant: str) -> Board:
     )
     board = Board(
         **name._asdict(),
+        subject=_subject(name, variant, official=runs[0].manifest["dataset"]["origin"] == "official"),
         metrics=metrics,
         entries=entries,
         facts=_facts(runs),
@@ -104,9 +105,19 @@ def _board(name: _Name, setups: list[Setup], variant: str) -> Board:
     entries.sort(key=lambda entry: (board.badness(entry.estimates[headline].value), entry.setup))
     order = [board.badness(entry.estimates[headline].value) for entry in entries]
     for entry, place in zip(entries, order, strict=True):
-        entry.rank = None if place == math.inf else bisect_left(order, place) + 1
+        entry.rank = None if place == math.inf or board.all_zero else bisect_left(order, place) + 1
     entries.extend(_baselines(runs, split))
     return board
+
+
+def _subject(name: _Name, variant: str, *, official: bool) -> str:
+    # A user's own folder may have the name of a public set.
+    dataset, split = (
+        titles.dataset_title(name.benchmark, each) if official else each for each in (name.dataset, name.split)
+    )
+    task = titles.task_title(name.benchmark, name.task)
+    parts = [dataset, task, name.setting, "" if name.split == "test" else f"on {split}", variant]
+    return ", ".join(filter(None, parts))
 
 
 def _entry(setup: Setup, split: str, headline: str) -> Entry:
@@ -207,7 +218,7 @@ def _add_published(board: Board, manifests: list[Manifest], read: dict[tuple[str
 
 def against_leader(board: Board, setups: Mapping[str, Setup]) -> list[Contrast]:
     leader, *rest = (setups[entry.setup] for entry in board.ours)
-    return [Contrast(leader, other, board.split) for other in rest]
+    return [] if board.all_zero else [Contrast(leader, other, board.split) for other in rest]
 
 
 def enter_tests(board: Board, tests: Sequence[Paired]) -> None:
@@ -216,6 +227,8 @@ def enter_tests(board: Board, tests: Sequence[Paired]) -> None:
     The leader was chosen by these very scores, so Holm's family is every pair on the board, and a pair that was not
     tested counts as p = 1.
     """
+    if not tests:
+        return
     leader, *rest = board.ours
     p_holm = holm([test.p for test in tests], family=math.comb(len(board.ours), 2))
     for entry, test, corrected in zip(rest, tests, p_holm.tolist(), strict=True):
@@ -224,7 +237,7 @@ def enter_tests(board: Board, tests: Sequence[Paired]) -> None:
             entry.against_leader = Difference(gap, test.low, test.high, test.p, corrected)
         else:
             entry.against_leader = Difference(gap, remark=test.remark or "scored by another metric")
-    if rest and all(test.gaps is not None for test in tests):
+    if all(test.gaps is not None for test in tests):
         _enter_first_shares(board, np.array([np.zeros_like(tests[0].gaps), *(test.gaps for test in tests)]))
 
 
@@ -234,3 +247,11 @@ def _enter_first_shares(board: Board, gaps: np.ndarray) -> None:
     first = scores >= scores.max(axis=0) - _TIED
     for entry, share in zip(board.ours, (first / first.sum(axis=0)).mean(axis=1).tolist(), strict=True):
         entry.first_share = share
+
+
+def mark_differing(boards: Sequence[Board], pairs: Iterable[Contrast]) -> None:
+    entries = {(entry.setup, board.split): entry for board in boards for entry in board.ours}
+    for first, second, split in pairs:
+        one, other = (entries.get((side.name, split or "")) for side in (first, second))
+        if one and other:
+            one.differs_from, other.differs_from = other.where, one.where

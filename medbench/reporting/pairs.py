@@ -1,5 +1,6 @@
 """Stored runs of one model on unlike frameworks or devices, side by side in accuracy and speed."""
 
+import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from operator import ne
@@ -72,7 +73,18 @@ def twins(setups: Sequence[Setup]) -> list[Contrast]:
 
 def pair_table(contrasts: Sequence[Contrast], tests: Mapping[Contrast, Paired]) -> pd.DataFrame:
     rows = [_names(*each[:2]) | _accuracy(each, tests[each]) | _speed(*each[:2]) for each in contrasts]
-    return pd.DataFrame(rows, columns=PAIR_COLUMNS)
+    agree = pd.array([_agree(each, tests[each]) for each in contrasts], "boolean")
+    return pd.DataFrame(rows, columns=PAIR_COLUMNS).assign(agree=agree)
+
+
+def _agree(contrast: Contrast, paired: Paired) -> bool | None:
+    """Tell whether the interval includes 0. Unlike recipes, or two scores of 0.000, say nothing of the frameworks."""
+    first, second = map(_Traits.of, (contrast.first, contrast.second))
+    unlike = first.weights != second.weights and first.recipe != second.recipe
+    if unlike or math.isnan(paired.low) or round(paired.first_value, 3) == round(paired.second_value, 3) == 0:
+        return None
+    # Rounding alone can give an interval beside 0, for a difference that shows as 0.0000.
+    return bool(paired.low <= 0 <= paired.high or round(paired.second_value - paired.first_value, 4) == 0)
 
 
 def _names(first: Setup, second: Setup) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 
 import pandas as pd
@@ -14,7 +15,7 @@ from medbench.core.run import Run
 from medbench.core.store import FAILED
 from medbench.display import tables
 from medbench.errors import MedbenchError
-from medbench.reporting import boards, reproduction, sections, speed
+from medbench.reporting import answers, boards, reproduction, sections, speed
 from medbench.reporting.gathering import (
     Manifest,
     Missing,
@@ -29,7 +30,7 @@ from medbench.reporting.pairs import pair_table, twins
 from medbench.reporting.pooling import with_folds_pooled
 from medbench.reporting.publishing import board, ownership, rankings
 from medbench.reporting.publishing.board import Board, Estimate
-from medbench.reporting.publishing.contents import Comparison, Contents, Section
+from medbench.reporting.publishing.contents import Answer, Comparison, Contents, Section
 from medbench.reporting.sweeps import Sweep, sweep_table, sweeps_of
 
 MOST_RUNS_IN_FULL = 200
@@ -84,7 +85,11 @@ class Report:
     @property
     def missing(self) -> pd.DataFrame:
         """A table of the cells that failed or were not run, each with its cause."""
-        return sections.missing([*self.cells_missing, *self._pooled[1]]).table
+        return sections.missing(self._missing).table
+
+    @property
+    def _missing(self) -> list[Missing]:
+        return [*self.cells_missing, *self._pooled[1]]
 
     @property
     def failures(self) -> int:
@@ -95,9 +100,13 @@ class Report:
         return boards.boards_of(self._setups)
 
     @cached_property
+    def _twins(self) -> list[Contrast]:
+        return twins(self._setups)
+
+    @cached_property
     def _tested(self) -> tuple[list[Board], pd.DataFrame, str]:
         """The boards with their tests, the frameworks' pairs, and a note if the budget ran out."""
-        by_name, pairs = {setup.name: setup for setup in self._setups}, twins(self._setups)
+        by_name, pairs = {setup.name: setup for setup in self._setups}, self._twins
         contrasts = [boards.against_leader(each, by_name) for each in self._untested_boards]
         queues: dict[str, list[Contrast]] = {}
         for pair in pairs:
@@ -105,12 +114,14 @@ class Report:
         tests = paired_tests([*contrasts, *queues.values()], math.inf if self.in_full else BUDGET_BYTES)
         for each, own in zip(self._untested_boards, contrasts, strict=True):
             boards.enter_tests(each, [tests[contrast] for contrast in own])
+        table = pair_table(pairs, tests)
+        boards.mark_differing(self._untested_boards, compress(pairs, ~table["agree"].fillna(True)))
         left = sum(test.remark == NOT_TESTED for test in tests.values())
         bound = (
             f"To keep a report of over {MOST_RUNS_IN_FULL} runs quick, {left:,} of its {len(tests):,} paired tests "
             "were left out, lower and costlier rows first. report(folder, in_full=True) makes them all."
         )
-        return self._untested_boards, pair_table(pairs, tests), bound if left else ""
+        return self._untested_boards, table, bound if left else ""
 
     @property
     def leaderboards(self) -> pd.DataFrame:
@@ -180,24 +191,40 @@ class Report:
     @cached_property
     def contents(self) -> Contents:
         tested, pairs, bound = self._tested
+        parity, (reproduced, verdict) = sections.parity(self._every_setup), self._reproduced()
+        agree = answers.frameworks_agree(pairs, self._twins, parity.bad_rows)
         others = [
             *(section for comparison in self._comparisons for section in comparison.sections()),
             sections.sweeps(self.sweeps),
             sections.frameworks(pairs),
-            sections.parity(self._every_setup),
+            parity,
             sections.timings(self.timings),
             sections.data(tested),
-            self._reproduced(),
-            sections.missing([*self.cells_missing, *self._pooled[1]]),
+            reproduced,
+            sections.missing(self._missing),
         ]
         citations = {run.manifest["benchmark"]: _citation(run.manifest) for run in self.runs}
-        return Contents(tested, self._rankings, [each for each in others if len(each.table)], citations, bound)
+        opening = [answers.what_ran(self.runs, self._missing), agree, verdict]
+        return Contents(opening, tested, self._rankings, [each for each in others if len(each.table)], citations, bound)
 
-    def _reproduced(self) -> Section:
-        try:
-            return sections.reproduced(self.reproduction)
-        except MedbenchError as error:  # a damaged reference must not cost a grid its report
-            return Section("reproduction", "Reproduction", pd.DataFrame({"not checked": [str(error)]}))
+    def _reproduced(self) -> tuple[Section, Answer]:
+        table = pd.DataFrame(columns=reproduction.COLUMNS)
+        if self.reference is None:
+            answer = Answer("These are the reference results, against which other reports are checked.")
+        elif not self.reference.is_dir():
+            answer = Answer("The reference results were not checked, since only a checkout has them.")
+        else:
+            try:
+                table = self.reproduction
+                answer = answers.reproduced(table, self._every_setup)
+            except MedbenchError as error:  # a damaged reference must not cost a grid its report
+                answer = Answer(f"The reference results were not checked: {error}", bad=True)
+        return sections.reproduced(table), answer
+
+    @property
+    def answers(self) -> list[str]:
+        """Three sentences: what ran, whether the frameworks agree, and whether the reference was reproduced."""
+        return [answer.text for answer in self.contents.answers]
 
     def markdown(self) -> str:
         """Return the report's tables as Markdown, as its summary.md has them."""
@@ -225,18 +252,23 @@ class Report:
         >>> report("runs").save("reports/mine")
         """
         # Jinja is imported only when a report is saved.
-        from medbench.reporting.publishing import figures, page
+        from medbench.reporting.publishing import figures, notebooks, page
 
         target, most = Path(folder).absolute(), None if self.in_full else figures.MOST_BOARDS
         ownership.ReportFolder(target).check_free(ownership.OUTPUTS)  # before the slow work
         added = (figure for comparison in self._comparisons for figure in comparison.figures())
         drawn = figures.draw_all(self.contents.boards, self.pairs, added, most if plot else 0)
-        html = page.render(self.contents, drawn, target, title or target.name, links or {})
+        earlier = ownership.ReportFolder(target)
+        executed = [cell.notebook for cell in self.cells_missing if cell.notebook]
+        executed += [run.notebook for run in self.runs if run.notebook]
+        pages, converted = notebooks.as_pages(executed[: None if self.in_full else notebooks.MOST], earlier)
+        html = page.render(self.contents, drawn, pages, target, title or target.name, links or {})
         texts = dict(self.contents.leaderboard_files())
         texts |= {ownership.PAGE: html, ownership.SCORES: tables.csv(self.scores), ownership.SUMMARY: self.markdown()}
         images = {name: content for figure in drawn for name, content in figure.files.items()}
-        earlier = ownership.ReportFolder(target)
-        earlier.write(images | {name: text.encode() for name, text in texts.items()}, outdated=earlier.listed)
+        earlier.write(
+            images | converted | {name: text.encode() for name, text in texts.items()}, outdated=earlier.listed
+        )
 
 
 def _citation(manifest: Manifest) -> str:

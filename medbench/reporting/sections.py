@@ -5,22 +5,25 @@ from collections.abc import Sequence
 import pandas as pd
 
 from medbench.core.records import ParityRecord, read_record
-from medbench.core.store import FAILED, NOT_RUN, PARITY
+from medbench.core.store import FAILED, PARITY
 from medbench.display import tables
 from medbench.reporting import speed
 from medbench.reporting.gathering import Missing, Setup
 from medbench.reporting.publishing.board import Board
 from medbench.reporting.publishing.contents import Section
 from medbench.reporting.reproduction import DIFFERENT, TOLERANCE
+from medbench.reporting.titles import benchmark_title
 
 
 def frameworks(pairs: pd.DataFrame) -> Section:
     note = (
         "Each set-up against the most similar one on PyTorch or on the CPU: the second's headline score less the "
-        "first's, paired on the same cases, with its 95% interval where it was tested."
+        "first's, paired on the same cases, with its 95% interval where it was tested. A pair agrees if that interval "
+        "includes 0. By chance about one pair in 20 does not, and more if each side has only one seed. Pairs with "
+        "unlike recipes, or two scores of 0.000, are not judged."
     )
-    shown = speed.pairs_shown(pairs)
-    return Section("frameworks", "Frameworks and devices side by side", tables.filled(shown), note)
+    shown = tables.filled(speed.pairs_shown(pairs.sort_values("agree", kind="stable")))
+    return Section("frameworks", "Frameworks and devices side by side", shown, note, int((~pairs["agree"]).sum()))
 
 
 def sweeps(table: pd.DataFrame) -> Section:
@@ -42,8 +45,7 @@ def parity(setups: Sequence[Setup]) -> Section:
     failed = sum(not passed for passed, _ in rows)
     table = _text(pd.DataFrame([row for _, row in sorted(rows, key=lambda row: row[0])]))
     note = "One set of weights in both frameworks: each check's relative L2 error at its worst or first failing layer."
-    alarm = f"{tables.counted(failed, 'parity check')} failed." if failed else ""
-    return Section("parity", "Parity", table, note, alarm)
+    return Section("parity", "Parity", table, note, failed)
 
 
 def timings(table: pd.DataFrame) -> Section:
@@ -57,7 +59,7 @@ def timings(table: pd.DataFrame) -> Section:
 def data(boards: Sequence[Board]) -> Section:
     rows = [
         {
-            "benchmark": board.benchmark,
+            "benchmark": benchmark_title(board.benchmark),
             "data": tables.titled(f"{board.dataset}, {board.task}", board.mark),
             **board.facts,
             "checksum": board.facts["checksum"][:12],
@@ -70,15 +72,10 @@ def data(boards: Sequence[Board]) -> Section:
 
 def reproduced(table: pd.DataFrame) -> Section:
     misses = table["reproduced"] == DIFFERENT
-    cells, failed = (len(rows.drop_duplicates(["setup", "seed"])) for rows in (table, table[misses]))
     figures = {name: table[name].map("{:.4f}".format) for name in ("value", "reference", "tolerance")}
     shown = table.assign(**figures, difference=table["difference"].map("{:+.4f}".format))
     shown = _text(pd.concat([shown[misses], shown[~misses]]).replace({"nan": "undefined", "+nan": "undefined"}))
-    note = (
-        f"{cells - failed} of {tables.counted(cells, 'cell')} shared with the reference results reproduced. {TOLERANCE}"
-    )
-    alarm = f"{tables.counted(failed, 'cell')} did not reproduce the reference." if failed else ""
-    return Section("reproduction", "Reproduction", shown, note, alarm, most_rows=None)
+    return Section("reproduction", "Reproduction", shown, TOLERANCE, int(misses.sum()), most_rows=None)
 
 
 def missing(cells: Sequence[Missing]) -> Section:
@@ -86,10 +83,9 @@ def missing(cells: Sequence[Missing]) -> Section:
     table = pd.DataFrame(
         [(cell.cell, cell.status, cell.cause) for cell in ordered], columns=["cell", "status", "cause"]
     )
-    counts = {status: sum(cell.status == status for cell in cells) for status in (FAILED, NOT_RUN)}
-    alarm = " ".join(f"{tables.counted(count, 'cell')} {status}." for status, count in counts.items() if count)
+    failed = sum(cell.status == FAILED for cell in cells)
     links = {cell.cell: cell.notebook for cell in cells if cell.notebook}
-    return Section("missing", "Cells with no result", table, "", alarm, links, most_rows=None)
+    return Section("missing", "Cells with no result", table, "", failed, links, most_rows=None)
 
 
 def _text(table: pd.DataFrame) -> pd.DataFrame:

@@ -22,7 +22,7 @@ PAIR_COLUMNS = [
         "low",
         "high",
     ),
-    *("first_per_s", "second_per_s", "speed_ratio", "verdict"),
+    *("first_per_s", "second_per_s", "speed_ratio", "verdict", "agree"),
 ]
 FRAMEWORK_DIFFERENCE = "a framework difference"
 MACHINE = "{cpu}, {cores} cores, {system}"
@@ -89,6 +89,7 @@ def pairs_shown(pairs: pd.DataFrame) -> pd.DataFrame:
             if scored
             else "undefined",
             "paired difference": tables.difference(pair.difference, pair.low, pair.high, 4) if scored else "",
+            "agree": "" if pd.isna(pair.agree) else "yes" if pair.agree else "NO",
             "inputs/s": f"{pair.first_per_s:,.1f} → {pair.second_per_s:,.1f}" if timed else "",
             "speed ratio": f"{pair.speed_ratio:.2f}×, {pair.verdict}" if timed else pair.verdict,
         }

@@ -8,6 +8,7 @@ from medbench.core.benchmark import Benchmark
 
 BENCHMARK = Benchmark(
     name="benchmd",
+    title="BenchMD",
     parameters=BenchMDParameters,
     data_parameters=(
         "dataset",

@@ -8,6 +8,21 @@ from medbench.core.benchmark import Benchmark
 
 BENCHMARK = Benchmark(
     name="benchx",
+    title="BenchX",
+    titles={
+        "kermany_lung_cxr": "Kermany's chest X-rays",
+        "covid_cxr": "COVID-19 chest X-rays",
+        "covid_cxr_notes": "COVID-19 chest X-rays with notes",
+        "nih": "NIH ChestX-ray14",
+        "vindr": "VinDr-CXR",
+        "covidx": "COVIDx",
+        "siim": "SIIM-ACR Pneumothorax",
+        "rsna": "RSNA Pneumonia",
+        "object_cxr": "Object-CXR",
+        "tbx11k": "TBX11K",
+        "iu_xray": "IU X-ray",
+        "mimic_5x200": "MIMIC 5x200",
+    },
     parameters=BenchXParameters,
     data_parameters=(
         "dataset",

@@ -4,8 +4,16 @@ from medbench.benchmarks.medmnist import datasets, method, scoring
 from medbench.benchmarks.medmnist.parameters import MedMNISTParameters
 from medbench.core.benchmark import Benchmark
 
+_TITLES = (
+    *("PathMNIST", "ChestMNIST", "DermaMNIST", "OCTMNIST", "PneumoniaMNIST", "RetinaMNIST", "BreastMNIST"),
+    *("BloodMNIST", "TissueMNIST", "OrganAMNIST", "OrganCMNIST", "OrganSMNIST", "OrganMNIST3D", "NoduleMNIST3D"),
+    *("AdrenalMNIST3D", "FractureMNIST3D", "VesselMNIST3D", "SynapseMNIST3D"),
+)
+
 BENCHMARK = Benchmark(
     name="medmnist",
+    title="MedMNIST",
+    titles={title.lower(): title for title in _TITLES},
     parameters=MedMNISTParameters,
     data_parameters=("dataset", "task", "size", "limit", "checkpoint", "classes"),
     sources=datasets.SOURCES,

@@ -7,6 +7,14 @@ from medbench.medvision.scorer.tasks import TASKS
 
 BENCHMARK = Benchmark(
     name="medvision",
+    title="MedVision",
+    titles={
+        "AD": "angles and distances",
+        "TL": "tumour and lesion size",
+        "Detection": "detection",
+        "hc18": "HC18",
+        "msd_hippocampus": "MSD Hippocampus",
+    },
     parameters=MedVisionParameters,
     data_parameters=(
         *("dataset", "task", "limit", "checkpoint", "images", "split", "sample_indices"),

@@ -6,6 +6,13 @@ from medbench.core.benchmark import Benchmark
 
 BENCHMARK = Benchmark(
     name="openmedia",
+    title="OpenMedIA",
+    titles={
+        "hc18": "HC18",
+        "kermany_lung_cxr": "Kermany's chest X-rays",
+        "msd_hippocampus": "MSD Hippocampus",
+        "bccd": "BCCD",
+    },
     parameters=OpenMedIAParameters,
     data_parameters=("dataset", "task", "size", "limit", "checkpoint", "classes", "finding", "ignore", "strict"),
     sources=datasets.SOURCES,

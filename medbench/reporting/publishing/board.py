@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from scipy import special
 
 from medbench.display import tables
 from medbench.metrics.resampling import TAIL
+from medbench.reporting.titles import benchmark_title
 
 NAN = math.nan
 OURS, BASELINE, PUBLISHED = "ours", "baseline", "published"
@@ -101,6 +103,7 @@ class Entry:
     contestant: tuple[str, str] = ("", "")  # with its recipe
     swept: dict[str, str] = field(default_factory=dict)  # the values that were chosen on validation
     rank: int | None = None
+    differs_from: str = ""  # the framework and device on which the same set-up scores differently
     first_share: float = NAN  # of the resamples, in which it has the best score
     against_leader: Difference | None = None
     against_baseline: Difference | None = None
@@ -125,6 +128,7 @@ class Board:
     setting: str
     split: str
     mark: str
+    subject: str  # what `name` says, in proper names
     metrics: list[str]
     entries: list[Entry]
     facts: dict[str, str]  # about the data: origin, licence, checksum, cases, audit, skipped
@@ -153,7 +157,22 @@ class Board:
 
     @property
     def title(self) -> str:
+        return tables.titled(self.unmarked_title, self.mark)
+
+    @cached_property
+    def unmarked_title(self) -> str:
+        return f"{benchmark_title(self.benchmark)}: {self.subject}"
+
+    @property
+    def label(self) -> str:
+        """Its name in the CSV and in its figure's file name."""
         return tables.titled(self.name, self.mark)
+
+    @cached_property
+    def all_zero(self) -> bool:
+        """Whether every score shows as 0.000, so that any order would rest on rounding or on BLEU's smoothing."""
+        values = [entry.estimates[self.headline].value for entry in self.ours]
+        return {round(value, 3) for value in values if not math.isnan(value)} == {0}
 
     @property
     def heading(self) -> str:
@@ -177,7 +196,7 @@ def tidy(boards: Sequence[Board]) -> pd.DataFrame:
     rows, untested = [], Difference(NAN)
     for board in boards:
         for entry in board.entries:
-            names = [*(getattr(board, name) for name in shared), board.title, *(getattr(entry, name) for name in own)]
+            names = [*(getattr(board, name) for name in shared), board.label, *(getattr(entry, name) for name in own)]
             tests = (
                 *(entry.against_leader or untested)[:5],
                 *(entry.against_baseline or untested)[:3],

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import pandas as pd
 
 from medbench.display import formats, tables
 from medbench.reporting.publishing import rankings
 from medbench.reporting.publishing.board import OURS, Board, Entry, tidy
+from medbench.reporting.titles import benchmark_title
 
 if TYPE_CHECKING:
     from medbench.display.canvas import Canvas
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 MOST_METRICS = 5
 _MOST_ROWS = 20  # of a leaderboard in the summary; its own files have them all
 _NO_WIDER_THAN_THE_TEXT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+ALL_ZERO = "Every score rounds to 0.000, so the rows have no ranks."
 HOW_TO_READ = (
     "A score is the mean over seeds, ± their standard deviation. Its 95% interval is a bootstrap over patients, "
     "averaged over the seeds.",
@@ -37,9 +39,17 @@ class Section:
     title: str
     table: pd.DataFrame
     note: str = ""
-    alarm: str = ""  # what a reader must not miss
+    bad_rows: int = 0  # how many rows, from the top, a reader must not miss
     links: dict[str, Path] = field(default_factory=dict)
     most_rows: int | None = 50  # in the summary
+
+
+class Answer(NamedTuple):
+    """One of the sentences that a report opens with. `anchor` is the section that has the evidence."""
+
+    text: str
+    anchor: str = ""
+    bad: bool = False
 
 
 class Comparison:
@@ -60,6 +70,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Contents:
+    answers: list[Answer]
     boards: list[Board]
     rankings: list[pd.DataFrame]
     sections: list[Section]
@@ -72,16 +83,23 @@ class Contents:
     def rankings_of(self, benchmark: str) -> Iterator[tuple[str, pd.DataFrame]]:
         """Yield each ranking's title, and its table as text."""
         for table in (table for table in self.rankings if table["benchmark"].iloc[0] == benchmark):
-            figures = {name: table[name].map("{:.3f}".format, "ignore") for name in table.columns[5:]}
+            mark = table["mark"].iloc[0]
+            headings = {
+                rankings.column_of(board): f"{board.subject}: {board.heading}"
+                for board in self.boards_of(benchmark)
+                if board.mark == mark
+            }
+            figures = {headings[name]: table[name].map("{:.3f}".format, "ignore") for name in table.columns[5:]}
             places = {"mean rank": table["mean_rank"].map("{:.2f}".format, "ignore"), "boards": table["boards"]}
             shown = pd.DataFrame({"model": table["model"], **places, **figures}).fillna("").astype(str)
-            yield tables.titled("Mean rank over shared boards", table["mark"].iloc[0]), shown
+            yield tables.titled(f"{benchmark_title(benchmark)}: mean rank over shared boards", mark), shown
 
     def markdown(self) -> str:
-        parts = [self._markdown_of(benchmark, _MOST_ROWS) for benchmark in self.citations]
+        parts = [f"**{tables.escape(text)}**" if bad else tables.escape(text) for text, _, bad in self.answers]
+        parts += [self._markdown_of(benchmark, _MOST_ROWS) for benchmark in self.citations]
         parts += [tables.bullets(self.notes) if self.boards else "No run has scores."]
         for section in self.sections:
-            parts += [f"### {section.title}", section.alarm and f"**{section.alarm}**", tables.escape(section.note)]
+            parts += [f"### {section.title}", tables.escape(section.note)]
             parts += _cut(section.table, section.most_rows)
         return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -97,14 +115,16 @@ class Contents:
             yield f"leaderboards/{name}.tex", self.latex_of(name)
 
     def _markdown_of(self, benchmark: str, most: int | None = None) -> str:
-        parts = [f"### {benchmark}"]
+        parts = [f"### {tables.escape(benchmark_title(benchmark))}"]
         for title, table in self.rankings_of(benchmark):
-            parts += [f"**{title}**", *_cut(table, most), rankings.NOTE]
+            parts += [f"**{tables.escape(title)}**", *_cut(table, most), rankings.NOTE]
         for board in self.boards_of(benchmark):
             hidden = board.ours[most:] if most else []
             entries = board.entries[:most] + board.entries[len(board.ours) :] if hidden else board.entries
             table = _shown(board, entries, [entry.setup or entry.label for entry in entries])
             parts += [f"**{tables.escape(board.title)}**", tables.markdown(table), _more(len(hidden))]
+            if board.all_zero:
+                parts.append(ALL_ZERO)
             if board.published_as:
                 parts.append(f"Published: {tables.escape(board.published_as)}.")
             if board.published_apart is not None:

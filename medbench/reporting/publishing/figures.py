@@ -1,7 +1,6 @@
 """A report's figures, at a journal's page width, as PDF and PNG."""
 
 import io
-import math
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -15,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
-from medbench.display.canvas import OURS, THEIRS, Canvas
+from medbench.display.canvas import OURS, THEIRS, WARNING, Canvas
 from medbench.reporting.publishing.board import BASELINE, PUBLISHED, Board, Entry
 from medbench.reporting.speed import FRAMEWORK_DIFFERENCE
 
@@ -49,7 +48,7 @@ def draw_all(
     drawn: dict[str, Drawn] = {}
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         for at in sorted(in_turn[:most]):
-            stem = re.sub(r"[^a-z0-9]+", "-", f"{boards[at].benchmark} {boards[at].title}".lower())[:90].strip("-")
+            stem = re.sub(r"[^a-z0-9]+", "-", f"{boards[at].benchmark} {boards[at].label}".lower())[:90].strip("-")
             stem += f"-{at}" if stem in drawn else ""
             drawn[stem] = Drawn(stem, boards[at].title, _files(stem, leaderboard(boards[at])), board=at)
         paired = [("frameworks", "frameworks", frameworks(pairs))] if pairs["low"].notna().any() else []
@@ -60,7 +59,7 @@ def draw_all(
 
 def _compares_something(board: Board) -> bool:
     leader = board.entries[0]
-    return not math.isnan(leader.estimates[board.headline].value) and max(len(board.entries), len(leader.sources)) > 1
+    return leader.rank is not None and max(len(board.entries), len(leader.sources)) > 1
 
 
 def leaderboard(board: Board) -> Canvas:
@@ -69,7 +68,7 @@ def leaderboard(board: Board) -> Canvas:
     entries = [*board.ours[:_MOST_ROWS], *others[:_MOST_ROWS]]
     best = f" (the best {_MOST_ROWS} of {len(board.ours)})" if len(board.ours) > _MOST_ROWS else ""
     labels = _wrapped(entry.label for entry in entries)
-    canvas = _canvas(f"{board.benchmark}: {board.name}{best}", board.mark, labels)
+    canvas = _canvas(board.unmarked_title + best, board.mark, labels)
     (panel,) = canvas.panels()
     for row, entry in enumerate(entries):
         _plot_entry(panel, row, entry, board.headline)
@@ -89,17 +88,20 @@ def _plot_entry(panel: Axes, row: int, entry: Entry, metric: str) -> None:
 
 def frameworks(pairs: pd.DataFrame) -> Canvas:
     """Draw the paired difference in each pair's headline and, where both were timed, the ratio of their speeds."""
-    tested = pairs[pairs["low"].notna()]
+    tested = pairs[pairs["low"].notna()].sort_values("agree", kind="stable")
     shown, rows = tested[:_MOST_PAIRS], np.arange(min(len(tested), _MOST_PAIRS))
     sides = shown["second"] + " against " + shown["first"]
     usual, timed = sides.mode()[0], shown["speed_ratio"].notna().any()
     first = f" (the first {_MOST_PAIRS} of {len(tested)})" if len(tested) > _MOST_PAIRS else ""
-    labels = _wrapped(shown["setup"] + ": " + shown["metric"] + (", " + sides).where(sides != usual, ""))
+    differ = ~shown["agree"].to_numpy(bool, na_value=True)
+    names = shown["setup"] + ": " + shown["metric"] + (", " + sides).where(sides != usual, "")
+    labels = _wrapped(names.mask(differ, "DIFFER: " + names))
     canvas = _canvas(usual + first, "", labels)
     panels = canvas.panels(1, 1 + timed, sharey=True, width_ratios=[3, 2][: 1 + timed])
     panels[0].axvline(0, color=THEIRS, linewidth=0.6)
-    panels[0].hlines(rows, shown["low"], shown["high"], color=OURS, linewidth=1.2)
-    panels[0].plot(shown["difference"], rows, "o", color=OURS, markersize=4)
+    colours = [WARNING if each else OURS for each in differ]
+    panels[0].hlines(rows, shown["low"], shown["high"], colors=colours, linewidth=1.2)
+    panels[0].scatter(shown["difference"], rows, 16, colours, zorder=3)
     _label(panels[0], labels, "paired difference,\nwith its 95% interval")
     if timed:
         panels[1].axvline(1, color=THEIRS, linewidth=0.6)

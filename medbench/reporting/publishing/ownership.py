@@ -12,10 +12,11 @@ from medbench.errors import MedbenchError, listing
 OUTPUTS = PAGE, SCORES, SUMMARY = ("index.html", "scores.csv", "summary.md")  # a report that has these is whole
 LEDGER = ".written"  # a line for each file of the last report: its SHA-256, if that is known, and its name
 _LINE = re.compile(r"(?:([0-9a-f]{64})  )?((?:[\w-]+/)*[\w-]+\.\w+)")
-_NOTE = rb"### .*\n- A score is the mean over seeds"
+_NOTE = rb"(### |\**[\d,]+ runs? finished).*\n- A score is the mean over seeds"
 # How each file begins. This decides in a folder with no digests: the committed reference, or an earlier release's.
 _OPENINGS = {
     "index.html": rb'\s*<!doctype html>.*<p class="kind">medbench report</p>',
+    "notebooks/*.html": rb"\s*<!doctype html>.*: medbench notebook</title>",
     "scores.csv": rb"benchmark,dataset,task,model,recipe,backend,device,seed,data,mark,comparable,setup,run,",
     "summary.md": _NOTE + rb"|No run has scores\.\r?\n",
     "manifests.jsonl": rb'\{"run": ',

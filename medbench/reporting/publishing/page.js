@@ -42,12 +42,14 @@
     const wanted = words.value.toLowerCase().split(/[\s,]+/).filter(Boolean);
     for (const board of boards) {
       const rows = [...board.querySelector("tbody").rows];
-      for (const row of rows) {
+      const matches = (row) => {
         const text = `${board.dataset.words} ${row.cells[1].textContent} ${row.cells[2].textContent}`.toLowerCase();
         const other = framework.value && row.dataset.framework !== framework.value;
-        row.hidden = other || !wanted.every((word) => text.includes(word));
-      }
-      board.hidden = (mark.value && board.dataset.mark !== mark.value) || rows.every((row) => row.hidden);
+        return !other && wanted.every((word) => text.includes(word));
+      };
+      // Published figures and baselines stay, since they are what the other rows are read against.
+      for (const row of rows) row.hidden = row.classList.contains("ours") && !matches(row);
+      board.hidden = (mark.value && board.dataset.mark !== mark.value) || !rows.some(matches);
     }
     const filtered = Boolean(wanted.length || framework.value || mark.value);
     for (const overview of document.querySelectorAll(".ranking, .benchmark figure")) overview.hidden = filtered;
@@ -57,7 +59,18 @@
     count.value = filtered ? `${boards.filter((board) => !board.hidden).length} of ${boards.length} boards` : "";
   };
 
+  // A link to a section that the filter hides clears the filter.
+  const reveal = (hash) => {
+    const target = document.getElementById(hash.slice(1));
+    if (!target?.hidden) return;
+    form.reset();
+    filter();
+    target.scrollIntoView();
+  };
+
   form.hidden = !boards.length;
+  document.addEventListener("click", (event) => reveal(event.target.closest('a[href^="#"]')?.hash ?? ""));
+  window.addEventListener("hashchange", () => reveal(location.hash));
   form.addEventListener("input", filter);
   form.addEventListener("submit", (event) => event.preventDefault());
   window.addEventListener("pageshow", filter); // the browser may have restored the form

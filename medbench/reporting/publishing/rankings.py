@@ -23,9 +23,15 @@ def rankings(boards: Sequence[Board]) -> list[pd.DataFrame]:
     return [table for group in groups.values() if len(table := _ranking(group))]
 
 
+def column_of(board: Board) -> str:
+    return f"{board.name}: {board.heading}"
+
+
 def _ranking(boards: list[Board]) -> pd.DataFrame:
     one_recipe = len({entry.contestant[1] for board in boards for entry in board.ours if not entry.control}) == 1
-    contests = [(board, found) for board in boards if len(found := _scores(board, one_recipe)) > 1]
+    contests = [
+        (board, found) for board in boards if not board.all_zero and len(found := _scores(board, one_recipe)) > 1
+    ]
     if not contests:
         return pd.DataFrame()
     # The models of the fullest board are ranked, since models that never meet have no order.
@@ -40,7 +46,7 @@ def _ranking(boards: list[Board]) -> pd.DataFrame:
         for board, found in contests
         if ranked <= found.keys()
     ).rank(axis=1)
-    scores = pd.DataFrame({f"{board.name}: {board.heading}": found for board, found in contests})
+    scores = pd.DataFrame({column_of(board): found for board, found in contests})
     names = {"benchmark": boards[0].benchmark, "mark": boards[0].mark, "model": scores.index}
     counted = {"mean_rank": places.mean(), "boards": scores.index.isin(ranked) * len(places)}
     table = pd.concat([pd.DataFrame(names | counted, scores.index), scores], axis=1)
