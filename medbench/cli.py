@@ -234,11 +234,10 @@ def _grid(options: argparse.Namespace) -> Result:
         raise MedbenchError(f"--cores is {options.cores}. Give 1 or more.")
     grid, profile = find_grid(options.file), read_profile(options.profile)
     folder = options.output or default_folder(grid)
-    if options.dry_run:
-        text, failures = preview(grid, folder, profile)
-        return text, int(failures > 0)
-    summary, failures = run_grid(grid, folder, profile, options.cores)
-    return f"{summary}\nFiles: {folder}", int(failures > 0)
+    text, failures = (
+        preview(grid, folder, profile) if options.dry_run else run_grid(grid, folder, profile, options.cores)
+    )
+    return text, int(failures > 0)
 
 
 def _report(options: argparse.Namespace) -> Result:

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 import requests
 from helpers import MEDBENCH, QUICK, ROOT, refused
 
-from medbench import Run, backends, files, stages
+from medbench import Run, backends, files, report, stages
 from medbench.cli import main
 from medbench.errors import missing_package
 from medbench.grid.file import read_cells
@@ -168,7 +169,7 @@ def test_a_dry_run_says_how_much_of_each_run_the_store_holds(capsys, edit_source
 def run_grid(name="grid.yaml", status=0):
     done = subprocess.run([*MEDBENCH, "grid", name], capture_output=True, text=True, check=False)
     assert done.returncode == status, done.stderr
-    return done.stdout
+    return done
 
 
 def written(pattern):
@@ -184,11 +185,20 @@ def test_cells_that_fail_or_cannot_run_stay_visible_and_a_finished_grid_does_not
     grid, folder = Path("my {grid}.yaml"), Path("reports/my {grid}")
     text = f"axes: {TINY}\ninclude:\n- {{device: ascend}}\n- {{dataset: breastmnist, size: 28}}\n"
     grid.write_text(text + "- {model: 'nets.py:broken'}")
-    summary = run_grid(grid, status=1)
-    assert "phantom, convnet" in summary and summary.startswith((folder / "summary.md").read_text())
+    done, summary = run_grid(grid, status=1), (folder / "summary.md").read_text()
+    assert {state.partition(":")[0] for state in done.stderr.strip().splitlines()} == {
+        "my {grid}"
+    } and "3/3" in done.stderr
+    score, failed, ascend, absent, log, _, *answers, path = done.stdout.splitlines()
+    assert score.startswith("MedMNIST: phantom, binary classification (SYNTHETIC, REDUCED): auc 0.")
+    assert re.match(r"FAILED: \S*broken\S*: .*no such layer", failed) and str(folder / "grid.log") in log
+    assert re.match(r"NOT RUN: .*ascend", ascend) and re.match(r"NOT RUN: .*breastmnist.npz is not on disk", absent)
+    assert answers == report(folder).answers and path == f"Report: {folder / 'index.html'}"
+    assert all(cause in (folder / "grid.log").read_text() for cause in ("no such layer", "breastmnist.npz is not"))
+    assert "phantom, convnet" in summary
     assert "| failed | The model nets.py:broken failed at line 2 (ValueError: no such layer)" in summary
     assert '| not run | device="ascend"' in summary and "| not run | breastmnist.npz is not on disk" in summary
-    assert "no such layer" in next(folder.glob("notebooks/*broken*.ipynb")).read_text()
+    assert "no such layer" in next(folder.glob("notebooks/*broken*.html")).read_text()
     assert len(written("reports/*/notebooks/*.ipynb")) == 2 and len(written("runs/**/executed.ipynb")) == 1
 
     grid.write_text(text)

@@ -142,7 +142,8 @@ def test_a_full_disk_leaves_nothing_false_and_changes_no_score(small_disk, undis
         statuses.append(start(disk).wait(1800))
         print(kilobytes, statuses[-1], Path("grid.log").read_text()[-600:])
         check(disk, undisturbed)
-        assert statuses[-1] == 0 or "No space left on device" in Path("grid.log").read_text()
+        printed = "".join(log.read_text() for log in (Path("grid.log"), disk / "report/grid.log") if log.exists())
+        assert statuses[-1] == 0 or "No space left on device" in printed
     assert all(statuses[:4])
     leave_free(1 << 20)
     check(finish(disk), undisturbed)

@@ -71,7 +71,7 @@ def released(cell):
     "name",
     [
         *("index.html", "scores.csv", "summary.md", "summary.ipynb", "plan.json", ".lock", ".finished", ".written"),
-        *("cells/{}.json", "notebooks/{}.ipynb", "timings/{}.json", "leaderboards/medmnist.tex"),
+        *("cells/{}.json", "notebooks/{}.ipynb", "timings/{}.json", "leaderboards/medmnist.tex", "grid.log"),
         "figures/medmnist-breastmnist-binary.png",
     ],
 )

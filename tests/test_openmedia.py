@@ -195,8 +195,9 @@ def test_a_grid_times_its_cells_last_and_one_at_a_time_and_refuses_an_unfair_rat
     )
     done = subprocess.run([*MEDBENCH, "grid", "grid.yaml", "--cores", "2"], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    assert "not a framework difference: they differ in batch size (8 against 2)" in done.stdout
-    assert "| average mask, baseline |" in done.stdout and "p95_ms" in done.stdout
+    summary = Path("reports/grid/summary.md").read_text()
+    assert "not a framework difference: they differ in batch size (8 against 2)" in summary
+    assert "| average mask, baseline |" in summary and "p95_ms" in summary
     cells, timings = (
         sorted(path.stat().st_mtime for path in Path().glob(pattern))
         for pattern in ("reports/grid/cells/*.json", "runs/**/efficiency.json")

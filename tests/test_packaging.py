@@ -101,7 +101,7 @@ def test_from_a_wheel_the_core_works_on_numpy_2_and_then_pytorch_and_grids_do(wh
     check_run_and_score(installed(f"{wheel}[pytorch,grid]", "torch==2.13.0"), "pytorch", "mindspore")
     Path("grid.yaml").write_text(f"axes: {json.dumps(QUICK | {'backend': ['pytorch', 'mindspore'], 'threads': 1})}")
     summary = run(medbench, "grid", "grid.yaml")
-    assert "pytorch on cpu" in summary and "| not run | MindSpore is not installed" in summary
+    assert " on pytorch" in summary and ": MindSpore is not installed" in summary
     # There is no checkout here, so the remedies may not rest on one.
     assert 'pip install "torch>=' in refusals and '"snakemake>=' in refusals and "checkout" not in refusals
 
@@ -115,4 +115,4 @@ def test_from_a_git_url_mindspore_and_grids_work_without_pytorch(source, install
     shutil.rmtree(source)
     check_run_and_score(medbench, "mindspore", "pytorch")
     Path("grid.yaml").write_text(f"axes: {json.dumps(QUICK | {'backend': 'mindspore', 'threads': 1})}")
-    assert "mindspore on cpu" in run(medbench, "grid", "grid.yaml")
+    assert " on mindspore" in run(medbench, "grid", "grid.yaml")

@@ -54,7 +54,7 @@ def test_a_sixth_benchmark_passes_the_four_stages_and_is_ranked_by_its_own_metri
 
 def test_it_runs_in_a_grid_and_its_report_opens_with_or_without_its_code(mine):
     Path("grid.yaml").write_text(json.dumps({"axes": {"benchmark": mine, "penalty": [1e6, 1], "threads": 1}}))
-    assert "pixels_off on test (lower is better)" in command("grid", "grid.yaml", "--output", "out")
+    assert "pixels_off (lower is better)" in command("grid", "grid.yaml", "--output", "out")
     board = pd.read_csv("out/leaderboards/lesion_area.csv").query("metric == 'pixels_off'")
     assert board["value"].is_monotonic_increasing and board["p"].iloc[1] < 0.01
     assert "2 cached" in command("grid", "grid.yaml", "--output", "out", "--dry-run")

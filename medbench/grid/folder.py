@@ -16,7 +16,8 @@ from medbench.reporting.publishing import ownership
 from medbench.reporting.publishing.ownership import OUTPUTS
 
 FINISHED = ".finished"  # written last, once the summary notebook has run
-LOCK, SUMMARY_NOTEBOOK = ".lock", "summary.ipynb"
+LOCK, LOG, SUMMARY_NOTEBOOK = ".lock", "grid.log", "summary.ipynb"
+LOG_HEADING = "The log of `medbench grid`: what its cells lacked, and what Snakemake and its jobs printed.\n"
 MARKERS = (FINISHED, ".cells-finished")
 _SNAKEMAKE = ".snakemake"
 _FIELDS = {"cells": {"status", "cause", "stamp"}, "timings": {"cause"}}
@@ -36,8 +37,9 @@ def check_folder(folder: Path, cells: Collection[Cell]) -> None:
         *(f"leaderboards/{name}.{suffix}" for name in benchmarks for suffix in ("md", "csv", "tex")),
         *(name for name in present if re.fullmatch(rf"figures/({figure})\.(pdf|png)", name)),
         "figures/frameworks.pdf",
+        *(name for name in report.listed if name.startswith("notebooks/")),
     ]
-    records = [store.PLAN, SUMMARY_NOTEBOOK, LOCK, *MARKERS]
+    records = [store.PLAN, SUMMARY_NOTEBOOK, LOCK, LOG, *MARKERS]
     records += [name for cell in cells for name in files_of(cell_name(cell.params))]
     strangers = ownership.in_the_way(folder, reported, report.is_ours)
     strangers += ownership.in_the_way(folder, records, lambda name: _is_ours(folder, name))
@@ -82,6 +84,9 @@ def _is_ours(folder: Path, name: str) -> bool:
         return files.read_json(path).keys() - {"run"} == _FIELDS[path.parent.name]
     if path.suffix == ".ipynb":
         return _was_executed_by_a_job(path)
+    if name == LOG:
+        with path.open("rb") as log:
+            return log.read(len(LOG_HEADING)) == LOG_HEADING.encode()
     return path.stat().st_size == 0
 
 

@@ -69,7 +69,10 @@ def run_cell(folder: Path, plan: dict[str, Any], name: str) -> None:
     if cell["offline"]:
         os.environ["MEDBENCH_OFFLINE"] = "1"
     executed = folder / "notebooks" / f"{name}.ipynb"
-    status, cause = execute(Path(cell["notebook"]), executed, cell["injected"])
+    try:
+        status, cause = execute(Path(cell["notebook"]), executed, cell["injected"])
+    except MedbenchError as error:  # a disk with no room for the notebook may still have some for the record
+        status, cause = FAILED, str(error)
     run_folder, key = Path(plan["store"]) / cell["run"], cell["keys"]["scoring"]
     if status == DONE and cell["factory"] and not store.finished(run_folder, "scoring", key):
         # Where the grid was planned, the factory may have lacked a GPU that it needs, or have rounded differently.

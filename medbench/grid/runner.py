@@ -8,20 +8,22 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tqdm import tqdm
+
 from medbench import files, settings
 from medbench.core import records
-from medbench.core.store import EFFICIENCY, FAILED, PLAN, read_plan
+from medbench.core.store import EFFICIENCY, PLAN, read_plan
 from medbench.errors import MedbenchError, missing_package
 from medbench.grid import folder as grid_folder
+from medbench.grid.closing import closing_lines
 from medbench.grid.file import read_cells
-from medbench.grid.folder import FINISHED, files_of
+from medbench.grid.folder import FINISHED, LOG, LOG_HEADING, files_of
 from medbench.grid.plan import is_current, make_plan
 from medbench.grid.profiles import Profile
-from medbench.reporting.gathering import grid_cells
-from medbench.reporting.publishing.ownership import OUTPUTS, SUMMARY
+from medbench.reporting.publishing.ownership import OUTPUTS
 from medbench.reporting.report import report
 
-_CANCELLING_SECONDS = 30
+_CANCELLING_SECONDS, _POLL_SECONDS = 30, 1
 
 
 class Outcome(NamedTuple):
@@ -41,22 +43,22 @@ def run_grid(grid: Path, folder: Path, profile: Profile, cores: int | None = Non
             raise missing_package(package, "grid")
     if profile.executor == "slurm" and not shutil.which("sbatch"):
         raise MedbenchError("The profile is for SLURM, and sbatch is not on the PATH. Start the grid on a login node.")
-    folder = folder.absolute()
+    shown, folder = folder, folder.absolute()
     grid_folder.check_folder(folder, cells)
     with files.locked(folder / grid_folder.LOCK, "running this grid"):
         plan = make_plan(cells, profile)
         failed = False
         if prepare(folder, plan):
-            failed = _snakemake(snakemake_command(folder, profile, cores)) != 0
+            failed = _snakemake(snakemake_command(folder, profile, cores), folder, plan) != 0
         else:
             print("Nothing has changed since the grid last ran.", file=sys.stderr)
+        result = report(folder)
         if failed:
             # A job died without a record, so the summary notebook did not run. The report still says which.
-            report(folder).save(folder)
-        failures = sum(cell.status == FAILED for cell in grid_cells(folder, plan)[1])
-        if failed and not failures:
-            raise MedbenchError(f"Snakemake or the summary notebook failed. See {folder / 'summary.ipynb'} and above.")
-        return Outcome((folder / SUMMARY).read_text(encoding="utf-8"), failures)
+            result.save(folder)
+            if not result.failures:
+                raise MedbenchError(f"Snakemake or the summary notebook failed. See {shown / LOG}.")
+        return Outcome(closing_lines(result, plan, shown), result.failures)
 
 
 def prepare(folder: Path, plan: dict[str, Any]) -> bool:
@@ -104,10 +106,35 @@ def snakemake_command(folder: Path, profile: Profile, cores: int | None) -> list
     return [*command, "--config", f"all_cores={cores if profile.local else 0}"]
 
 
-def _snakemake(command: list[str]) -> int:
-    with subprocess.Popen(command, stdout=2) as process:
+def _snakemake(command: list[str], folder: Path, plan: dict[str, Any]) -> int:
+    """Its output goes to the log. The bar counts the records that jobs leave, which works on a cluster too."""
+    cells = {name: cell for name, cell in plan["cells"].items() if "run" in cell}
+    records = [FINISHED, *(files_of(name)[0] for name in cells)]
+    records += [files_of(name)[2] for name, cell in cells.items() if cell["timed"]]
+
+    def done() -> int:
+        present = {
+            f"{path.parent.name}/{path.name}" for inner in ("cells", "timings") for path in folder.glob(f"{inner}/*")
+        }
+        return len(present.intersection(records)) + (folder / FINISHED).exists()
+
+    lacks = dict.fromkeys(cause for cell in plan["cells"].values() for cause in cell["lacks"])
+    files.write_text(folder / LOG, "\n".join([LOG_HEADING, *lacks, ""]))
+    # At a terminal the clock ticks on. In a file, the bar is drawn again only when a job ends.
+    redraw_after = 0 if sys.stderr.isatty() else 1
+    with (
+        (folder / LOG).open("ab") as log,
+        subprocess.Popen(command, stdout=log, stderr=log) as process,
+        tqdm(
+            desc=folder.name, total=len(records), initial=done(), unit="job", smoothing=0, miniters=redraw_after
+        ) as bar,
+    ):
         try:
-            return process.wait()
+            while process.returncode is None:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(_POLL_SECONDS)
+                bar.update(done() - bar.n)
+            return process.returncode
         except KeyboardInterrupt:
             # Snakemake has had the same Ctrl-C, and needs a moment to cancel its jobs on a cluster.
             with suppress(subprocess.TimeoutExpired):
