@@ -13,6 +13,7 @@ from medbench.methods.networks import DENSE_HEADS
 from medbench.metrics.ellipses import circumference, iou
 from medbench.models.transformer import encoder_block
 from medbench.training import detector, segmenter
+from medbench.training.detector import Detector
 from medbench.training.views import Jitter, View
 from medbench.training.windows import sliding_window, window_starts
 
@@ -191,3 +192,16 @@ def test_the_average_mask_and_the_majority_class_come_from_the_training_split():
     often = np.mean([geometry.resize(truth() == 1, (64, 64)) for truth in dataset.splits["train"].truth], axis=0)
     mask = geometry.resize(guessed.splits["test"].found[0]() == 1, (64, 64))
     assert name == "average mask" and (mask[often > 0.6] > 0.5).all() and not (mask[often < 0.4] > 0.5).any()
+
+
+@pytest.mark.parametrize("axes", [(0,), (1,), (0, 1)])
+def test_a_detectors_output_for_a_mirrored_image_is_mirrored_back_to_the_same_box(axes):
+    head, space, box = Detector(1), (32, 48), np.array([9.0, 5.0, 13.0, 11.0])
+    mirrored = box.copy()
+    for axis in axes:
+        mirrored[1 - axis] = space[axis] - box[1 - axis] - box[3 - axis]
+    whole = View(space, np.eye(2), np.zeros(2))
+    _, peaks, offsets, shapes, *_ = head.targets(head.prepare(objects(0, mirrored[None]), space, space), whole, (8, 12))
+    output = np.concatenate([40 * peaks - 20, offsets, shapes])
+    found, _ = head.decode(head.mirrored_back(output[None], axes)[0], space)
+    np.testing.assert_allclose(found[0, 4:], box, atol=1e-3)

@@ -157,6 +157,15 @@ def test_augmentation_moves_a_dot_to_just_the_right_places(augmentation, places)
     assert {tuple(place) for place in np.argwhere(moved)[:, 1:3].tolist()} == places
 
 
+def test_zooming_keeps_a_ramp_straight_and_within_its_bounds():
+    ramps = np.broadcast_to(np.indices((20, 30)).transpose(1, 2, 0).astype(np.uint8), (200, 20, 30, 2))
+    zoomed = Augmentation(zoom=0.1, slide=0.05)(ramps, np.random.default_rng(0))[:, 5:15, 5:25]
+    down, across = np.diff(zoomed[..., 0], axis=1), np.diff(zoomed[..., 1], axis=2)
+    np.testing.assert_allclose(down, np.broadcast_to(across[:, :1, :1], down.shape), atol=1e-4)
+    assert np.log([down.min(), down.max()]) == pytest.approx([-0.1, 0.1], abs=0.01)
+    assert np.abs(zoomed.mean(axis=(1, 2)) - [9.5, 14.5]).max(axis=0) == pytest.approx([1, 1.5], abs=0.05)
+
+
 @pytest.mark.parametrize(
     ("scene", "expected"),
     [("anywhere", ((0, 1), (0, 1))), ("bright top", ((1,), ())), ("left or right", ((0,), ()))],

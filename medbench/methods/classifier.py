@@ -30,7 +30,9 @@ _FAST = Recipe(
     select_after=0.9,
 )
 FAST_RECIPES = {2: _FAST, 3: replace(_FAST, epochs=24, balance=0.5)}  # by the number of spatial dimensions
-_SHIFT_PER_SIDE = 1 / 28
+_FEWEST_VIEWS, _MOST_EPOCHS = 55_000, 100  # a small set of images is shown more often
+_OF_IMAGES = Augmentation(zoom=0.12, stretch=0.05, slide=0.05, contrast=0.15, brightness=0.15)
+_SHIFT_PER_SIDE = 1 / 28  # of a volume
 
 
 class Classifier(NetworkMethod):
@@ -43,7 +45,9 @@ class Classifier(NetworkMethod):
         return network_name(model, self.default_network, dataset, self.choices)
 
     def recipe(self, dataset: Dataset) -> Recipe:
-        return FAST_RECIPES[len(dataset.shape) - 1]
+        recipe = FAST_RECIPES[dims := len(dataset.shape) - 1]
+        wanted = min(_MOST_EPOCHS, round(_FEWEST_VIEWS / len(dataset.splits["train"]))) if dims == 2 else 0
+        return replace(recipe, epochs=max(recipe.epochs, wanted))
 
     def preprocessing(self, train: Split, network: str) -> Preprocessing:
         *space, channels = train.images.shape
@@ -52,7 +56,9 @@ class Classifier(NetworkMethod):
         return Preprocessing(space=tuple(space), channels=channels, mean=mean, std=std, enlarge_to=enlarge_to)
 
     def augmentation(self, train: Split, classes: int) -> Augmentation:
-        return Augmentation(round(_SHIFT_PER_SIDE * min(train.images.shape[:-1])), *symmetries(train, classes))
+        space, (flips, swaps) = train.images.shape[:-1], symmetries(train, classes)
+        usual = _OF_IMAGES if len(space) == 2 else Augmentation(round(_SHIFT_PER_SIDE * min(space)))
+        return replace(usual, flips=flips, swaps=swaps)
 
     def fades(self, params: Any) -> bool:
         """Tell whether each training image is dimmed by a random factor, and every other image by a half."""

@@ -12,6 +12,7 @@ from tqdm import tqdm
 from medbench import files
 from medbench.arrays import bounding_box
 from medbench.backends.base import Network
+from medbench.backends.compact import flipped
 from medbench.core.method import Checkpoint, Context, Plan
 from medbench.core.planning import check_trainable, set_recipe
 from medbench.core.registry import get_task
@@ -72,7 +73,7 @@ class DensePrediction(NetworkMethod):
         dataset, plan = context.dataset, context.plan
         preprocessing, voxel_mm = framing(train, plan.settings["size"], plan.network, self.patch, self.spacing)
         flips = () if context.params.augment else safe_flips(train, dataset.target, len(dataset.classes))
-        metadata = context.describe(preprocessing, flips=flips, voxel_mm=voxel_mm)
+        metadata = context.describe(preprocessing, flips=flips, voxel_mm=voxel_mm, head={"mirrored": True})
         images = working_images(metadata, train, reread=True)
         shapes = [read().shape for read in tqdm(images, "preparing", unit="case", leave=False, delay=2)]
         mean, std = mean_and_std(Scans.of_cases(images, shapes), CASES_FOR_STATISTICS)
@@ -200,14 +201,16 @@ def _window_centre(
 
 def outputs(predictor: Predictor, metadata: CheckpointMetadata, images: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
     """Yield the network's output for each working image, averaged over its mirror images where the task allows."""
-    flips = metadata.flips if _head(metadata).mirrors else ()
-    mirrorings = [[axis + 2 for axis in axes] for axes in flip_combinations(flips)]
+    head = _head(metadata)
+    # A detector's checkpoint says so if its run averaged, and then predicts now what it did then.
+    mirrors = head.mirrors and (metadata.task != "detection" or metadata.head.get("mirrored"))
+    mirrorings = flip_combinations(metadata.flips if mirrors else ())
 
     def averaged(batch: np.ndarray) -> np.ndarray:
         batch = metadata.preprocessing.normalise(batch)
         total = predictor(batch)
         for axes in mirrorings[1:]:
-            total += np.flip(predictor(np.ascontiguousarray(np.flip(batch, axes))), axes)
+            total += head.mirrored_back(predictor(flipped(batch, axes)), axes)
         return total / len(mirrorings) if mirrorings[1:] else total
 
     return sliding_window(averaged, images, metadata.preprocessing.space, batch_size_for(metadata))

@@ -49,7 +49,7 @@ RECIPES = {
     "segmentation3d": TaskRecipe(
         _SEGMENTERS,
         replace(_DENSE, epochs=30, lr=8e-3, batch_size=2, validations=2),
-        2_600,
+        5_600,
         96,
         Jitter(shift=0.06, gain=0.15),
     ),
@@ -57,7 +57,7 @@ RECIPES = {
         ("cam",), replace(_DENSE, lr=1e-2, batch_size=8), 20_000, 80, Jitter(shift=0.02, gain=0.1)
     ),
     "detection": TaskRecipe(
-        ("centernet",), replace(_DENSE, lr=5e-3), 7_400, 192, Jitter(0, 0.15, 0.05, 0.1, gain=0.2, tint=0.1)
+        ("centernet",), replace(_DENSE, lr=5e-3), 12_000, 192, Jitter(0, 0.15, 0.05, 0.1, gain=0.2, tint=0.1)
     ),
     "ellipse": TaskRecipe(
         ("centernet",), replace(_DENSE, epochs=130), 19_000, 96, Jitter(20, 0.2, 0.08, 0.08, gain=0.3)

@@ -13,7 +13,7 @@ from medbench.training.views import View
 class DenseHead(ABC):
     """`truth` and what is found are at the image's own resolution, `space`; `working` is the size that is shown."""
 
-    mirrors: ClassVar[bool] = True  # whether the outputs of a mirrored image can simply be mirrored back
+    mirrors: ClassVar[bool] = True  # whether the outputs of a mirrored image can be mirrored back
     takes: ClassVar[tuple[str, ...]] = ()  # those of a user's loss and augment that suit it
     # From the network's output and a batch's targets to what that loss takes.
     loss_arguments: ClassVar[Callable[..., Any]]
@@ -35,3 +35,7 @@ class DenseHead(ABC):
     @abstractmethod
     def decode(self, output: np.ndarray, space: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         """What one image's (outputs, *grid) shows, and each class's highest probability in it."""
+
+    def mirrored_back(self, outputs: np.ndarray, axes: Sequence[int]) -> np.ndarray:
+        """Return the outputs (cases, outputs, *grid) of images mirrored along these axes, as if they had not been."""
+        return np.flip(outputs, [axis + 2 for axis in axes])

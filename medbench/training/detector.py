@@ -25,7 +25,6 @@ _GEOMETRY = slice(len(OBJECT), None)
 class Detector(DenseHead):
     """Boxes. A shape is held as its centre and the matrix of the ellipse that fills it, in which a map is linear."""
 
-    mirrors = False
     heads: ClassVar[int] = 2
     voters: ClassVar[int] = 1  # cells up to this far from a peak vote on its object
     peak_width: ClassVar[float] = 0.25  # a peak's standard deviation, as a share of its object's half-size
@@ -116,6 +115,10 @@ class Detector(DenseHead):
 
         return FocalAndShape()
 
+    def mirrored_back(self, outputs: np.ndarray, axes: Sequence[int]) -> np.ndarray:
+        outputs[:, [self.classes + 1 - axis for axis in axes]] *= -1  # the offsets in x and y
+        return super().mirrored_back(outputs, axes)
+
     def decode(self, output: np.ndarray, space: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         heat = special.expit(output[: self.classes].astype(float) + _PRIOR)
         labels, rows, columns = peaks_of(heat)
@@ -142,6 +145,7 @@ class Detector(DenseHead):
 class EllipseDetector(Detector):
     """With EllipseNet's heads (Chen et al., 2021): l = 2√(a² + b²), 2a/l, 2b/l and θ/π."""
 
+    mirrors = False  # angles have a period, and so no plain mean
     heads = 4
     voters = 2
     peak_width = 0.4
