@@ -21,7 +21,7 @@ RESOLVE = $(BIN)/uv pip compile --quiet pyproject.toml --extra dev --python-vers
 ISOLATED = scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
 	HOME="$$scratch" MEDBENCH_OFFLINE=1 MEDBENCH_DATA= MEDBENCH_CACHE="$$scratch/cache" MEDBENCH_RUNS="$$scratch/runs"
 
-.PHONY: setup reproduce reference test test-code test-slow test-notebooks test-cluster test-lowest lint lab bench notebooks pins
+.PHONY: setup reproduce phantoms reference test test-code test-slow test-notebooks test-cluster test-lowest lint lab bench notebooks pins
 
 setup: $(READY)
 
@@ -38,13 +38,16 @@ $(READY): $(PINS) pyproject.toml
 	touch $@
 
 reproduce: $(READY)
-	$(BIN)/medbench grid "$(GRID)" $(if $(PROFILE),--profile "$(PROFILE)") $(if $(OUTPUT),--output "$(OUTPUT)")
+	@$(BIN)/medbench grid "$(GRID)" $(if $(PROFILE),--profile "$(PROFILE)") $(if $(OUTPUT),--output "$(OUTPUT)")
 
-# Remake the committed reference results, from the real sets and the default grid's phantoms.
+phantoms:
+	@$(MAKE) --no-print-directory reproduce GRID=params/phantoms.yaml
+
+# Remake the committed reference results, from the real sets and the phantoms.
 reference: $(READY)
 	$(BIN)/medbench grid params/reference.yaml --output reports/reference-runs $(if $(PROFILE),--profile "$(PROFILE)")
-	$(BIN)/medbench grid params/default.yaml --output reports/default $(if $(PROFILE),--profile "$(PROFILE)")
-	$(BIN)/python -m medbench.runs.reference reports/reference-runs --phantom reports/default --output reports/reference
+	$(BIN)/medbench grid params/phantoms.yaml --output reports/phantoms $(if $(PROFILE),--profile "$(PROFILE)")
+	$(BIN)/python -m medbench.runs.reference reports/reference-runs --phantom reports/phantoms --output reports/reference
 
 test: test-code test-notebooks
 

@@ -1,30 +1,19 @@
-# `make reproduce`: every benchmark and task on both frameworks, as short runs on the phantoms.
+# `make reproduce`: one real cell of each benchmark, on both frameworks. The report compares each with the reference.
 axes:
   benchmark: medmnist
-  dataset: [phantom, phantom-3d]
+  dataset: breastmnist
   backend: &both [pytorch, mindspore]
   threads: 1  # so that cells run side by side
   parity: false  # each cell has its twin here
   timing: false
 include:
-  - benchmark: benchx
-    dataset: phantom
-    task: [report, segmentation, classification, retrieval]
-    curves: false
-    backend: *both
-  # Real data, if it is on disk or downloads. The report says whether these reproduce the reference results.
-  - {dataset: breastmnist, backend: *both}
-  - {benchmark: openmedia, dataset: phantom, task: classification, parity: true, timing: true, backend: *both}
-  - benchmark: openmedia
-    epochs: 12
-    dataset: phantom
-    task: [segmentation2d, segmentation3d, localization, detection, ellipse]
-    backend: *both
-  - benchmark: benchmd
-    dataset: phantom
-    modality: [ecg, eeg, cxr, mammography, dermatology, fundus, ct]
-    pretrain_steps: 10
-    transfer: linear
-    curves: false
-    backend: *both
-  - {benchmark: medvision, dataset: phantom, task: [TL, AD, Detection], epochs: 8, backend: *both}
+  - {benchmark: openmedia, task: segmentation2d, dataset: hc18-208, backend: *both}
+  - {benchmark: benchmd, dataset: ptbxl-500, curves: false, backend: *both}
+  - {benchmark: benchx, task: segmentation, dataset: covid_cxr-82, curves: false, backend: *both}
+  - {benchmark: medvision, task: TL, dataset: hc18-208, backend: *both}
+# For data that are not on disk and do not download. These are cells of phantoms.yaml.
+otherwise:
+  - {benchmark: openmedia, dataset: phantom, epochs: 12}
+  - {benchmark: benchmd, dataset: phantom, modality: ecg, pretrain_steps: 10, transfer: linear}
+  - {benchmark: medvision, dataset: phantom, epochs: 8}
+  - {dataset: phantom}

@@ -21,7 +21,7 @@ from medbench.training.loop import Training
 
 PARTS = ("ResNet-18 at 224 px", "BenchX's fine-tuning", "BenchMD's images")
 TARGET = "The share of the time in which a stand-in device is busy. Target: 0.9 or more."
-STEP_SECONDS, WARM_UP_STEPS, TIMED_STEPS = 0.02, 5, 300
+STEP_SECONDS, WARM_UP_STEPS, TIMED_STEPS, PEERS_STEPS = 0.02, 5, 300, 20
 _CASES, _SIDE = 2000, 256
 _ENCODER = """
 from torch import nn
@@ -65,7 +65,7 @@ class StandIn:
         loss, self.steps = self.submit(batch, STEP_SECONDS), self.steps + 1
         if self.steps == WARM_UP_STEPS:
             self.started, self.busy = self.free_at, 0.0
-        if self.steps == WARM_UP_STEPS + TIMED_STEPS:
+        if self.steps == WARM_UP_STEPS + (PEERS_STEPS if self.plain else TIMED_STEPS):
             raise Finished
         return float(loss) if self.plain else loss
 

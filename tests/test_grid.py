@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import requests
-from helpers import MEDBENCH, QUICK, ROOT, refused
+from helpers import MEDBENCH, QUICK, ROOT, refused, save_npz
 
 from medbench import Run, backends, files, report, stages
 from medbench.cli import main
@@ -17,6 +17,7 @@ from medbench.grid.file import read_cells
 from medbench.grid.plan import make_plan
 from medbench.grid.profiles import read_profile
 from medbench.grid.runner import default_folder
+from medbench.grid.shipped import PARAMS
 
 TINY = json.dumps(QUICK | {"threads": 1})
 no_ascend = pytest.mark.skipif(shutil.which("npu-smi") is not None, reason="this machine has an Ascend")
@@ -121,6 +122,29 @@ def dry_run(capsys, status=0):
     assert main(["grid", "grid.yaml", "--dry-run"]) == status
     rows, _, rest = capsys.readouterr().out.partition("\n\n")
     return [row[:9].strip() for row in rows.splitlines()], rest
+
+
+def test_a_stand_in_runs_only_where_the_data_cannot_be_had():
+    save_npz("mine.npz")
+    Path("grid.yaml").write_text(
+        "axes: {dataset: [mine.npz, retinamnist, absent.npz], epochs: 3}\n"
+        "include: {benchmark: openmedia, dataset: hc18, task: ellipse}\n"
+        "otherwise: [{benchmark: benchmd, dataset: shhs}, {benchmark: medmnist, dataset: phantom, epochs: 1}]"
+    )
+    mine, lacking, misspelt, other = make_plan(read_cells(Path("grid.yaml")), read_profile(None))["cells"].values()
+    assert [(cell["params"]["dataset"], cell["params"]["epochs"]) for cell in (mine, lacking)] == [
+        ("mine.npz", 3),
+        ("phantom", 1),
+    ]
+    assert not mine["lacks"] and "retinamnist.npz is not on disk" in next(iter(lacking["lacks"]))
+    assert (misspelt["status"], other["status"]) == ("failed", "not run")
+
+
+def test_make_reproduce_runs_cells_that_the_reference_has():
+    real, phantoms, ours = (read_cells(PARAMS / f"{name}.yaml") for name in ("reference", "phantoms", "default"))
+    assert len({(cell.params["benchmark"], cell.params["backend"]) for cell in ours}) == len(ours) == 10
+    assert all(cell.params in [each.params for each in real] for cell in ours)
+    assert all(cell.otherwise in [each.params for each in phantoms] for cell in ours)
 
 
 @no_ascend

@@ -15,7 +15,7 @@ from medbench.io.text import read_text
 from medbench.user_code import is_reference
 
 MOST_CELLS = 100_000
-SECTIONS = ("axes", "include", "exclude")
+SECTIONS = ("axes", "include", "exclude", "otherwise")
 _COUNT, _NAME = r"[0-9]{1,9}", r"[\w.:,-]+"
 # What a cell may ask of a cluster, under Snakemake's names: the form of each, and how to say that.
 RESOURCES = {
@@ -29,10 +29,14 @@ Axes = dict[str, list[str]]
 
 
 class Cell(NamedTuple):
-    """`params` are checked, and have `benchmark` among them. `resources` have no bearing on the result."""
+    """`params` are checked, and have `benchmark` among them. `resources` have no bearing on the result.
+
+    `otherwise` are the parameters that run in their place if the data cannot be had.
+    """
 
     params: dict[str, Any]
     resources: dict[str, int | str]
+    otherwise: dict[str, Any] | None = None
 
 
 class _Loader(yaml.BaseLoader):
@@ -87,7 +91,19 @@ def _expand(content: Any) -> list[Cell]:
     cells += [_checked(cell) for block in blocks[1:] for cell in _product(block)]
     if not cells:
         raise MedbenchError("The grid has no cells. Add axes, or exclude less.")
-    return list({tuple(cell.params.items()): cell for cell in cells}.values())
+    stand_ins = _entries(content, "otherwise")
+    if any(len(values) > 1 for entry in stand_ins for values in entry.values()):
+        raise MedbenchError("An otherwise entry takes one value for each parameter, and no list.")
+    changes = [_product(entry)[0] for entry in stand_ins]
+    return [_with_stand_in(cell, changes) for cell in {tuple(cell.params.items()): cell for cell in cells}.values()]
+
+
+def _with_stand_in(cell: Cell, entries: list[dict[str, str]]) -> Cell:
+    """Take the first entry that names the cell's benchmark, or none."""
+    for entry in entries:
+        if get_benchmark(entry.get("benchmark", cell.params["benchmark"])) is get_benchmark(cell.params["benchmark"]):
+            return cell._replace(otherwise=_checked(cell.params | entry).params)
+    return cell
 
 
 def _entries(content: dict[str, Any], section: str) -> list[Axes]:

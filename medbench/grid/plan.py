@@ -93,6 +93,9 @@ def _plan_cell(cell: Cell, profile: Profile, data: _SharedData, every_cause: boo
             entry = _runnable(run, cell, profile)
         except MedbenchError as error:
             errors.append(error)
+    if cell.otherwise and len(errors) == 1 and isinstance(cause := data.outcome, Unavailable) and cause in errors:
+        entry = _plan_cell(Cell(cell.otherwise, cell.resources), profile, _SharedData(), every_cause)
+        return entry | {"lacks": {stand_in_note(cause): cause.download} | entry["lacks"]}
     if not errors:
         return entry
     status = store.NOT_RUN if all(isinstance(error, Unavailable) for error in errors) else store.FAILED

@@ -12,6 +12,7 @@ import pandas as pd
 from medbench import files
 from medbench.core.records import PublishedRun
 from medbench.core.registry import find_benchmark, find_task
+from medbench.data.public.downloads import DOWNLOADS
 from medbench.errors import MedbenchError
 from medbench.reporting.gathering import Manifest, Setup, StoredRun
 from medbench.settings import PACKAGE
@@ -77,8 +78,11 @@ def _identities(manifest: Manifest) -> list[str]:
     setup += [manifest[name] for name in ("benchmark", "model", "recipe", "framework")]
     contents = [dataset["checksum"]]
     benchmark, task = find_benchmark(manifest["benchmark"]), find_task(dataset["task"])
+    # A named subset has the same cases in every copy, though one may have smaller images.
+    named = str(manifest["params"].get("dataset")).lower() in DOWNLOADS.keys() - {dataset["name"]}
     if benchmark and (
-        dataset["origin"] == "phantom" or (dataset["origin"] == "official" and task and task.computes_truth)
+        dataset["origin"] == "phantom"
+        or (dataset["origin"] == "official" and (named or (task and task.computes_truth)))
     ):
         # Processors round differently as they draw a phantom or measure an answer, so the parameters identify it too.
         # Defaults are left out, since an earlier release lacks some of the parameters.

@@ -48,7 +48,9 @@ def publish(real: Sequence[Path], phantom: Path | None, output: Path) -> int:
     apart, missing_apart = _merged([phantom] if phantom else [])
     synthetic = list({run.name: run for run in (*runs, *apart) if not _is_real(run)}.values())
     if phantom and all(map(_is_real, apart)):
-        raise MedbenchError(f"No synthetic run has scores in {phantom}. Give the default grid's report folder.")
+        raise MedbenchError(
+            f"No synthetic run has scores in {phantom}. Give the report folder of params/phantoms.yaml."
+        )
     with tempfile.TemporaryDirectory(prefix="medbench-") as scratch:
         draft = Path(scratch) / "reference"
         links = {"The phantom's scores, kept apart": f"{PHANTOM}/index.html"} if synthetic else {}
