@@ -30,7 +30,7 @@ _FAST = Recipe(
     select_after=0.9,
 )
 FAST_RECIPES = {2: _FAST, 3: replace(_FAST, epochs=24, balance=0.5)}  # by the number of spatial dimensions
-_FEWEST_VIEWS, _MOST_EPOCHS = 55_000, 100  # a small set of images is shown more often
+_FEWEST_VIEWS, _MOST_EPOCHS = 400_000, 100  # a small set of images is shown more often
 _OF_IMAGES = Augmentation(zoom=0.12, stretch=0.05, slide=0.05, contrast=0.15, brightness=0.15)
 _SHIFT_PER_SIDE = 1 / 28  # of a volume
 
