@@ -1,4 +1,4 @@
-"""Reproducible medical-AI benchmarks on PyTorch and MindSpore. docs/api.md names the public interface."""
+"""Reproducible medical-AI benchmarks on PyTorch and MindSpore. docs/runs.md names the public interface."""
 
 import warnings
 from importlib import import_module

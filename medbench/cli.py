@@ -106,7 +106,7 @@ def _parser() -> argparse.ArgumentParser:
         sub.set_defaults(command=command)
         if parameters:
             pair = ("NAME", "VALUE")
-            sub.add_argument("-p", nargs=2, action="append", default=[], metavar=pair, help="see docs/parameters.md")
+            sub.add_argument("-p", nargs=2, action="append", default=[], metavar=pair, help="see docs/runs.md")
         return sub
 
     run = add(commands, "run", _run, "run a benchmark's four stages without Jupyter", parameters=True)

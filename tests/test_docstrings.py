@@ -25,7 +25,7 @@ NAMES = {
     for name in names
 }
 FUNCTIONS = [name for name, value in NAMES.items() if inspect.isfunction(value)]
-# What docs/api.md lists under each result.
+# What docs/runs.md lists under each result.
 MEMBERS = {
     medbench.Run: "params benchmark mark folder but over_seeds over_folds from_notebook",
     plugins.Dataset: "task classes splits balance faults skipped",

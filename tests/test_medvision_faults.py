@@ -1,4 +1,4 @@
-"""The 22 faults of medvision-bm 1.2.1, numbered as in docs/medvision-scorer.md."""
+"""The 22 faults of medvision-bm 1.2.1, numbered as in docs/medvision.md."""
 
 import json
 import math

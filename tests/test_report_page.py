@@ -77,7 +77,7 @@ OUTPUTS = [
     {"output_type": "error", "ename": "ValueError", "evalue": "", "traceback": [HOSTILE]},
 ]
 CELLS = [
-    {"cell_type": "markdown", "metadata": {}, "source": "See [the manual](../docs/reports.md)."},
+    {"cell_type": "markdown", "metadata": {}, "source": "See [the manual](../docs/grids.md)."},
     {"cell_type": "code", "metadata": {}, "source": f"name = '{HOSTILE}'", "execution_count": 1, "outputs": OUTPUTS},
 ]
 NOTEBOOK = {"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": CELLS}

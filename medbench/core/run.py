@@ -140,7 +140,7 @@ class Run(PlannedRun):
         **parameters: Most often `dataset` (a name or a path), `model` (a built-in or hub name, or a network, class
             or factory of your own), `backend` ("pytorch" or "mindspore"), `device`, `recipe`, `seed`, `epochs` and
             `name`. `loss(logits, targets)`, `augment(images, rng)` and `optimizer(parameters, lr)` take functions.
-            Any object can also be given as "file.py:name". docs/parameters.md lists them all.
+            Any object can also be given as "file.py:name". docs/runs.md lists them all.
 
     Attributes:
         benchmark: The benchmark, with its `name`.

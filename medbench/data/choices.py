@@ -39,7 +39,7 @@ class Seen:
 
 @dataclass(frozen=True)
 class Choices:
-    """docs/parameters.md describes each. `order` holds the classes in the order that the user gave."""
+    """docs/runs.md describes each. `order` holds the classes in the order that the user gave."""
 
     dataset: str = "auto"
     task: str | None = None

@@ -1,4 +1,4 @@
-"""Recognising a folder's layout, and pairing each image with its mask or boxes. See docs/openmedia-data.md."""
+"""Recognising a folder's layout, and pairing each image with its mask or boxes. See docs/data.md."""
 
 import re
 from collections import Counter, defaultdict

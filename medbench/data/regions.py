@@ -106,7 +106,7 @@ def read_regions(found: Listing, choices: Choices) -> Dataset:
     if regions != "mask" and not stated and (not target.takes_boxes if boxed else not seen):
         raise MedbenchError(
             f"{found.root} has no {'masks or boxes' if target.takes_boxes else 'masks'}, which {task} needs. "
-            "docs/openmedia-data.md shows the layouts; to predict without them, set checkpoint."
+            "docs/data.md shows the layouts; to predict without them, set checkpoint."
         )
     masks = (entry.mask for entry in entries if entry.mask)
     coding = set_coding(masks, found.ignore, named=bool(classes or found.classes)) if own else None

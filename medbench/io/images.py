@@ -1,4 +1,4 @@
-"""Images and volumes at their own resolution, whatever their format. See docs/images.md."""
+"""Images and volumes at their own resolution, whatever their format. See docs/data.md."""
 
 from dataclasses import replace
 from pathlib import Path

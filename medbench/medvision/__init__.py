@@ -1,4 +1,4 @@
-"""MedVision's scorer under its official module and function names. docs/medvision-scorer.md describes it."""
+"""MedVision's scorer under its official module and function names. docs/medvision.md describes it."""
 
 import os
 import sys

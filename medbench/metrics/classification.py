@@ -1,4 +1,4 @@
-"""Binary, multi-class, ordinal and multi-label metrics. docs/metrics.md has the formulas."""
+"""Binary, multi-class, ordinal and multi-label metrics. docs/scoring.md has the formulas."""
 
 from collections.abc import Sequence
 from functools import cached_property

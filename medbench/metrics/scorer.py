@@ -24,7 +24,7 @@ Values = dict[Key, np.ndarray]
 
 
 class Cases:
-    """What a plug-in metric is computed from. docs/metrics.md gives the form of `truth` and `pred` for each task.
+    """What a plug-in metric is computed from. docs/scoring.md gives the form of `truth` and `pred` for each task.
 
     Attributes:
         truth: One entry for each case, in the order of the weights' columns.

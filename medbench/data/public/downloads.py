@@ -1,4 +1,4 @@
-"""Where the open sets are published, and their checksums. docs/downloads.md says where each was confirmed.
+"""Where the open sets are published, and their checksums. docs/data.md says where each was confirmed.
 
 A table with two digests is the publisher's, or else the cut one from which the reference results were made.
 """

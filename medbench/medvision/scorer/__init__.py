@@ -1,1 +1,1 @@
-"""Scoring measurements that a model gave as text, in MedVision's formats. docs/medvision-scorer.md gives the rules."""
+"""Scoring measurements that a model gave as text, in MedVision's formats. docs/medvision.md gives the rules."""

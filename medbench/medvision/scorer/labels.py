@@ -99,7 +99,7 @@ def _read(path: Path | dict[str, Any]) -> _Tables:
     try:
         return msgspec.convert(content, _Tables, strict=False)
     except msgspec.ValidationError as error:
-        raise BadInput(f"{path} is not a label table ({error}). docs/medvision-scorer.md shows one.") from error
+        raise BadInput(f"{path} is not a label table ({error}). docs/medvision.md shows one.") from error
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Detection and ellipse problems, in which an image has any number of objects. See docs/boxes.md."""
+"""Detection and ellipse problems, in which an image has any number of objects. See docs/data.md."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,1 +1,1 @@
-"""BenchMD's datasets as users download them, read into examples with harmonised labels. See docs/benchmd-data.md."""
+"""BenchMD's datasets as users download them, read into examples with harmonised labels. See docs/benchmd.md."""
