@@ -1,8 +1,9 @@
-"""The files that the released manual's samples name, generated in the working directory."""
+"""The files that the manual's samples name, generated in the working directory."""
 
 import json
 import re
 import shutil
+import zipfile
 from pathlib import Path
 
 import benchmd_files
@@ -11,9 +12,11 @@ import numpy as np
 import pandas as pd
 from helpers import ROOT, save_dicom, save_voc
 from medvision_files import record, save
-from own_files import picture, square
+from own_files import clinic, picture, square
 from own_files import save as save_picture
 from report_runs import planned, stored
+
+from medbench import Run, stages
 
 _NETWORK = """
 from {framework} import nn
@@ -29,7 +32,7 @@ class Net(nn.{base}):
 
 
 def predictions():
-    """Tables of scores, from several seeds of two models, and folders of masks."""
+    """Tables of scores, from several seeds of two models, and folders of masks and of probabilities."""
     rng, ids = np.random.default_rng(0), [f"case{number}" for number in range(40)]
     labels = np.arange(40) % 2
     pd.DataFrame({"id": ids, "label": labels, "site": ["north"] * 24 + ["south"] * 16}).to_csv("truth.csv", index=False)
@@ -38,6 +41,81 @@ def predictions():
     for shift, case in enumerate(ids[:4]):
         save_picture(f"masks/truth/{case}.png", square())
         save_picture(f"masks/pred/{case}.png", np.roll(square(), shift, 0))
+        save_picture(f"probabilities/{case}.png", np.roll(square(), shift, 0) * 80 + picture(shift))
+
+
+def masks_coded_differently():
+    """Masks of two classes, of which the second is 4 in the truth and 3 in the predictions."""
+    for number in range(4):
+        for side, value in (("truth", 4), ("pred", 3)):
+            mask = square()
+            mask[1:3, 2 + number : 8] = value
+            save_picture(f"masks/{side}/case{number}.png", mask)
+
+
+def predicted_boxes():
+    """The same true and predicted boxes in COCO's, YOLO's and Kaggle's formats."""
+    boxes = {number: [4 + 5 * number, 30 - 3 * number, 12, 16] for number in range(1, 9)}
+    found = [{"image_id": number, "category_id": 1, "bbox": box} for number, box in boxes.items()]
+    truth = {
+        "images": [{"id": number, "file_name": f"scan{number}.png", "width": 64, "height": 64} for number in boxes],
+        "annotations": [each | {"id": each["image_id"]} for each in found],
+        "categories": [{"id": 1, "name": "nodule"}],
+    }
+    Path("instances_val.json").write_text(json.dumps(truth))
+    Path("results.json").write_text(json.dumps([each | {"score": 0.9} for each in found]))
+    train, submission = ["id,x,y,width,height,site"], ["id,PredictionString"]
+    for number, (x, y, width, height) in boxes.items():
+        train.append(f"scan{number},{x},{y},{width},{height},{'north' if number % 2 else 'south'}")
+        submission.append(f"scan{number},0.9 {x} {y} {width} {height}")
+        line = f"0 {(x + width / 2) / 64} {(y + height / 2) / 64} {width / 64} {height / 64}"
+        for folder, confidence in (("data/labels/val", ""), ("runs/detect/predict", " 0.9")):
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            Path(folder, f"scan{number}.txt").write_text(f"{line}{confidence}\n")
+    Path("train.csv").write_text("\n".join(train) + "\n")
+    Path("submission.csv").write_text("\n".join(submission) + "\n")
+
+
+def phantom_predictions():
+    splits = stages.data(Run("medmnist", dataset="phantom")).splits
+    for name in ("val", "test"):
+        scores = np.random.default_rng(0).random(len(splits[name]))
+        pd.DataFrame({"id": splits[name].ids, "score": scores}).to_csv(f"{name}.csv", index=False)
+
+
+def checkpoint_and_other_clinic():
+    clinic()
+    _stored_as_run(Run("medmnist", dataset="clinic", epochs=1))
+    clinic("other_clinic", 24, first=100, names=("normal", "cancer"))
+
+
+def checkpoint_and_new_images():
+    _stored_as_run(Run("medmnist", dataset="phantom", limit=16, epochs=1))
+    for number in range(2):
+        save_picture(f"new/{number}.png", picture(number))
+
+
+def run_and_its_masks():
+    clinic()
+    _stored_as_run(Run("openmedia", dataset="clinic", size=32, epochs=1, timing=False, parity=False))
+    with zipfile.ZipFile("RUN/test_masks.zip") as archive:
+        archive.extractall("masks/pred")
+
+
+def labelled_folder():
+    clinic("my_folder")
+
+
+def clinic_by_class():
+    """The layout that the sample of a `DatasetSource` reads."""
+    for number in range(40):
+        ill = bool(number % 2)
+        save_picture(f"data/clinic/{'effusion' if ill else 'normal'}/patient{number}_1.png", picture(number, ill))
+
+
+def lesion_area():
+    Path("tests").mkdir()
+    shutil.copy(ROOT / "tests/lesion_area.py", "tests")
 
 
 def network_and_port():
@@ -126,7 +204,7 @@ def shallow_in_the_catalog():
     catalog.write_text(catalog.read_text().replace("_SMALL = {", entry))
 
 
-def hub_repositories():
+def encoder_repositories():
     """Small encoders with random weights, under the names of the published ones."""
     import encoder_files
     from safetensors.torch import save as as_bytes
@@ -141,6 +219,23 @@ def hub_repositories():
         },
         "google-bert/bert-base-uncased": {path.name: path.read_bytes() for path in Path("bert").iterdir()},
     }
+
+
+def backbone_repositories():
+    """Small backbones with random weights, under the names of the published ones."""
+    from test_backbones import saved
+
+    repositories = {}
+    for name, family in {"facebook/dinov2-small": "dinov2", "timm/convnext_tiny.fb_in1k": "convnext_atto"}.items():
+        saved(family)
+        repositories[name] = {path.name: path.read_bytes() for path in Path(family).iterdir()}
+    return repositories
+
+
+def _stored_as_run(run):
+    """The manual writes RUN for a run's folder."""
+    stages.score(run)
+    Path("RUN").symlink_to(run.folder)
 
 
 def _save_volume(path, shape, seed=0):
