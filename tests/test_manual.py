@@ -147,6 +147,7 @@ CANNOT_RUN = {
         "it needs a SLURM cluster, which `make test-cluster` starts",
         "grep -qF '$(PROFILE)' Makefile && test -d params/profiles/slurm",
     ),
+    "make phantoms": ("make would install everything, and the grid takes long", f"{PLAN} phantoms"),
     "make test": ("it is this suite", "grep -q ^test: Makefile"),
     "make lab": ("JupyterLab serves until it is stopped", "grep -q ^lab: Makefile && test -f notebooks/index.ipynb"),
     "-k published_models": (

@@ -22,8 +22,11 @@ def closing_lines(result: Report, plan: dict[str, Any], folder: Path) -> str:
     lines += [*_causes(result, FAILED), *_causes(result, NOT_RUN)]
     if len(result.missing):
         lines.append(f"The report has each cause in full, and each failure's notebook. The log is {folder / LOG}.")
-    if stand_ins := sum("run" in cell and bool(cell["lacks"]) for cell in plan["cells"].values()):
-        cells = tables.counted(stand_ins, "cell")
+    if stand_ins := [cell["lacks"] for cell in plan["cells"].values() if "run" in cell and cell["lacks"]]:
+        # Being offline is the user's own choice, and a failed download is not.
+        failures = dict.fromkeys(cause for lacks in stand_ins for cause, offline in lacks.items() if not offline)
+        lines += [shorten(cause, _LONGEST_CAUSE, placeholder=" …") for cause in list(failures)[: 2 * _MOST_CAUSES]]
+        cells = tables.counted(len(stand_ins), "cell")
         lines.append(f"A phantom stood in for real data in {cells}. {folder / LOG} says why, and how to get the data.")
     return "\n".join([*lines, "", *result.answers, f"Report: {folder / PAGE}"]).lstrip()
 
