@@ -160,9 +160,10 @@ class Run(PlannedRun):
     def from_notebook(cls, namespace: Mapping[str, Any], *, own: tuple[str, ...] = (), load: bool = True) -> "Run":
         """Take the parameters from a notebook's `globals()`. `own` names those that are the notebook's alone.
 
-        With `load`, the data are opened now, so that a wrong dataset or model stops the notebook at this cell.
+        With `load`, the data are opened now, so that a wrong dataset or model stops the notebook at this cell. So
+        does a near miss among the parameters, such as `epoch` for `epochs`.
         """
-        run = cls(**{name: value for name, value in parameters_in(namespace).items() if name not in own})
+        run = cls(**parameters_in(namespace, own))
         if load:
             _ = run.plan
         return run
