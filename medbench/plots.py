@@ -10,7 +10,7 @@ from medbench.core.registry import all_benchmarks, get_task
 from medbench.core.results import Inference
 from medbench.core.run import Run
 from medbench.data.cases import Dataset
-from medbench.display.canvas import Canvas, short
+from medbench.display.canvas import Canvas, short, short_id
 from medbench.display.figures import intervals, learning_curves, seeds
 from medbench.errors import MedbenchError
 from medbench.tasks.plots.classes import calibration, confusion, roc, worst_errors
@@ -79,14 +79,14 @@ def cases(run: Run, selection: pd.DataFrame) -> Canvas:
     headline = inference.task.usual_metrics(inference.split(split)[1])[0]
     shown = [name for name in ([headline] if headline in selection else ["truth", "prediction"]) if name in selection]
     captions = {
-        row: "\n".join([str(case["id"])[-24:], *(f"{name}: {_cell(case[name])}" for name in shown)])
+        row: "\n".join([short_id(case["id"]), *(f"{name}: {_cell(case[name])}" for name in shown)])
         for row, case in zip(rows.tolist(), selection.to_dict("records"), strict=True)
     }
     return inference.task.draw_cases(inference, run.dataset, split, captions)
 
 
 def _cell(value: object) -> str:
-    return f"{value:.3f}" if isinstance(value, float) else short(str(value), 14)
+    return f"{value:.3f}" if isinstance(value, float) else short(str(value))
 
 
 def _of_benchmarks() -> dict[str, Any]:

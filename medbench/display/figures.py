@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from medbench.data.predictions import headline_split
-from medbench.display.canvas import NO_LABELS, OURS, THEIRS, Canvas, short
+from medbench.display.canvas import NO_LABELS, OURS, THEIRS, Canvas, fitted, short
 from medbench.display.summary import Summary
 from medbench.display.tables import joint_mark
 from medbench.metrics.scorer import BESIDE
@@ -116,6 +116,6 @@ def seeds(scores: pd.DataFrame, metric: str | None = None) -> Canvas:
         heights = position + np.linspace(-0.4, 0.4, len(runs) + 2)[1:-1]
         panel.hlines(heights, runs["low"], runs["high"], color=OURS, linewidth=1)
         panel.plot(runs["value"], heights, "o", color=OURS, markersize=4)
-    panel.set_yticks(range(len(groups)), [short(str(setup), 70) for setup, _ in groups], size=9)
+    panel.set_yticks(range(len(groups)), [fitted(short(str(setup), 180), 4.8, 9) for setup, _ in groups], size=9)
     panel.set(xlabel=metric, ylim=(len(groups) - 0.5, -0.5))
     return canvas

@@ -5,7 +5,7 @@ import pandas as pd
 
 from medbench.benchmarks.benchmd.parameters import METHODS
 from medbench.data.cases import Dataset
-from medbench.display.canvas import OURS, THEIRS, Canvas, gallery, short
+from medbench.display.canvas import OURS, THEIRS, Canvas, fitted, gallery, short
 from medbench.display.tables import joint_mark
 
 __all__ = ["label_efficiency", "shift"]
@@ -51,9 +51,9 @@ def label_efficiency(table: pd.DataFrame) -> Canvas:
             panel.set(
                 xlabel="labelled examples",
                 xlim=(0, None),
-                ylabel="" if at else f"AUC\n{short(f'{source}, {kind}', 34)}",
+                ylabel="" if at else fitted(f"AUC\n{short(source)}, {kind}", 2.4, 10),
             )
-            panel.set_title("source's val" if split == "val" else short(split, 26), size=10)
+            panel.set_title("source's val" if split == "val" else fitted(short(split), 8.5 / columns, 10), size=10)
     canvas.legend(keys.values(), keys, loc="outside lower center", ncols=5, frameon=False, fontsize=9)
     return canvas
 
@@ -81,7 +81,8 @@ def shift(table: pd.DataFrame) -> Canvas:
         for method, points in runs.groupby("pretrain", sort=False):
             (keys[method],) = panel.plot(points["home"], points["value"], "o", color=_COLOURS[method], ms=5)
             panel.vlines(points["home"], points["low"], points["high"], color=_COLOURS[method], alpha=0.4)
-        panel.set(xlabel=f"AUC on {short(source, 22)}'s val", ylabel=f"AUC on {short(split, 22)}", box_aspect=1)
+        across, up = (fitted(f"AUC on {name}", 2.2, 10) for name in (f"{short(source)}'s val", short(split)))
+        panel.set(xlabel=across, ylabel=up, box_aspect=1)
     for panel in panels[len(targets) :]:
         panel.set_axis_off()
     canvas.legend(keys.values(), keys, loc="outside lower center", ncols=5, frameon=False, fontsize=9)
@@ -104,7 +105,7 @@ def examples(
     flags = [dataset.splits[name].subset(np.array([row])).multi_hot(len(dataset.classes))[0] for name, row in chosen]
     labels = [", ".join(np.array(dataset.classes)[each]) or "no finding" for each in flags]
     captions = captions or [
-        f"{short(name)}\n{short(label, 50 if signals else 22)}" for (name, _), label in zip(chosen, labels, strict=True)
+        f"{short(name)}\n{short(label, 120)}" for (name, _), label in zip(chosen, labels, strict=True)
     ]
     title = title or f"{dataset.name} and its targets, as stored"
     if not signals:
@@ -124,6 +125,6 @@ def examples(
             linewidth=0.6,
         )
         panel.set_yticks([])
-        panel.set_title(caption.replace("\n", " · "), size=9)
+        panel.set_title(fitted(caption.replace("\n", " · "), 10 / across, 9), size=9)
     canvas.supxlabel("seconds", size=9)
     return canvas

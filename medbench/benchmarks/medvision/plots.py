@@ -14,7 +14,7 @@ from medbench.benchmarks.medvision.questions import Question, Questionnaire
 from medbench.core.results import Inference
 from medbench.data import calipers
 from medbench.data.cases import Dataset
-from medbench.display.canvas import OURS, THEIRS, Canvas, short
+from medbench.display.canvas import OURS, THEIRS, Canvas, captions_height, fitted, short
 from medbench.medvision.scorer.samples import targets_of
 from medbench.medvision.scorer.tasks import TASKS
 from medbench.training.preprocessing import sample_rows
@@ -25,7 +25,7 @@ _TRUE, _ANSWERED = "#00e676", "#ff4081"
 
 def samples(dataset: Questionnaire) -> Canvas:
     chosen = [dataset.questions[row] for row in sample_rows(len(dataset.questions), 8)]
-    shown = [(each, short(each.group.rpartition("_")[2], 30), "") for each in chosen]
+    shown = [(each, short(each.group.rpartition("_")[2]), "") for each in chosen]
     return _slices(f"{dataset.name}: {dataset.task} questions", dataset.mark, dataset, shown, 4)
 
 
@@ -51,7 +51,7 @@ def draw_cases(inference: Inference, dataset: Dataset, split: str, captions: Map
     assert isinstance(dataset, Questionnaire)
     answers = inference.table()["answer"].tolist()
     shown = [(dataset.questions[row], caption, answers[row]) for row, caption in captions.items()]
-    return _slices(f"Questions: {inference.title}", inference.mark, dataset, shown, 4)
+    return _slices(f"Questions: {inference.title}", inference.mark, dataset, shown, min(4, len(shown)))
 
 
 def agreement(inference: Inference) -> Canvas:
@@ -100,7 +100,9 @@ def _slices(
     rows, task = math.ceil(len(shown) / columns), TASKS[dataset.task]
     measured = [[] if task.boxes else _measured_lines(dataset, question) for question, _, _ in shown]
     key = " (true boxes dashed)" if task.boxes else " (true lines dashed)" if any(measured) else ""
-    canvas = Canvas(title + key, mark, (9, 1.0 + rows * (0.6 + 8.4 / columns) + (0.5 if shown[0][2] else 0)))
+    above = captions_height([fitted(caption, 9 / columns, 9) for _, caption, _ in shown])
+    height = 1.0 + rows * (0.5 + above + 8.4 / max(3, columns)) + (0.7 if shown[0][2] else 0)
+    canvas = Canvas(title + key, mark, (9, height))
     panels, laid = canvas.panels(rows, columns), False
     for panel in panels:
         panel.set_axis_off()
@@ -125,7 +127,7 @@ def _slices(
         for ends in lines:
             _draw(panel, question, ends, color=_TRUE, linewidth=1.2, linestyle="--", marker=".", markersize=5)
         panel.set(xlim=(0, 1), ylim=(0, 1))
-        panel.set_title("\n".join(words), size=9)
+        panel.set_title(fitted("\n".join(words), 9 / columns, 9), size=9)
     if laid:
         canvas.supxlabel("An answer has no position, so its length is laid along the true line, in pink.", size=9)
     return canvas

@@ -7,7 +7,7 @@ from medbench.core import stages
 from medbench.core.results import Inference
 from medbench.core.run import Run
 from medbench.data.cases import Dataset
-from medbench.display.canvas import NO_LABELS, OURS, THEIRS, Canvas, gallery, short
+from medbench.display.canvas import NO_LABELS, OURS, THEIRS, Canvas, fitted, gallery, short, short_id
 from medbench.metrics.classification import Classification
 from medbench.metrics.ranking import roc_curve
 from medbench.metrics.scorer import ALL, Basis, Key, Scorer, Values, ratio
@@ -36,14 +36,14 @@ def roc(inference: Inference | Run, split: str | pd.DataFrame | None = None) -> 
     >>> plots.roc(stages.infer(run))
     """
     inference, name, cases = _judged(inference, split)
-    canvas = Canvas(f"ROC on {name}: {inference.title}", inference.mark, (7.5, 4.6))
+    canvas = Canvas(f"ROC on {name}: {inference.title}", inference.mark, (9, 4.6))
     if cases is None:
         return canvas.say(_why_not(inference))
     (panel,) = canvas.panels()
     areas = cases.class_auc(np.ones((1, len(cases.truth))))[0]
     panel.plot([0, 1], [0, 1], ":", color=THEIRS, label="chance")
     for index, area in zip(range(cases.truth.shape[1])[cases.judged], areas[:MOST_CLASSES_SHOWN], strict=False):
-        label = f"{short(inference.predictions.classes_of(name)[index], 28)}: AUC {area:.3f}"
+        label = fitted(f"{short(inference.predictions.classes_of(name)[index])}: AUC {area:.3f}", 3.6, 9)
         panel.plot(*roc_curve(cases.truth[:, index], cases.scores[:, index]), "-" if index < 10 else "--", label=label)
     panel.set(xlabel="false-positive rate", ylabel="true-positive rate", aspect="equal")
     panel.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
@@ -113,8 +113,8 @@ def confusion(inference: Inference | Run, split: str | pd.DataFrame | None = Non
     >>> plots.confusion(stages.infer(run))
     """
     inference, name, cases = _judged(inference, split)
-    classes = [short(label) for label in inference.predictions.classes_of(name)[:MOST_CLASSES_SHOWN]]
-    side = 3.4 + 0.3 * len(classes)
+    classes = [fitted(short(label), 2.4, 10) for label in inference.predictions.classes_of(name)[:MOST_CLASSES_SHOWN]]
+    side = 3.4 + 0.3 * len(classes) + 0.04 * max(map(len, classes), default=0)
     canvas = Canvas(f"Confusion on {name}: {inference.title}", inference.mark, (side + 2, side))
     if cases is None:
         return canvas.say(_why_not(inference))
@@ -161,10 +161,9 @@ def worst_errors(inference: Inference, dataset: Dataset, split: str | pd.DataFra
     for row in worst:
         missed = misses[row].argmax()
         said = missed if multilabel else cases.decided[row].argmax()
-        answer = "scored" if multilabel else f"{short(classes[said], 13)}:"
+        answer = "scored" if multilabel else f"{short(classes[said])}:"
         truly = ("" if cases.truth[row, missed] else "not ") + classes[missed]
-        case = str(ids[row])[-16:]
-        captions.append(f"case {case}\nis {short(truly, 16)}\n{answer} {scores[row, said]:.2f}")
+        captions.append(f"case {short_id(ids[row])}\nis {short(truly)}\n{answer} {scores[row, said]:.2f}")
     if figure := dataset.figure(title, name, ids[worst], captions):
         return figure
     return gallery(

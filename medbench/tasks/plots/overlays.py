@@ -12,7 +12,7 @@ from matplotlib.patches import Ellipse, Rectangle
 
 from medbench.core.results import Inference
 from medbench.data.cases import IGNORED, OBJECT, Dataset, Split
-from medbench.display.canvas import Canvas, best_median_worst, gallery, short
+from medbench.display.canvas import Canvas, best_median_worst, captions_height, fitted, gallery, short, short_id
 from medbench.metrics.scorer import per_case
 from medbench.targets import Target, target_of
 from medbench.training.preprocessing import sample_rows
@@ -31,7 +31,7 @@ class Case(NamedTuple):
 
 def samples(dataset: Dataset) -> Canvas:
     name, split = next(iter(dataset.splits.items()))
-    shown = [_case(split, row, _name(split.ids[row])) for row in sample_rows(len(split), 8)]
+    shown = [_case(split, row, short_id(split.ids[row])) for row in sample_rows(len(split), 8)]
     return overlay(f"{dataset.name}: {name} cases", dataset.mark, target_of(dataset.task), dataset.classes, shown, 4)
 
 
@@ -48,11 +48,11 @@ def best_to_worst(inference: Inference, dataset: Dataset, split: str | None) -> 
     elif cases.labels is not None:
         truth = cases.labels if cases.labels.ndim == 2 else np.eye(len(classes))[cases.labels]
         metric, values = "true label's score", 1 - np.abs(truth - cases.scores).max(axis=1)
-    captions = {_name(case): row for row, case in enumerate(cases.ids[:3])}
+    captions = {short_id(case): row for row, case in enumerate(cases.ids[:3])}
     title = f"First cases of {name}: {inference.title}"
     if rows := best_median_worst(values).items():
         title = f"Best, median and worst on {name}: {inference.title}"
-        captions = {f"{rank}: {_name(cases.ids[row])}\n{metric} {values[row]:.3f}": row for rank, row in rows}
+        captions = {f"{rank}: {short_id(cases.ids[row])}\n{metric} {values[row]:.3f}": row for rank, row in rows}
     if cases.found is None:
         images = [dataset.splits[name].images[row] for row in captions.values()]
         return gallery(title, inference.mark, images, list(captions), columns=3)
@@ -68,10 +68,6 @@ def draw_cases(inference: Inference, dataset: Dataset, split: str, captions: Map
     return overlay(title, inference.mark, target_of(dataset.task), inference.predictions.classes, shown, 4)
 
 
-def _name(case: object) -> str:
-    return str(case)[-24:]
-
-
 def _case(split: Split, row: int, caption: str, pred: np.ndarray | None = None) -> Case:
     case = Case(caption, split.images[row], None if split.truth is None else split.truth[row](), pred)
     return _fullest_slice(case) if case.image.ndim == 4 else case
@@ -84,12 +80,12 @@ def overlay(
     rows, volumes = math.ceil(len(cases) / columns), target.dims == 3
     aspect = 1.0 if volumes else float(np.clip(cases[0].image.shape[0] / cases[0].image.shape[1], 0.5, 1.2))
     title += " (fullest slices)" if volumes else ""
-    canvas = Canvas(title, mark, (9, 1.1 + rows * (0.35 + 8.4 * aspect / columns)))
+    captions = [fitted(case.caption, 9 / columns, 9) for case in cases]
+    canvas = Canvas(title, mark, (9, 1.3 + rows * (0.1 + captions_height(captions) + 8.6 * aspect / columns)))
     panels = canvas.panels(rows, columns)
     for panel in panels:
         panel.set_axis_off()
-    for panel, case in zip(panels, cases, strict=False):
-        caption, image, truth, pred = case
+    for panel, caption, (_, image, truth, pred) in zip(panels, captions, cases, strict=False):
         height, width, channels = image.shape
         shown = image.astype(np.uint8) if channels == 3 else image[..., 0]
         panel.imshow(shown, cmap="gray", vmin=0, vmax=255, extent=(0, width, height, 0))
@@ -104,7 +100,8 @@ def overlay(
             _draw(panel, target, truth, "-" if pred is None else "--")
         panel.set(xlim=(0, width), ylim=(height, 0))
         panel.set_title(caption, size=9)
-    keys = [Line2D([], [], color=_colour(at), label=short(name)) for at, name in enumerate(classes[:_MOST_IN_LEGEND])]
+    names = [fitted(short(name), 1.3, 9) for name in classes[:_MOST_IN_LEGEND]]
+    keys = [Line2D([], [], color=_colour(at), label=name) for at, name in enumerate(names)]
     if cases[0].pred is not None and cases[0].truth is not None:
         keys.append(Line2D([], [], color="black", linestyle="--", label="truth"))
     if cases[0].pred is not None and not target.weak:

@@ -6,7 +6,7 @@ import numpy as np
 
 from medbench.core.results import Inference
 from medbench.data.cases import Dataset
-from medbench.display.canvas import Canvas, gallery, short
+from medbench.display.canvas import Canvas, gallery, short, short_id
 from medbench.errors import MedbenchError
 
 MOST_CLASSES_SHOWN = 20
@@ -21,7 +21,7 @@ def samples(dataset: Dataset) -> Canvas:
         (row, short(label))
         for label, members in zip(dataset.classes[:MOST_CLASSES_SHOWN], flags.T, strict=False)
         for row in np.flatnonzero(members)[:each].tolist()
-    ] or [(row, short(str(case))) for row, case in enumerate(split.ids[:16])]
+    ] or [(row, short_id(case)) for row, case in enumerate(split.ids[:16])]
     images = [split.images[row] for row, _ in chosen]
     return gallery(f"{dataset.name}: {name} cases", dataset.mark, images, [caption for _, caption in chosen])
 

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from medbench.metrics.scorer import per_case
 from medbench.targets import target_of
 from medbench.training.preprocessing import sample_rows
 
-_LINE, _MOST_LINES = 105, 3
+_LINE, _MOST_LINES = 105, 12
 
 
 def samples(dataset: Dataset) -> Canvas:
@@ -59,17 +60,18 @@ def draw_cases(inference: Inference, dataset: Dataset, split: str, captions: Map
 
 def _beside(title: str, mark: str, rows: list[tuple[np.ndarray, str, str, str]]) -> Canvas:
     """A row is an image, a heading, the true report and the model's."""
-    canvas = Canvas(title, mark, (10, 0.8 + 1.45 * len(rows)))
+    wrap = partial(textwrap.wrap, width=_LINE, max_lines=_MOST_LINES, placeholder=" …")
+    pages = [(wrap(heading), wrap(true and f"true: {true}"), wrap(ours)) for _, heading, true, ours in rows]
+    lines = max([7, *(sum(map(len, page)) + 1 for page in pages)])
+    canvas = Canvas(title, mark, (10, 0.8 + (0.15 + 0.18 * lines) * len(rows)))
     panels = canvas.panels(len(rows), 2, width_ratios=[1, 6])
-    for picture, page, (image, heading, true, ours) in zip(panels[::2], panels[1::2], rows, strict=True):
+    for picture, panel, (image, *_), page in zip(panels[::2], panels[1::2], rows, pages, strict=True):
         picture.imshow(image[..., 0], cmap="gray", vmin=0, vmax=255)
-        for height, text, weight, colour in (
-            (1.0, heading[-_LINE:], "bold", "black"),
-            (0.84, true and f"true: {true}", "normal", "black"),
-            (0.42, ours, "normal", OURS),
-        ):
-            wrapped = textwrap.fill(text, _LINE, max_lines=_MOST_LINES, placeholder=" …")
-            page.text(0, height, wrapped, va="top", size=9, weight=weight, color=colour)
+        above = 0.0
+        for text, weight, colour in zip(page, ("bold", "normal", "normal"), ("black", "black", OURS), strict=True):
+            panel.text(0, 1 - above / lines, "\n".join(text), va="top", size=9, weight=weight, color=colour)
+            above += len(text) + 0.3
+        picture.set_anchor("N")
         picture.set_axis_off()
-        page.set_axis_off()
+        panel.set_axis_off()
     return canvas
