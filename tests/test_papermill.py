@@ -25,7 +25,7 @@ def test_the_bare_form_prints_a_valid_notebook_that_says_it_is_synthetic():
     assert done.returncode == 0, done.stderr
     outputs = [output for cell in json.loads(done.stdout)["cells"] for output in cell.get("outputs", [])]
     assert "SYNTHETIC" in "".join(outputs[0]["data"]["text/markdown"])
-    assert sum("image/png" in output.get("data", {}) for output in outputs) == 6
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == 10
     assert len(list(Path().glob("runs/medmnist/phantom/convnet/mindspore-cpu-s0-*/scores.csv"))) == 1
 
 
@@ -66,3 +66,13 @@ def test_late_output_is_waited_for_and_named_if_it_never_comes(monkeypatch):
     monkeypatch.setattr(jobs, "_OUTPUT_SECONDS", 1)
     status, cause = jobs.execute(Path("late.ipynb"), Path("out.ipynb"), {})
     assert status == store.FAILED and "silent for 1 s" in cause
+
+
+def test_a_grid_leaves_out_the_worked_cells(monkeypatch):
+    for name in ("JUPYTER_PATH", "TMPDIR"):  # so that they are put back afterwards
+        monkeypatch.setenv(name, str(Path.cwd()))
+    notebook = nbformat.read(NOTEBOOKS[0], as_version=4)
+    notebook.cells = [nbformat.v4.new_code_cell("1"), nbformat.v4.new_code_cell("1 / 0", metadata={"tags": ["worked"]})]
+    nbformat.write(notebook, "in.ipynb")
+    assert jobs.execute(Path("in.ipynb"), Path("out.ipynb"), {}) == (store.DONE, "")
+    assert [cell.source for cell in nbformat.read("out.ipynb", 4).cells] == ["1"]

@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import symtable
 from functools import cache
 from pathlib import Path
 
@@ -18,8 +19,9 @@ from PIL import Image
 
 from medbench import MedbenchError, Run, parity, plots, stages
 from medbench.benchmarks.benchmd import plots as transfer
-from medbench.core.registry import benchmark_names
+from medbench.core.registry import benchmark_names, get_benchmark
 from medbench.data import region_sets
+from medbench.grid.jobs import WORKED
 
 NOTEBOOKS = ROOT / "notebooks"
 STAGES = ("1_data", "2_inference", "3_scoring")
@@ -219,3 +221,27 @@ def test_the_tour_links_to_every_notebook_and_no_link_is_broken():
     notebooks = {path.resolve() for pattern in ("*.ipynb", "stages/*.ipynb") for path in NOTEBOOKS.glob(pattern)}
     assert notebooks - links(NOTEBOOKS / "index.ipynb") == {(NOTEBOOKS / "index.ipynb").resolve()}
     assert not [target for path in notebooks for target in links(path) if not target.exists()]
+
+
+def assigned_in(cells):
+    source = "\n".join(cell.source for cell in cells if not cell.source.startswith("%%"))
+    return {each.get_name() for each in symtable.symtable(source, "cells", "exec").get_symbols() if each.is_assigned()}
+
+
+@pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("**/[!.]*.ipynb")), ids=lambda path: path.stem)
+def test_no_cell_overwrites_a_parameter(path):
+    """Making the run again would take that value."""
+    first, *cells = code_cells(path.relative_to(NOTEBOOKS).with_suffix(""))
+    takes_any = "openmedia" in first.source.partition("\n# ")[0] and path.stem != "openmedia"
+    benchmarks = benchmark_names() if takes_any else [injected(first, {})["benchmark"]]
+    parameters = {name for each in benchmarks for name in get_benchmark(each).parameters.model_fields}
+    assert not assigned_in(cells) & parameters
+
+
+@pytest.mark.parametrize("benchmark", benchmark_names())
+def test_a_worked_section_checks_itself_and_no_other_cell_needs_it(benchmark):
+    cells = code_cells(benchmark)
+    worked = [cell for cell in cells if WORKED in cell.metadata.get("tags", ())]
+    assert any("assert " in cell.source for cell in worked)
+    # It comes last, so a grid can leave it out.
+    assert cells[-len(worked) :] == worked

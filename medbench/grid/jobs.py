@@ -18,6 +18,7 @@ from medbench.core.store import DONE, FAILED, NOT_RUN, PLAN
 from medbench.errors import MedbenchError, Unavailable, first_line
 from medbench.user_code import is_reference
 
+WORKED = "worked"  # the tag of cells that only teach, which a grid leaves out
 # Each library would otherwise start a thread for every core of the machine.
 _THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "NUMEXPR", "RAYON")
 _OUTPUT_SECONDS = 300  # on a busy node, a finished cell's output can take longer to arrive than the usual 4
@@ -35,6 +36,7 @@ def execute(notebook: Path, target: Path, parameters: dict[str, Any]) -> tuple[s
         sockets = {} if os.name == "nt" else {"transport": "ipc", "ip": f"{scratch}/kernel"}
         executed = Path(scratch) / "executed.ipynb"
         source = nbformat.read(notebook, as_version=4)
+        source.cells = [cell for cell in source.cells if WORKED not in cell.metadata.get("tags", ())]
         client = {"shutdown_kernel": "immediate", "iopub_timeout": _OUTPUT_SECONDS}
         config = Config({"KernelManager": sockets, "NotebookClient": client})
         try:
