@@ -1,4 +1,7 @@
-"""Lets nbval run notebooks side by side. `make test-notebooks` loads it."""
+"""Lets nbval run notebooks side by side, and with short trainings. `make test-notebooks` loads it.
+
+Every cell runs, and no output that nbval compares depends on how long a model trained. `make notebooks` trains in full.
+"""
 
 import os
 import tempfile
@@ -7,6 +10,22 @@ from pathlib import Path
 
 import nbval.kernel
 from jupyter_client import KernelManager
+
+# Two workers share two cores, where a second thread each would only wait for the other's.
+FOR_ALL = {"threads": 1}
+SHORTER = {
+    "benchmd": {"pretrain_steps": 20, "epochs": 4},
+    "benchx": {"pretrain_steps": 60},
+    "medvision": {"epochs": 8},
+    "openmedia": {"epochs": 8},
+}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if hasattr(item, "cell") and "parameters" in item.cell.metadata.get("tags", ()):
+            settings = FOR_ALL | SHORTER.get(item.path.stem, {})
+            item.cell.source += "".join(f"\n{name} = {value!r}" for name, value in settings.items())
 
 
 def pytest_configure(config):
