@@ -45,8 +45,13 @@ def can_borrow(name: str) -> bool:
 
     MindSpore's first operation fixes its device and threads for good, so that must wait until a run has chosen them.
     """
-    module = sys.modules.get("medbench.backends.mindspore.backend")
-    return name != "mindspore" or getattr(module, "_process_settings", None) is not None
+    return name != "mindspore" or fixed_threads() is not None
+
+
+def fixed_threads() -> int | None:
+    """The number of threads to which MindSpore is bound in this process, if it has been opened."""
+    settings = getattr(sys.modules.get("medbench.backends.mindspore.backend"), "_process_settings", None)
+    return settings[1] if settings else None
 
 
 def open_backend(name: str, device: str, threads: int, precision: str = "float32") -> Backend:

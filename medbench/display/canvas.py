@@ -36,9 +36,11 @@ class Canvas(Figure):
         return self
 
     def draw(self, renderer: Any) -> None:
-        # A class name with dollar signs is not a formula.
+        # A class name with dollar signs is not a formula, but the ticks of a logarithmic axis are.
+        axes = [axis for panel in self.axes for axis in (panel.xaxis, panel.yaxis) if axis.get_scale() != "linear"]
+        ticks = {text for axis in axes for text in axis.findobj(Text) if text is not axis.label}
         for text in self.findobj(Text):
-            text.set_parse_math(False)
+            text.set_parse_math(text in ticks)
         super().draw(renderer)
 
     def png(self) -> bytes:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from medbench import settings
-from medbench.backends import NAMES, open_backend
+from medbench.backends import NAMES, fixed_threads, open_backend
 from medbench.backends.base import Backend, Call, Network, Weights
 from medbench.backends.interrupts import resumable
 from medbench.errors import MedbenchError, Unavailable, first_line, is_out_of_memory, listing, within_memory
@@ -106,7 +106,7 @@ def parity(
     shape = _shape(model if built_in else None, shape)
     if classes < 1:
         raise MedbenchError(f"classes is {classes}. Give 1 or more.")
-    backends = [open_backend(name, device, threads or settings.default_threads()) for name in NAMES]
+    backends = [open_backend(name, device, threads or fixed_threads() or settings.default_threads()) for name in NAMES]
     with within_memory(device):
         if built_in:
             networks = [catalog.build(backend, model, shape, classes, seed=0) for backend in backends]
