@@ -21,7 +21,7 @@ RESOLVE = $(BIN)/uv pip compile --quiet pyproject.toml --extra dev --python-vers
 ISOLATED = scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
 	HOME="$$scratch" MEDBENCH_OFFLINE=1 MEDBENCH_DATA= MEDBENCH_CACHE="$$scratch/cache" MEDBENCH_RUNS="$$scratch/runs"
 
-.PHONY: setup reproduce phantoms reference test test-code test-slow test-notebooks test-cluster test-lowest lint lab bench notebooks pins
+.PHONY: setup reproduce phantoms reference test test-code test-long test-slow test-notebooks test-cluster test-lowest lint lab bench notebooks pins
 
 setup: $(READY)
 
@@ -52,7 +52,10 @@ reference: $(READY)
 test: test-code test-notebooks
 
 test-code: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow and not long"
+
+test-long: $(READY)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "long and not slow"
 
 test-slow: $(READY)
 	$(BIN)/pytest --numprocesses 2 -m slow

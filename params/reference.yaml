@@ -7,6 +7,8 @@ axes:
   threads: 1  # so that cells run side by side
   parity: false  # each cell has its twin here
   timing: false
+exclude:
+  - {dataset: pneumoniamnist, backend: mindspore, seed: [1, 2]}
 include:
   - {dataset: vesselmnist3d, backend: *both}
   - {dataset: breastmnist, model: facebook/dinov2-small, backend: *both}

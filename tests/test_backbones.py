@@ -122,6 +122,7 @@ def test_a_librarys_backbone_serves_benchxs_other_tasks():
     assert 0 < overall(stages.score(run).query("split == 'test'"))["mdice"] <= 1
 
 
+@pytest.mark.long
 def test_mindspore_finetunes_dinov2_as_pytorch_does():
     saved("dinov2")
     runs = [

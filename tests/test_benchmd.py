@@ -53,7 +53,14 @@ def same(first, second):
     return all(np.array_equal(first[name], second[name]) for name in first)
 
 
-@pytest.mark.parametrize("modality", MODALITIES)
+@pytest.mark.parametrize(
+    ("modality", "backend"),
+    [
+        pytest.param(modality, backend, marks=[pytest.mark.long] * (backend == "mindspore" and modality != "fundus"))
+        for modality in MODALITIES
+        for backend in ("pytorch", "mindspore")
+    ],
+)
 def test_every_modality_runs_end_to_end_on_the_phantom(modality, backend):
     pretrain, transfer, labels = METHODS[list(MODALITIES).index(modality) % len(METHODS)]
     options = {"pretrain": pretrain, "transfer": transfer, "labels": labels, "limit": 16, "size": 16}

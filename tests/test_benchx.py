@@ -60,7 +60,7 @@ def test_each_task_runs_and_its_checkpoint_predicts_alike_on_the_other_framework
     assert compare(None, {"a": run.folder, "b": ported.folder})["value"][0] == pytest.approx(0, abs=2e-3)
 
 
-@pytest.mark.parametrize("task", ["classification", "segmentation"])
+@pytest.mark.parametrize("task", ["classification", pytest.param("segmentation", marks=pytest.mark.long)])
 def test_both_frameworks_pretrain_and_train_to_the_same_scores(task):
     first, second = (stages.infer(quick(task, backend=name)).split()[1].scores for name in ("pytorch", "mindspore"))
     np.testing.assert_allclose(first, second, atol=0.02)
@@ -139,7 +139,14 @@ def save_resnet(name="resnet.pth"):
     return name
 
 
-@pytest.mark.parametrize("task", ["classification", "segmentation", pytest.param("report", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "task",
+    [
+        "classification",
+        pytest.param("segmentation", marks=pytest.mark.long),
+        pytest.param("report", marks=pytest.mark.slow),
+    ],
+)
 @pytest.mark.parametrize("backend", ["pytorch", pytest.param("mindspore", marks=pytest.mark.slow)])
 def test_the_papers_recipes_take_a_few_steps_and_are_never_called_unchanged(task, backend, monkeypatch):
     monkeypatch.setattr(recipes, "_PAPER_SEGMENTATION", replace(recipes._PAPER_SEGMENTATION, epoch_steps=2))
@@ -233,6 +240,7 @@ def test_the_encoder_is_timed_and_its_port_checked():
 
 @pytest.mark.parametrize("task", ["retrieval", pytest.param("report", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("backend", ["pytorch", pytest.param("mindspore", marks=pytest.mark.slow)])
+@pytest.mark.long
 def test_the_small_encoder_learns_what_shuffling_the_images_takes_away(task, backend):
     run = Run("benchx", task=task, dataset="phantom", backend=backend)
     real, control = (stages.summarize(each) for each in (run, run.but(shuffle_images=True)))

@@ -94,6 +94,7 @@ def kernel():
     started.manager.shutdown_kernel(now=True)
 
 
+@pytest.mark.parametrize("backend", ["pytorch", pytest.param("mindspore", marks=pytest.mark.long)])
 def test_a_kernel_survives_interrupts_and_its_training_resumes(backend, kernel, monkeypatch):
     run = Run(**PARAMS, backend=backend)
     cell = f"stages.infer(Run(**{PARAMS}, backend={backend!r}))"

@@ -200,6 +200,7 @@ def test_a_real_vision_language_model_is_asked_at_its_own_size(monkeypatch):
     assert stages.infer(run).table()["failure"].tolist() == ["cut off at the token limit"]
 
 
+@pytest.mark.parametrize("backend", ["pytorch", pytest.param("mindspore", marks=pytest.mark.long)])
 def test_the_specialist_learns_to_measure_and_the_scorers_commands_read_its_files(backend, capsys):
     first = Run("medvision", dataset="phantom", epochs=12, limit=40)
     for task, metric, key in (("TL", "mre", "avgMRE"), ("AD", "mre", "avgMRE"), ("Detection", "iou", "IoU")):

@@ -46,7 +46,12 @@ def test_each_task_trains_alike_on_both_frameworks_and_one_checkpoint_scores_ali
 
 @pytest.mark.parametrize(
     ("task", "epochs"),
-    [("segmentation2d", 6), ("segmentation3d", 4), ("localization", 20), ("detection", 12), ("ellipse", 12)],
+    [
+        ("segmentation2d", 6),
+        ("segmentation3d", 4),
+        ("localization", 20),
+        *(pytest.param(task, 12, marks=pytest.mark.long) for task in ("detection", "ellipse")),
+    ],
 )
 def test_each_task_beats_its_baseline_on_the_phantom(task, epochs):
     run = quick(task, limit=None, size=None, epochs=epochs)
@@ -106,6 +111,7 @@ def test_a_users_network_serves_each_task(task):
     assert 0 <= headline(quick(task, model="nets.py:original"))["value"] <= 1
 
 
+@pytest.mark.long
 def test_a_users_network_and_its_port_on_a_users_data(capsys):
     Path("nets.py").write_text(NETWORKS)
     save_masked("mine")

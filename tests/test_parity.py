@@ -77,8 +77,12 @@ def small_input(model, dims):
 
 # The deep encoders differ between dimensions only in their patches. ViT is held to transformers on both frameworks.
 DEEP = {"transformer-12": (1,), "vit": ()}
+MARKS = {
+    ("resnet50", "transformer-12"): pytest.mark.slow,
+    ("resnet18", "unetr", "unet 2", "centernet"): pytest.mark.long,
+}
 NETWORK_CASES = [
-    pytest.param(name, dims, marks=[pytest.mark.slow] if name.startswith(("resnet50", "transformer-12")) else [])
+    pytest.param(name, dims, marks=[mark for start, mark in MARKS.items() if f"{name} {dims}".startswith(start)])
     for name in NETWORKS
     for dims in DEEP.get(name, spatial_dims(name))
 ]

@@ -52,6 +52,7 @@ def test_a_sixth_benchmark_passes_the_four_stages_and_is_ranked_by_its_own_metri
     assert compare(None, {"flat": runs[0], "good": good})["value"].iloc[0] < -20
 
 
+@pytest.mark.long
 def test_it_runs_in_a_grid_and_its_report_opens_with_or_without_its_code(mine):
     Path("grid.yaml").write_text(json.dumps({"axes": {"benchmark": mine, "penalty": [1e6, 1], "threads": 1}}))
     assert "pixels_off (lower is better)" in command("grid", "grid.yaml", "--output", "out")

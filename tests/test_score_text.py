@@ -51,7 +51,7 @@ def test_bleu_and_rouge_are_the_coco_scorers_on_the_corpus_and_on_a_resample(see
 
 
 @pytest.mark.skipif(meteor.program() is None, reason=meteor.REMEDY)
-@pytest.mark.parametrize("source", ["generated", "real"])
+@pytest.mark.parametrize("source", ["generated", pytest.param("real", marks=pytest.mark.long)])
 def test_meteor_is_the_java_scorers(source, real_data):
     references, reports = corpus(0)
     if source == "real":

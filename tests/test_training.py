@@ -23,6 +23,7 @@ def auc_of(run):
     return stages.score(run).query("metric == 'auc' and split == 'test' and group == 'all'")["value"].item()
 
 
+@pytest.mark.parametrize("backend", ["pytorch", pytest.param("mindspore", marks=pytest.mark.long)])
 def test_the_fast_recipe_learns_the_phantom_but_not_perfectly(backend):
     run = Run(dataset="phantom", backend=backend)
     assert auc_of(run.but(model="logistic")) + 0.05 < auc_of(run) < 0.999
@@ -100,6 +101,7 @@ def test_divergence_is_an_error_and_not_a_score():
 @pytest.mark.parametrize(
     ("dataset", "model", "built"), [("phantom", "auto", "resnet18"), ("phantom-3d", "resnet18", "resnet18-acs")]
 )
+@pytest.mark.parametrize("backend", ["pytorch", pytest.param("mindspore", marks=pytest.mark.long)])
 def test_the_papers_recipe_takes_a_few_steps(backend, dataset, model, built):
     run = Run(
         dataset=dataset, model=model, recipe="paper", backend=backend, size=8, limit=4, epochs=4, shape_transform=True

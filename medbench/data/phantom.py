@@ -5,6 +5,7 @@ through overlapping distributions, so no model can be perfect.
 """
 
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -56,24 +57,30 @@ class Scene:
 
 def phantom(name: str, task: LabelTask, *, size: int, dims: int, channels: int) -> Dataset:
     """The same cases on every call, whatever the run's seed."""
-    axis = (np.arange(size) + 0.5) * 2 / size - 1
-    grid = np.stack(np.meshgrid(*[axis] * dims, indexing="ij"), axis=-1)
     splits = {}
-    for number, (split, count) in enumerate(PATIENTS.items()):
-        images = np.empty((count * IMAGES_PER_PATIENT, *grid.shape[:-1], channels), np.uint8)
-        labels = []
-        for patient in range(count):
-            rng = np.random.default_rng([_SEED, number, patient])
-            findings, label = _draw_findings(task, patient, rng)
-            scene = draw_scene(findings, dims, rng)
-            for view in range(IMAGES_PER_PATIENT):
-                moved = grid + rng.uniform(-0.08, 0.08, dims)
-                images[patient * IMAGES_PER_PATIENT + view] = render(scene, moved, channels, rng)
-                labels.append(label)
+    for split, count in PATIENTS.items():
+        images, labels = (array.copy() for array in _drawn(split, task, size, dims, channels))
         patients = np.repeat([f"{split}-{patient:03}" for patient in range(count)], IMAGES_PER_PATIENT)
-        splits[split] = Split(Images.of(images), np.array(labels), np.arange(len(images)), patients)
+        splits[split] = Split(Images.of(images), labels, np.arange(len(images)), patients)
     checksum = files.fingerprint(_SEED, task, size, dims, channels)
     return Dataset(name, task, CLASSES[task], splits, checksum, "phantom", licence="MIT")
+
+
+@lru_cache(4 * len(PATIENTS))
+def _drawn(split: str, task: LabelTask, size: int, dims: int, channels: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return a split's images and labels. Every run of a notebook asks for them again."""
+    axis = (np.arange(size) + 0.5) * 2 / size - 1
+    grid = np.stack(np.meshgrid(*[axis] * dims, indexing="ij"), axis=-1)
+    images, labels = np.empty((PATIENTS[split] * IMAGES_PER_PATIENT, *grid.shape[:-1], channels), np.uint8), []
+    for patient in range(PATIENTS[split]):
+        rng = np.random.default_rng([_SEED, list(PATIENTS).index(split), patient])
+        findings, label = _draw_findings(task, patient, rng)
+        scene = draw_scene(findings, dims, rng)
+        for view in range(IMAGES_PER_PATIENT):
+            moved = grid + rng.uniform(-0.08, 0.08, dims)
+            images[patient * IMAGES_PER_PATIENT + view] = render(scene, moved, channels, rng)
+            labels.append(label)
+    return images, np.array(labels)
 
 
 def _draw_findings(task: LabelTask, patient: int, rng: np.random.Generator) -> tuple[Findings, int | list[int]]:

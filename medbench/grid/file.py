@@ -150,6 +150,6 @@ def _matching(cells: list[Cell], pattern: dict[str, str]) -> list[int]:
     wanted = {benchmark: _checked({"benchmark": benchmark, **pattern}).params for benchmark in benchmarks}
     return [
         at
-        for at, (params, _) in enumerate(cells)
-        if all(params.get(name) == wanted[params["benchmark"]][name] for name in pattern)
+        for at, cell in enumerate(cells)
+        if all(cell.params.get(name) == wanted[cell.params["benchmark"]][name] for name in pattern)
     ]

@@ -21,6 +21,7 @@ from medbench.data.predictions import Predicted, Predictions
 from medbench.methods.dense_recipes import CASES_FOR_STATISTICS, RECIPES, Sides, framing, safe_flips, within_views
 from medbench.methods.networks import DENSE_HEADS, NetworkMethod, add_factory, metadata_of, network_for, network_name
 from medbench.models.custom import is_custom
+from medbench.targets import target_of
 from medbench.training.augmentation import flip_combinations
 from medbench.training.checkpoint import CheckpointMetadata
 from medbench.training.classifier import Predictor
@@ -203,7 +204,7 @@ def outputs(predictor: Predictor, metadata: CheckpointMetadata, images: Iterable
     """Yield the network's output for each working image, averaged over its mirror images where the task allows."""
     head = _head(metadata)
     # A detector's checkpoint says so if its run averaged, and then predicts now what it did then.
-    mirrors = head.mirrors and (metadata.task != "detection" or metadata.head.get("mirrored"))
+    mirrors = head.mirrors and (not target_of(metadata.task).shapes or metadata.head.get("mirrored"))
     mirrorings = flip_combinations(metadata.flips if mirrors else ())
 
     def averaged(batch: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from medbench.core.parameters import UNSET, ClassNames, names_in
 from medbench.methods.parameters import BackboneParameters
+from medbench.targets import target_of
 
 _Side = Annotated[int, Field(ge=8, le=512)]
 _Length = Annotated[float, Field(gt=0, le=1000)]
@@ -39,7 +40,7 @@ class OpenMedIAParameters(BackboneParameters):
         """Take one number for all axes, or three, as in 96x96x32."""
         if given is None or str(given).strip().lower() in UNSET:
             return None
-        if info.data.get("task") != "segmentation3d":
+        if "task" in info.data and target_of(info.data["task"]).dims != 3:
             raise ValueError('It is for volumes. Unset it, or set task="segmentation3d"')
         if info.field_name == "spacing" and info.data.get("size"):
             raise ValueError("size sets the spacing too. Give one of the two")
