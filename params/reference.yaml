@@ -1,15 +1,15 @@
 # Real sets that anyone can download, with three seeds where a run is short. reports/reference/ holds the results.
 axes:
   benchmark: medmnist
-  dataset: [breastmnist, pneumoniamnist]
+  dataset: breastmnist
   backend: &both [pytorch, mindspore]
   seed: [0, 1, 2]
   threads: 1  # so that cells run side by side
   parity: false  # each cell has its twin here
   timing: false
-exclude:
-  - {dataset: pneumoniamnist, backend: mindspore, seed: [1, 2]}
 include:
+  - {dataset: pneumoniamnist, backend: pytorch, seed: [0, 1, 2]}
+  - {dataset: pneumoniamnist, backend: mindspore}
   - {dataset: vesselmnist3d, backend: *both}
   - {dataset: breastmnist, model: facebook/dinov2-small, backend: *both}
   - {benchmark: openmedia, task: classification, dataset: breastmnist, backend: *both}
