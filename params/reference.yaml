@@ -15,7 +15,7 @@ include:
   - {benchmark: openmedia, task: classification, dataset: breastmnist, backend: *both}
   - {benchmark: openmedia, task: [segmentation2d, ellipse], dataset: hc18-208, backend: *both}
   - {benchmark: openmedia, task: segmentation3d, dataset: msd_hippocampus, backend: *both}
-  - {benchmark: openmedia, task: [localization, detection], dataset: bccd, backend: *both}
+  - {benchmark: openmedia, task: detection, dataset: bccd, backend: *both}
   - {benchmark: benchmd, dataset: ptbxl-500, curves: false, backend: *both}
   - {benchmark: benchx, task: segmentation, dataset: covid_cxr-82, model: [auto, timm/resnet18.a1_in1k], curves: false, backend: *both}
   - {benchmark: medvision, task: TL, dataset: hc18-208, backend: *both}

@@ -162,8 +162,8 @@ def test_the_segmentation_loss_on_paper_and_unscored_pixels(backend):
 
 
 def test_the_localisation_loss_on_paper(backend):
-    # The mean of 5 and 1 is 3, so the image's odds are 3 to 1.
-    loss, _ = loss_and_gradient(backend, DENSE_HEADS["localization"](1), np.log([[[[5.0, 1.0]]]]), [[[1]]])
+    # The mean of 161 and 1 is 81, whose fourth root makes the image's odds 3 to 1.
+    loss, _ = loss_and_gradient(backend, DENSE_HEADS["localization"](1), np.log([[[[161.0, 1.0]]]]) / 4, [[[1]]])
     assert loss == pytest.approx(np.log(4 / 3), rel=1e-5)
 
 

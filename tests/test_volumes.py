@@ -98,7 +98,8 @@ def test_patch_and_spacing_reach_the_network_and_its_checkpoint(ct):
     assert (metadata.preprocessing.space, metadata.voxel_mm, mask.shape) == ((16, 8, 8), (1.5, 2, 2), (24, 20, 12))
     assert "patch=16×8×8, spacing=1.5×2×2" in run.plan.recipe
     assert {run.but(patch=form).folder for form in ("[16, 8, 8]", "16,8,8", (16, 8, 8), "16 × 8 × 8")} == {run.folder}
-    assert run.but(patch=16).params.patch == (16, 16, 16)
+    assert run.but(patch=8).params.patch == (8, 8, 8)
+    assert "16×8×8" in medbench.report([run, run.but(patch=8)]).markdown()
 
 
 @pytest.mark.parametrize(

@@ -11,12 +11,13 @@ from medbench.training.dense_head import DenseHead
 from medbench.training.views import View
 
 _LARGEST_LOGIT = 60.0  # whose exponential float32 still holds
+_SHARPNESS = 4.0  # at 1, a small finding's gradient is so thinly spread that training may never leave chance
 
 
 def _pooled(output: Any, labels: Any) -> tuple[Any, Any]:
     """Log-mean-exp pooling (Pinheiro and Collobert, 2015): a small finding counts, and all of it is trained."""
-    logits = output.reshape((labels.shape[0], labels.shape[1], -1))
-    return logits.clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT).exp().mean(2).log(), labels
+    logits = output.reshape((labels.shape[0], labels.shape[1], -1)) * _SHARPNESS
+    return logits.clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT).exp().mean(2).log() / _SHARPNESS, labels
 
 
 class Localizer(DenseHead):
