@@ -1,6 +1,7 @@
 """MindSpore's inference against PyTorch's, and the part of it that its own profiler places in its kernels.
 
-`at best` is the ratio that would remain if everything outside those kernels took no time.
+`at best` is the ratio that would remain if everything outside those kernels took no time. The profile is of
+other calls than the timing, so on a busy machine the share in kernels can pass 1.
 """
 
 import io
@@ -20,7 +21,9 @@ from medbench.models.encoder import DESIGNS
 from medbench.porting.timing import latencies
 
 PARTS = ("all",)
-TARGET = "Inference, in ms a batch. Target: MindSpore at 0.6 of PyTorch's speed, or 80% of its time in its own kernels."
+TARGET = (
+    "Inference, in ms a batch. Target: MindSpore at 0.6 of PyTorch's speed, or its kernels alone too slow for that."
+)
 BATCHES = (
     ("convnet", (128, 1, 28, 28)),
     ("convnet", (32, 1, 28, 28, 28)),
@@ -58,7 +61,7 @@ def _compare(model: str, shape: tuple[int, ...]) -> dict[str, object]:
         "dearest": kernels.idxmax(),
         "its share": kernels.max() / kernels.sum(),
     }
-    return {"model": model, "batch": shape, **ms, "ratio": ratio, **profile, "met": ratio >= 0.6 or share >= 0.8}
+    return {"model": model, "batch": shape, **ms, "ratio": ratio, **profile, "met": ratio >= 0.6 or ratio / share < 0.6}
 
 
 def _kernel_ms(call: Callable[[], object]) -> pd.Series:
