@@ -189,7 +189,9 @@ def boxes():
 
 def finished_grids():
     planned("reports/reference-runs", [stored("convnet", 1)])
-    planned("reports/default", [stored("convnet", 1, dataset="phantom", data="synthetic")])
+    phantom = stored("convnet", 1, dataset="phantom", data="synthetic")
+    for grid in ("phantoms", "default"):  # the second is the released manual's
+        planned(f"reports/{grid}", [phantom])
 
 
 def package_copy():
