@@ -194,6 +194,26 @@ def finished_grids():
         planned(f"reports/{grid}", [phantom])
 
 
+def _copied(folder):
+    Path(folder).unlink()
+    return Path(shutil.copytree(ROOT / folder, folder))
+
+
+def copied_notebooks():
+    """JupyterLab follows no link out of its root."""
+    _copied("notebooks")
+
+
+def shorter_grids():
+    for grid in _copied("params").glob("*.yaml"):
+        text = re.sub(r"epochs: \d+", "epochs: 1", grid.read_text())
+        grid.write_text(text.replace("axes:", "axes:\n  limit: 32\n  epochs: 1"))
+
+
+def own_grid():
+    Path("mine.yaml").write_text("axes: {dataset: phantom, limit: 16, epochs: 1}")
+
+
 def package_copy():
     """A medbench to add files to. Python prefers it to the installed one, as it lies in the working directory."""
     shutil.copytree(ROOT / "medbench", "medbench", ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True)

@@ -52,6 +52,7 @@ RUN, GRID = f"{MEDBENCH} run", f"{MEDBENCH} grid"
 SHORT_GRID = f"sed -i 's/^axes:/&\\n  limit: 16\\n  epochs: 1/' sample.yaml; {GRID} sample.yaml"
 PARSE_TL = f"{SCORER}.parse_outputs --task_type TL --task_dir"
 SERVED = "-p model openai:toy -p base_url http://localhost:8000/v1"
+BRIEF_SERVER = "--allow-root --no-browser --ip 127.0.0.1 --port 0 --ServerApp.shutdown_no_activity_timeout=1"
 VISION_LANGUAGE_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 READERS_OBJECTS = """
 import functools, medbench, torch
@@ -71,6 +72,11 @@ def parsed_results():
 
 # A key is a part of a sample's text, so it survives edits around it. Of several keys that fit, the longest counts.
 HOW = {
+    # Make's targets
+    "make reproduce": How(write.shorter_grids),
+    "make reproduce GRID=": How(write.own_grid),
+    "make phantoms": How(write.shorter_grids),
+    "make lab": How(write.copied_notebooks, f"FLAGS='{BRIEF_SERVER}'"),
     # Runs on the phantom or a public set
     "papermill notebooks/medmnist.ipynb": How(more=NOTEBOOK),
     "papermill notebooks/openmedia.ipynb": How(more="-p limit 16 -p timing false -p parity false"),
@@ -138,18 +144,11 @@ HOW = {
 # What cannot run here, why, and the nearest command that can.
 PLAN = f"{GRID} --dry-run"
 CANNOT_RUN = {
-    "make reproduce": (
-        "make would install everything, and the grid takes long",
-        f"{PLAN} $(sed -n 's/^GRID ?= //p' Makefile)",
-    ),
-    "make reproduce GRID=": ("make would install everything", "grep -qF '$(GRID)' Makefile"),
     "make reproduce PROFILE=": (
         "it needs a SLURM cluster, which `make test-cluster` starts",
         "grep -qF '$(PROFILE)' Makefile && test -d params/profiles/slurm",
     ),
-    "make phantoms": ("make would install everything, and the grid takes long", f"{PLAN} phantoms"),
     "make test": ("it is this suite", "grep -q ^test: Makefile"),
-    "make lab": ("JupyterLab serves until it is stopped", "grep -q ^lab: Makefile && test -f notebooks/index.ipynb"),
     "-k published_models": (
         "it fetches published models, and is part of `make test-slow`",
         f".venv/bin/pytest --collect-only {shlex.quote(str(ROOT))}/tests/test_towers.py -k published_models",
@@ -206,6 +205,8 @@ def key_of(sample):
 def shell(command):
     python = shlex.quote(sys.executable)
     command = re.sub(r"\.venv/bin/(python)?", lambda match: python if match[1] else f"{python} -m ", command)
+    # With READY empty, make takes this environment as it is and installs nothing.
+    command = re.sub("^make ", f"make VENV={shlex.quote(sys.prefix)} READY= ", command)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([os.fspath(Path.cwd()), str(ROOT)])}
     done = subprocess.run(
         command, shell=True, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
@@ -252,7 +253,7 @@ def test_a_sample_runs(name, monkeypatch, real_data):
             assert f"\n{sample.text.split()[1]}:" in Path("Makefile").read_text()
         shell(nearest)
         pytest.skip(f"checked only in part, since {reason}")
-    assert not re.match(r"(\S*/)?(make|pip|conda) ", sample.text), "it would install things, so list it in CANNOT_RUN"
+    assert not re.match(r"(\S*/)?(pip|conda) ", sample.text), "it would install things, so list it in CANNOT_RUN"
     monkeypatch.setenv("MEDBENCH_DATA", str(Path("data").absolute()))
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     if how.real:
