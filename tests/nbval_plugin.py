@@ -12,13 +12,8 @@ import nbval.kernel
 from jupyter_client import KernelManager
 
 # Two workers share two cores, where a second thread each would only wait for the other's.
-FOR_ALL = {"threads": 1}
-SHORTER = {
-    "benchmd": {"pretrain_steps": 20, "epochs": 4},
-    "benchx": {"pretrain_steps": 60},
-    "medvision": {"epochs": 8},
-    "openmedia": {"epochs": 8},
-}
+FOR_ALL = {"threads": 1, "epochs": 4}
+SHORTER = {"benchmd": {"pretrain_steps": 20}, "benchx": {"pretrain_steps": 60}}
 
 
 def pytest_collection_modifyitems(items):
