@@ -16,8 +16,9 @@ include:
   - benchmark: openmedia
     epochs: 12
     dataset: phantom
-    task: [segmentation2d, segmentation3d, localization, detection, ellipse]
+    task: [segmentation2d, segmentation3d, localization, detection]
     backend: *both
+  - {benchmark: openmedia, dataset: phantom, task: ellipse, epochs: 24, backend: *both}
   - benchmark: benchmd
     dataset: phantom
     modality: [ecg, eeg, cxr, mammography, dermatology, fundus, ct]

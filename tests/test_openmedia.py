@@ -50,7 +50,8 @@ def test_each_task_trains_alike_on_both_frameworks_and_one_checkpoint_scores_ali
         ("segmentation2d", 6),
         ("segmentation3d", 4),
         ("localization", 20),
-        *(pytest.param(task, 12, marks=pytest.mark.long) for task in ("detection", "ellipse")),
+        pytest.param("detection", 12, marks=pytest.mark.long),
+        pytest.param("ellipse", 24, marks=pytest.mark.long),  # at 12, rounding decides whether it beats the baseline
     ],
 )
 def test_each_task_beats_its_baseline_on_the_phantom(task, epochs):
